@@ -1,0 +1,64 @@
+//! What a transport adds to the engine's contract in order to live in a Linux process:
+//! listening, timers and sleep.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use selvedge_core::Address;
+use selvedge_core::link::handshake::Identity;
+use selvedge_core::transport::{PortId, Transport};
+
+/// How long transports wait.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Timeouts {
+    /// How long a well-known address that nobody holds is retried.
+    pub connect: Duration,
+    /// How long a host may be silent before its peers are lost.
+    pub liveness: Duration,
+    /// How long closing waits for accepted messages to leave.
+    pub linger: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        let seconds = Duration::from_secs;
+        Self { connect: seconds(30), liveness: seconds(30), linger: seconds(5) }
+    }
+}
+
+/// A transport that the host library can drive. Times are those of [`os::now`](crate::os::now).
+///
+/// The host asks for frames and events on every poll while [`is_hot`](Self::is_hot) holds, and
+/// reads that again after each call that it makes. It calls [`service`](Self::service) about
+/// every 50 µs while the program polls, and before and after it sleeps.
+pub trait Backend: Transport + Send {
+    /// The name that users know it by, in lower case.
+    fn name(&self) -> &'static str;
+
+    /// Starts listening for an endpoint, and writes how to reach it into `identity.life`.
+    fn open_port(&mut self, port: PortId, identity: &mut Identity) -> io::Result<()>;
+
+    /// Gives the endpoint's final identity, once every transport has opened the port.
+    fn publish(&mut self, port: PortId, identity: &Identity);
+
+    /// Stops listening. The engine has closed the port's links already.
+    fn close_port(&mut self, port: PortId);
+
+    /// Whether this transport could lead from `port` to `address`, or why not.
+    fn reaches(&self, port: PortId, address: &Address) -> Result<(), &'static str>;
+
+    /// A descriptor that is readable while [`service`](Self::service) has something to do.
+    fn descriptor(&self) -> BorrowedFd<'_>;
+
+    /// Runs timers and, if the descriptor is `readable`, handles what made it so. Returns when it
+    /// must next be called even if nothing happens.
+    fn service(&mut self, now: u64, readable: bool) -> Option<u64>;
+
+    /// Whether it has frames, events or held output, or expects some soon enough to be polled.
+    fn is_hot(&self) -> bool;
+
+    /// Arranges that anything new makes the descriptor readable. False if there is work already.
+    fn prepare_sleep(&mut self) -> bool;
+}

@@ -1,0 +1,6 @@
+//! Selvedge's transports on Linux. They move bytes, and know nothing of tags, counters or keys.
+
+mod backend;
+pub mod os;
+
+pub use backend::{Backend, Timeouts};

@@ -1,0 +1,56 @@
+//! Thin, safe wrappers round the system calls that transports share.
+
+mod descriptor;
+mod poller;
+
+use std::io;
+
+pub use descriptor::Descriptor;
+pub use poller::{Interest, Poller, Ready};
+use selvedge_core::Loss;
+
+/// Turns a system call's negative result into the error in `errno`.
+pub fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {
+    if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Nanoseconds on the monotonic clock.
+#[inline]
+pub fn now() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is a valid place for the result.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// Bytes from the kernel's random source.
+pub fn random<const N: usize>() -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    let mut filled = 0;
+    while filled < N {
+        let rest = &mut bytes[filled..];
+        // SAFETY: `rest` is writable for its length.
+        match check(unsafe { libc::getrandom(rest.as_mut_ptr().cast(), rest.len(), 0) }) {
+            Ok(count) => filled += count as usize,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(bytes)
+}
+
+/// What a failed system call means for the link that needed it.
+pub fn loss_of(error: &io::Error) -> Loss {
+    match error.raw_os_error() {
+        Some(libc::EMFILE | libc::ENFILE) => Loss::NoDescriptors,
+        Some(libc::ENOMEM | libc::ENOBUFS) => Loss::NoMemory,
+        Some(libc::EPIPE | libc::ECONNRESET | libc::ECONNREFUSED | libc::ENOENT) => Loss::HungUp,
+        Some(libc::ETIMEDOUT) => Loss::Silent,
+        Some(libc::ENETUNREACH | libc::EHOSTUNREACH) => Loss::NoRoute,
+        Some(libc::EACCES | libc::EPERM) => Loss::Refused,
+        _ => {
+            log::warn!("a link failed: {error}");
+            Loss::Failed
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! A level-triggered `epoll` set.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+use super::{Descriptor, check};
+
+/// What to watch a descriptor for. Errors and hang-ups are always reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interest {
+    /// Bytes to read.
+    Read,
+    /// Bytes to read, or room to write.
+    ReadWrite,
+}
+
+/// A descriptor that is ready.
+#[derive(Clone, Copy, Debug)]
+pub struct Ready {
+    /// The token that it was added with.
+    pub token: u64,
+    /// A read would not block: it gives bytes, the end or an error.
+    pub readable: bool,
+    /// A write would not block.
+    pub writable: bool,
+}
+
+/// A set of descriptors, itself readable while any of them is ready.
+#[derive(Debug)]
+pub struct Poller(Descriptor);
+
+impl Poller {
+    /// An empty set.
+    pub fn new() -> io::Result<Self> {
+        // SAFETY: the call returns a new descriptor.
+        unsafe { Descriptor::open(|| libc::epoll_create1(libc::EPOLL_CLOEXEC)) }.map(Self)
+    }
+
+    /// Starts watching `fd`.
+    pub fn add(&self, fd: impl AsFd, token: u64, interest: Interest) -> io::Result<()> {
+        self.control(libc::EPOLL_CTL_ADD, fd.as_fd(), token, interest)
+    }
+
+    /// Changes the token or the interest of a watched descriptor.
+    pub fn modify(&self, fd: impl AsFd, token: u64, interest: Interest) -> io::Result<()> {
+        self.control(libc::EPOLL_CTL_MOD, fd.as_fd(), token, interest)
+    }
+
+    /// Stops watching `fd`, if it is watched.
+    pub fn remove(&self, fd: impl AsFd) {
+        let _ = self.control(libc::EPOLL_CTL_DEL, fd.as_fd(), 0, Interest::Read);
+    }
+
+    /// Up to 64 descriptors that are ready now.
+    pub fn ready(&self) -> impl Iterator<Item = Ready> + use<> {
+        let mut events = [libc::epoll_event { events: 0, u64: 0 }; 64];
+        // SAFETY: `events` has room for the count given.
+        let count = unsafe { libc::epoll_wait(self.0.as_raw_fd(), events.as_mut_ptr(), 64, 0) };
+        events.into_iter().take(count.max(0) as usize).map(|event| Ready {
+            token: event.u64,
+            readable: event.events & !(libc::EPOLLOUT as u32) != 0,
+            writable: event.events & libc::EPOLLOUT as u32 != 0,
+        })
+    }
+
+    fn control(&self, op: i32, fd: BorrowedFd<'_>, token: u64, want: Interest) -> io::Result<()> {
+        let events = match want {
+            Interest::Read => libc::EPOLLIN,
+            Interest::ReadWrite => libc::EPOLLIN | libc::EPOLLOUT,
+        };
+        let mut event = libc::epoll_event { events: events as u32, u64: token };
+        // SAFETY: `event` is valid for the call.
+        check(unsafe { libc::epoll_ctl(self.0.as_raw_fd(), op, fd.as_raw_fd(), &mut event) })?;
+        Ok(())
+    }
+}
+
+impl AsFd for Poller {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

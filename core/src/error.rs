@@ -1,0 +1,285 @@
+//! Every way that a call or an operation can fail. Errors are two bytes and never allocate.
+
+use core::fmt;
+
+/// Why a call was refused or an operation failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Error {
+    /// A pool is full for now. Nothing was started.
+    TryAgain(Limit),
+    /// The request passes a limit, and waiting will not help.
+    Exceeds(Limit),
+    /// The handle names an object that is gone.
+    StaleHandle(Object),
+    /// The peer is not in this endpoint's address table.
+    UnknownPeer,
+    /// The bytes or text are not an address.
+    BadAddress,
+    /// The object is still in use.
+    Busy(Object),
+    /// The endpoint cannot be enabled without this.
+    Missing(Object),
+    /// The endpoint has one of these already.
+    AlreadyBound(Object),
+    /// The arguments do not make sense together.
+    Invalid(Misuse),
+    /// The message was longer than the buffer, which holds its start.
+    Truncated,
+    /// The operation was cancelled before it matched.
+    Cancelled,
+    /// The deadline passed.
+    TimedOut,
+    /// The endpoint was closed under the operation.
+    Closed,
+    /// The peer is gone.
+    PeerLost(Loss),
+    /// No connection to the peer could be made.
+    Unreachable(Loss),
+    /// The target has no region with this key.
+    UnknownKey,
+    /// The region lacks the right, or the range is outside it.
+    AccessDenied,
+    /// Another region has this key.
+    KeyTaken,
+    /// An atomic's target is not aligned to its type.
+    Misaligned,
+    /// The atomic operation is not defined for this type.
+    Unsupported,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TryAgain(limit) => write!(
+                f,
+                "the limit `{limit}` is reached: read completions and try again, or raise it"
+            ),
+            Self::Exceeds(limit) => write!(f, "the limit `{limit}` is exceeded"),
+            Self::StaleHandle(object) => {
+                write!(f, "the {object} no longer exists: its handle is stale")
+            }
+            Self::UnknownPeer => {
+                f.write_str("the peer is not in this endpoint's address table: add it first")
+            }
+            Self::BadAddress => f.write_str(
+                "malformed address: expected `sv1:` and 110 hex digits, `name:NAME` or `IP:PORT`",
+            ),
+            Self::Busy(object) => {
+                write!(f, "the {object} is still in use: close what refers to it first")
+            }
+            Self::Missing(object) => {
+                write!(f, "the endpoint has no {object}: bind one before enabling it")
+            }
+            Self::AlreadyBound(object) => write!(f, "the endpoint already has its {object}"),
+            Self::Invalid(misuse) => write!(f, "{misuse}"),
+            Self::Truncated => f.write_str("the message was longer than the receive buffer"),
+            Self::Cancelled => f.write_str("the operation was cancelled"),
+            Self::TimedOut => f.write_str("the deadline passed"),
+            Self::Closed => f.write_str("the endpoint was closed"),
+            Self::PeerLost(loss) => write!(f, "peer lost: {loss}"),
+            Self::Unreachable(loss) => write!(f, "cannot reach the peer: {loss}"),
+            Self::UnknownKey => f.write_str("no region has this key"),
+            Self::AccessDenied => {
+                f.write_str("access denied: check the region's rights and bounds")
+            }
+            Self::KeyTaken => f.write_str("another region has this key"),
+            Self::Misaligned => f.write_str("the atomic's target is not aligned to its type"),
+            Self::Unsupported => f.write_str("this atomic operation is not supported on this type"),
+        }
+    }
+}
+
+impl core::error::Error for Error {}
+
+/// Why a link ended or could not be made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Loss {
+    /// The peer closed its endpoint or died.
+    HungUp,
+    /// This side removed the peer or closed the link.
+    Removed,
+    /// Nothing was heard within the liveness timeout.
+    Silent,
+    /// The peer broke the protocol.
+    Nonsense,
+    /// Nothing listened at the address before the connect timeout.
+    Absent,
+    /// Admission failed.
+    Refused,
+    /// The two sides share no wire version.
+    Version,
+    /// No enabled transport leads to the address.
+    NoRoute,
+    /// This process is out of file descriptors.
+    NoDescriptors,
+    /// This process could not map or lock memory.
+    NoMemory,
+    /// One side is at its limit of connected peers.
+    TooManyPeers,
+    /// The device or the system reported another error, which is logged.
+    Failed,
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::HungUp => "it closed its endpoint or died",
+            Self::Removed => "it was removed on this side",
+            Self::Silent => "it was silent for longer than the liveness timeout",
+            Self::Nonsense => "it sent bytes that break the protocol",
+            Self::Absent => "nothing listened at its address before the connect timeout",
+            Self::Refused => "admission was refused: check the address, the job key and the user",
+            Self::Version => "it has no wire version in common with this side",
+            Self::NoRoute => "no enabled transport leads to its address",
+            Self::NoDescriptors => {
+                "this process is out of file descriptors: close some or raise `ulimit -n`"
+            }
+            Self::NoMemory => {
+                "this process could not map memory: check `ulimit -v` and `ulimit -l`"
+            }
+            Self::TooManyPeers => "the limit of connected peers is reached",
+            Self::Failed => "the transport failed: the log has the cause",
+        })
+    }
+}
+
+/// A limit, displayed by the name of its setting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Limit {
+    /// Sends and accesses under way.
+    Sends,
+    /// Posted receives.
+    Receives,
+    /// Entries of address tables.
+    Peers,
+    /// Connected peers.
+    Connections,
+    /// Endpoints, tables and queues, each.
+    Objects,
+    /// Counters.
+    Counters,
+    /// Memory regions.
+    Regions,
+    /// Queued triggers.
+    Triggers,
+    /// Operations with a deadline.
+    Deadlines,
+    /// Lists of buffers in use.
+    Lists,
+    /// Injects that wait, copied aside.
+    Injects,
+    /// Bytes in one inject.
+    InjectBytes,
+    /// Buffers or ranges in one operation.
+    Buffers,
+    /// Bytes in one atomic operation.
+    AtomicBytes,
+    /// Bytes in a well-known name.
+    NameBytes,
+    /// The storage handed to the domain.
+    Storage,
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Sends => "sends",
+            Self::Receives => "receives",
+            Self::Peers => "peers",
+            Self::Connections => "connections",
+            Self::Objects => "objects",
+            Self::Counters => "counters",
+            Self::Regions => "regions",
+            Self::Triggers => "triggers",
+            Self::Deadlines => "deadlines",
+            Self::Lists => "lists",
+            Self::Injects => "injects",
+            Self::InjectBytes => "inject_bytes",
+            Self::Buffers => "buffers per operation (8)",
+            Self::AtomicBytes => "bytes per atomic (512)",
+            Self::NameBytes => "bytes per name (54)",
+            Self::Storage => "storage",
+        })
+    }
+}
+
+/// A kind of object in a domain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Object {
+    /// An endpoint.
+    Endpoint,
+    /// An address table.
+    AddressTable,
+    /// A completion queue.
+    CompletionQueue,
+    /// A receive queue.
+    ReceiveQueue,
+    /// A counter.
+    Counter,
+    /// A memory region.
+    Region,
+    /// A posted operation.
+    Operation,
+    /// A claimed message.
+    Claim,
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Endpoint => "endpoint",
+            Self::AddressTable => "address table",
+            Self::CompletionQueue => "completion queue",
+            Self::ReceiveQueue => "receive queue",
+            Self::Counter => "counter",
+            Self::Region => "region",
+            Self::Operation => "operation",
+            Self::Claim => "claimed message",
+        })
+    }
+}
+
+/// What is wrong with a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Misuse {
+    /// The endpoint is not enabled.
+    NotEnabled,
+    /// The endpoint is enabled already.
+    Enabled,
+    /// A flag does not apply to the action.
+    Flags,
+    /// The local and remote sides differ in length.
+    Lengths,
+    /// A multi-receive was given a list.
+    MultiList,
+    /// A region was given no rights.
+    NoRights,
+    /// A read-only buffer was given to be written.
+    ReadOnly,
+}
+
+impl fmt::Display for Misuse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotEnabled => "the endpoint is not enabled: enable it first",
+            Self::Enabled => "the endpoint is already enabled: name and bind it first",
+            Self::Flags => "a flag does not apply to this kind of operation",
+            Self::Lengths => {
+                "the buffers and the remote ranges must have the same length, in whole elements"
+            }
+            Self::MultiList => "a multi-receive takes exactly one buffer",
+            Self::NoRights => "a region needs at least one right",
+            Self::ReadOnly => "this buffer is read-only: receive into a Vec or a piece of Memory",
+        })
+    }
+}

@@ -1,0 +1,3 @@
+//! Pieces that several transports share. They stand beside the engine and know nothing of it.
+
+pub mod handshake;

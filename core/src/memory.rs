@@ -1,0 +1,141 @@
+//! Raw spans of memory: the only place where the engine touches a caller's or a peer's bytes.
+//!
+//! A span is never viewed as a slice, because another process or a device may be writing it.
+//! Bytes are copied in or out, and every copy stays inside the span.
+
+use core::ptr;
+
+/// A run of bytes that the engine may read or write.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: a span is an address and a length; `Span::new` makes its creator keep it valid.
+unsafe impl Send for Span {}
+// SAFETY: as above.
+unsafe impl Sync for Span {}
+
+impl Default for Span {
+    fn default() -> Self {
+        Self::EMPTY
+    }
+}
+
+impl Span {
+    /// The span of no bytes.
+    pub const EMPTY: Self = Self { start: ptr::dangling_mut(), len: 0 };
+
+    /// Names `len` bytes at `start`.
+    ///
+    /// # Safety
+    /// For as long as this span or a copy of it is used, the bytes must stay allocated, be
+    /// writable if it is used as a destination, and not be behind a Rust reference that the use
+    /// would violate. An operation uses its spans until it completes, a region until it is removed.
+    #[inline(always)]
+    pub const unsafe fn new(start: *mut u8, len: usize) -> Self {
+        Self { start, len }
+    }
+
+    /// The first byte's address.
+    #[inline(always)]
+    pub const fn as_ptr(self) -> *mut u8 {
+        self.start
+    }
+
+    /// The length in bytes.
+    #[inline(always)]
+    pub const fn len(self) -> usize {
+        self.len
+    }
+
+    /// Whether the length is zero.
+    #[inline(always)]
+    pub const fn is_empty(self) -> bool {
+        self.len == 0
+    }
+
+    /// At most the first `len` bytes.
+    #[inline(always)]
+    pub fn take(self, len: usize) -> Self {
+        Self { start: self.start, len: self.len.min(len) }
+    }
+
+    /// What is left after the first `len` bytes.
+    #[inline(always)]
+    pub fn skip(self, len: usize) -> Self {
+        let len = self.len.min(len);
+        Self { start: self.start.wrapping_add(len), len: self.len - len }
+    }
+
+    /// Copies as much of `from` as fits, and returns how much that was.
+    #[inline(always)]
+    pub fn copy_from(self, from: Self) -> usize {
+        let len = self.len.min(from.len);
+        // SAFETY: both spans are valid for `len` bytes by the contract of `new`.
+        unsafe { copy(self.start, from.start, len) };
+        len
+    }
+
+    /// Copies as many of this span's bytes as fit into `to`, and returns how many.
+    #[inline(always)]
+    pub fn read(self, to: &mut [u8]) -> usize {
+        Self { start: to.as_mut_ptr(), len: to.len() }.copy_from(self)
+    }
+
+    /// Copies as much of `from` as fits into this span, and returns how much.
+    #[inline(always)]
+    pub fn write(self, from: &[u8]) -> usize {
+        self.copy_from(Self { start: from.as_ptr().cast_mut(), len: from.len() })
+    }
+}
+
+/// `memmove`, without the call for the sizes that fit a cache line beside a header.
+#[inline(always)]
+unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
+    /// Covers `len` bytes with two words that may overlap.
+    #[inline(always)]
+    unsafe fn ends<Word>(to: *mut u8, from: *const u8, len: usize) {
+        let last = len - size_of::<Word>();
+        // SAFETY: the caller chose a word no longer than `len`.
+        unsafe {
+            let head = from.cast::<Word>().read_unaligned();
+            let tail = from.add(last).cast::<Word>().read_unaligned();
+            to.cast::<Word>().write_unaligned(head);
+            to.add(last).cast::<Word>().write_unaligned(tail);
+        }
+    }
+    // SAFETY: the caller vouches for `len` bytes on both sides.
+    unsafe {
+        match len {
+            // Firmware counts bytes of flash rather than nanoseconds.
+            _ if cfg!(target_os = "none") => ptr::copy(from, to, len),
+            8..=16 => ends::<u64>(to, from, len),
+            33.. => ptr::copy(from, to, len),
+            17..=32 => ends::<u128>(to, from, len),
+            4..=7 => ends::<u32>(to, from, len),
+            2..=3 => ends::<u16>(to, from, len),
+            1 => ends::<u8>(to, from, len),
+            0 => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_short_length_copies_exactly_its_bytes() {
+        let from: Vec<u8> = (1..=80).collect();
+        for len in 0..=70 {
+            let mut to = [0u8; 80];
+            // SAFETY: `to` outlives the span.
+            let span = unsafe { Span::new(to.as_mut_ptr(), 80) };
+            assert_eq!(span.skip(3).take(len).write(&from), len);
+            assert_eq!(to[3..3 + len], from[..len]);
+            assert!(to[..3].iter().chain(&to[3 + len..]).all(|&byte| byte == 0));
+        }
+    }
+}
