@@ -1,0 +1,5 @@
+//! The project's one development tool, run as `cargo xtask`.
+
+pub mod commands;
+pub mod stages;
+pub mod support;

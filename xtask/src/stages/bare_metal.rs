@@ -1,0 +1,17 @@
+//! Builds the core for processors with no operating system and no heap.
+
+use anyhow::Result;
+
+use crate::support::{BUILD_LIMIT, Run, Tools};
+
+const TARGETS: [&str; 2] = ["riscv64imac-unknown-none-elf", "thumbv7em-none-eabi"];
+
+pub fn run(tools: &Tools) -> Result<()> {
+    for target in TARGETS {
+        tools
+            .bare_metal_cargo("build", target)?
+            .args(["--package", "selvedge-core", "--features", "defmt,spin"])
+            .run(BUILD_LIMIT)?;
+    }
+    Ok(())
+}

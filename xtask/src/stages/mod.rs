@@ -1,0 +1,27 @@
+//! The stages of `cargo xtask test`, in the order that they run.
+
+mod bare_metal;
+mod workspace;
+
+use anyhow::Result;
+
+use crate::support::Tools;
+
+/// One named check.
+pub struct Stage {
+    /// Its name on the command line.
+    pub name: &'static str,
+    /// What it checks, in a line.
+    pub about: &'static str,
+    /// Fails with [`Unavailable`](crate::support::Unavailable) where this machine cannot run it.
+    pub run: fn(&Tools) -> Result<()>,
+}
+
+/// Every stage.
+pub const STAGES: &[Stage] = &[
+    Stage { name: "format", about: "rustfmt changes nothing", run: workspace::format },
+    Stage { name: "lint", about: "clippy gives no warning", run: workspace::lint },
+    Stage { name: "tests", about: "the tests that need Rust alone", run: workspace::tests },
+    Stage { name: "doc", about: "rustdoc gives no warning", run: workspace::doc },
+    Stage { name: "bare-metal", about: "the core builds with no OS", run: bare_metal::run },
+];

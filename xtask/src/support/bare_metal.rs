@@ -1,0 +1,54 @@
+//! Cargo for a target with no operating system.
+//!
+//! An installed rustup target is used as it is. Otherwise `core` is built from
+//! source: the toolchain's own, or conda-forge's `rust-src` of the same version.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::{CondaEnv, Run, Tools, Unavailable, cargo, root, seconds};
+
+const SOURCES: &str = "lib/rustlib/src/rust/library";
+
+impl Tools {
+    /// `cargo SUBCOMMAND --target TARGET`, ready for more arguments.
+    pub fn bare_metal_cargo(&self, subcommand: &str, target: &str) -> Result<Command> {
+        let mut command = cargo(subcommand);
+        command.args(["--target", target]);
+        let sysroot = PathBuf::from(rustc("--print=sysroot")?.trim());
+        if sysroot.join("lib/rustlib").join(target).is_dir() {
+            return Ok(command);
+        }
+        match self.rust_sources(&sysroot) {
+            // Cargo's own override of where the sources are. Copying them into
+            // the sysroot instead would break a later `rustup component add`.
+            Ok(sources) => {
+                command.env("__CARGO_TESTS_ONLY_SRC_ROOT", sources);
+                command.env("RUSTC_BOOTSTRAP", "1").arg("-Zbuild-std=core");
+            }
+            Err(error) => {
+                if !error.is::<Unavailable>() {
+                    eprintln!("warning: {error:#}; trying rustup");
+                }
+                self.rustup_add("target", target)?;
+            }
+        }
+        Ok(command)
+    }
+
+    fn rust_sources(&self, sysroot: &Path) -> Result<PathBuf> {
+        if sysroot.join(SOURCES).is_dir() {
+            return Ok(sysroot.join(SOURCES));
+        }
+        let banner = rustc("--version")?;
+        let version = banner.split(' ').nth(1).context("`rustc --version` gave no version")?;
+        let (name, package) = (format!("rust-src-{version}"), format!("rust-src={version}"));
+        Ok(self.conda(&CondaEnv { name: &name, packages: &[&package] })?.join(SOURCES))
+    }
+}
+
+fn rustc(argument: &str) -> Result<String> {
+    Command::new("rustc").current_dir(root()).arg(argument).read(seconds(60))
+}
