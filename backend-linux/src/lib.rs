@@ -1,6 +1,7 @@
 //! Selvedge's transports on Linux. They move bytes, and know nothing of tags, counters or keys.
 
 mod backend;
+pub mod net;
 pub mod os;
 
 pub use backend::{Backend, Timeouts};
