@@ -181,14 +181,15 @@ pub struct Handshake {
     target: u64,
     nonce: [u8; 16],
     peer_nonce: [u8; 16],
+    peer: Option<u64>,
 }
 
 impl Handshake {
     /// The listening side. `nonce` must be random.
     pub fn listen(identity: &Identity, channel: Channel, nonce: [u8; 16]) -> Self {
         let state = State::Awaits(Step::Hello);
-        let (secret, peer_nonce) = Default::default();
-        Self { identity: *identity, channel, state, secret, target: 0, nonce, peer_nonce }
+        let (secret, peer_nonce, peer) = Default::default();
+        Self { identity: *identity, channel, state, secret, target: 0, nonce, peer_nonce, peer }
     }
 
     /// The dialling side, which speaks first with [`reply`](Self::reply). `nonce` must be random.
@@ -227,6 +228,11 @@ impl Handshake {
         self.reply(&[0; PARAMETER_BYTES])
     }
 
+    /// The life id in the peer's last sealed greeting. Before admission that may be a replay.
+    pub fn peer(&self) -> Option<u64> {
+        self.peer
+    }
+
     /// Takes the peer's greeting. A refused greeting changes nothing.
     pub fn receive(&mut self, greeting: &Greeting) -> Result<Next, Refusal> {
         let State::Awaits(due) = self.state else { return Err(Refusal::NotSelvedge) };
@@ -256,6 +262,7 @@ impl Handshake {
         let mut life = sender.and_then(|sender| sender.life()).ok_or(Refusal::NotSelvedge)?;
         (self.secret, self.target, self.peer_nonce) = (secret, target, field(greeting, NONCE));
         life.token = self.mask(life.token, &self.peer_nonce, &answered);
+        self.peer = Some(life.id);
         let mixed = xor(self.nonce, self.peer_nonce);
         let admitted = Admitted {
             life,
