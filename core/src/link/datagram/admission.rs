@@ -1,0 +1,250 @@
+//! The handshake over a lossy network.
+//!
+//! Only the dialler repeats itself; the listener answers each copy. A caller takes no room until
+//! its hello shows the secret, and one whose room was taken back is reset and dials again.
+
+use core::net::SocketAddr;
+
+use super::connection::{Connection, State};
+use super::timers::Timer;
+use super::wire::{Kind, MAX_WINDOW, Route, Terms};
+use super::{Datagrams, Discard, NONE, Network};
+use crate::address::{Address, Form};
+use crate::error::Loss;
+use crate::link::handshake::{
+    Admitted, Channel, Greeting, Handshake, Identity, Next, Refusal, keeps_own_attempt, keyed_hash,
+};
+use crate::transport::{Event, LinkId, PortId};
+
+impl<N: Network> Datagrams<'_, N> {
+    pub(super) fn dial(&mut self, link: LinkId, port: PortId, to: &Address) -> Result<(), Loss> {
+        let (peer, life) = match to.form() {
+            Form::Exact(life) if life.udp != 0 => (SocketAddr::new(life.ip, life.udp), life.id),
+            Form::Socket(socket) => (socket, 0),
+            _ => return Err(Loss::NoRoute),
+        };
+        if self.links == self.config.links || self.slots.reach(link.0, NONE).is_none() {
+            return Err(Loss::TooManyPeers);
+        }
+        let route = Route { port, peer, slot: 0, peer_slot: 0, number: 0 };
+        let (handshake, attempt) = self.attempt(&route, to)?;
+        let slot = self.occupy(State::Calling, route, handshake).ok_or(Loss::TooManyPeers)?;
+        let connection = &mut self.connections[slot];
+        (connection.dialled, connection.life) = (Some(*to), life);
+        if life == 0 {
+            connection.patience = Timer::After(self.config.connect);
+        }
+        self.bind(slot, link);
+        self.call(slot, attempt);
+        self.repeat(slot);
+        Ok(())
+    }
+
+    /// Starts the handshake afresh. The new hello leaves when the retry timer runs out.
+    pub(super) fn redial(&mut self, slot: u32) {
+        let Connection { route, dialled: Some(to), .. } = self.connections[slot] else { return };
+        match self.attempt(&route, &to) {
+            Ok((handshake, attempt)) => {
+                self.connections[slot].handshake = handshake;
+                self.call(slot, attempt);
+            }
+            Err(loss) => self.lose(slot, loss),
+        }
+    }
+
+    fn attempt(&mut self, route: &Route, to: &Address) -> Result<(Handshake, u32), Loss> {
+        let identity = self.identity(route.port).ok_or(Loss::NoRoute)?;
+        let handshake = Handshake::dial(&identity, channel(route), self.nonce(), to)
+            .inspect_err(|&why| self.network.discarded(route.peer, Discard::Refused(why)))?;
+        Ok((handshake, u128::from_le_bytes(self.nonce()) as u32))
+    }
+
+    fn call(&mut self, slot: u32, attempt: u32) {
+        let connection = &mut self.connections[slot];
+        (connection.state, connection.attempt) = (State::Calling, attempt);
+        connection.route.number = attempt;
+        self.compose(slot, Terms::default());
+        self.timed.push(slot);
+    }
+
+    /// Takes a hello or a proof that came by `back`.
+    pub(super) fn on_caller(&mut self, kind: Kind, back: Route, greeting: &Greeting) {
+        let known = self.find(back.port, |connection| {
+            connection.dialled.is_none()
+                && (connection.attempt, connection.route.peer_slot) == (back.number, back.peer_slot)
+        });
+        let Some(slot) = known else {
+            return match kind {
+                Kind::Hello => self.challenge(back, greeting),
+                _ => back.reset(&mut self.network, false),
+            };
+        };
+        let connection = &mut self.connections[slot];
+        if (kind, connection.state) != (Kind::Proof, State::Stranger) {
+            let _ = connection.greet(&mut self.network);
+        } else if let Ok(Next::Decide(admitted)) = connection.handshake.receive(greeting) {
+            connection.route.peer = back.peer;
+            self.admitted = Some((slot, admitted));
+        } else {
+            // From a real peer, this answers a challenge that has since been forgotten.
+            self.network.discarded(back.peer, Discard::Refused(Refusal::WrongSecret));
+            back.reset(&mut self.network, false);
+        }
+    }
+
+    fn challenge(&mut self, back: Route, hello: &Greeting) {
+        let Some(identity) = self.identity(back.port) else { return };
+        let mut handshake = Handshake::listen(&identity, channel(&back), self.nonce());
+        if let Err(refusal) = handshake.receive(hello) {
+            self.network.discarded(back.peer, Discard::Refused(refusal));
+            return back.refuse(&mut self.network, refusal.into());
+        }
+        if self.strangers >= self.config.strangers {
+            let strangers = self.connections.iter().filter(|it| it.state == State::Stranger);
+            if let Some(oldest) = strangers.min_by_key(|it| it.born) {
+                self.dismiss(oldest.route.slot);
+            }
+        }
+        let Some(slot) = self.occupy(State::Stranger, back, handshake) else { return };
+        self.strangers += 1;
+        self.compose(slot, Terms::default());
+        let _ = self.connections[slot].greet(&mut self.network);
+    }
+
+    /// Takes the listener's greeting for a connection that is dialling.
+    pub(super) fn on_answer(&mut self, back: Route, greeting: &Greeting) {
+        let (slot, connection) = (back.slot, &mut self.connections[back.slot]);
+        match connection.handshake.receive(greeting) {
+            Ok(Next::Reply) => {
+                (connection.state, connection.route.peer_slot) = (State::Proving, back.peer_slot);
+                let life = connection.life;
+                let linked = self.find(back.port, |it| it.life == life && it.state == State::Open);
+                self.compose(slot, Terms { may_join: linked.is_none(), ..Terms::default() });
+                self.repeat(slot);
+            }
+            Ok(Next::Open(admitted)) => self.admitted = Some((slot, admitted)),
+            Ok(_) => self.redial(slot),
+            // A repeat of the challenge.
+            Err(Refusal::NotSelvedge) => {}
+            Err(refusal) => self.network.discarded(back.peer, Discard::Refused(refusal)),
+        }
+    }
+
+    /// Settles a finished handshake. This waits until the engine asks for events, so that it
+    /// cannot dial the same peer between the decision and the news of it.
+    pub(super) fn announce(&mut self) -> Option<Event> {
+        let (slot, admitted) = self.admitted.take()?;
+        let Connection { state, route, link, .. } = self.connections[slot];
+        let (address, traits) = (admitted.life.into(), self.traits());
+        let terms = Terms::parse(&admitted.parameters);
+        if state == State::Proving {
+            // Or a late proof of the dropped attempt would open a link that the peer lacks.
+            let dropped =
+                |it: &Connection| it.state == State::Stranger && Some(it.attempt) == terms.dropped;
+            if let Some(stranger) = self.find(route.port, dropped) {
+                self.vacate(stranger);
+            }
+            self.open(slot, &admitted);
+            return Some(Event::Opened { link, address, traits });
+        }
+        let own = self.identity(route.port)?.life;
+        let crossed = self
+            .find(route.port, |it| it.state.is_dialling() && it.life == admitted.life.id)
+            .filter(|_| admitted.exact && terms.may_join && own.id != admitted.life.id);
+        match crossed {
+            Some(_) if keeps_own_attempt(&own, &admitted.life) => {
+                let connection = &mut self.connections[slot];
+                connection.greeting = connection.handshake.give_way()?;
+                let _ = connection.greet(&mut self.network);
+                self.vacate(slot);
+                None
+            }
+            Some(dialling) => {
+                let Connection { link, attempt, .. } = self.connections[dialling];
+                self.vacate(dialling);
+                self.welcome(slot, link, &admitted, Some(attempt));
+                Some(Event::Opened { link, address, traits })
+            }
+            None => {
+                self.admitted = Some((slot, admitted));
+                if self.links < self.config.links {
+                    return Some(Event::Incoming { port: route.port, address, traits });
+                }
+                self.answer_incoming(None);
+                None
+            }
+        }
+    }
+
+    pub(super) fn answer_incoming(&mut self, link: Option<LinkId>) {
+        let Some((slot, admitted)) = self.admitted.take() else { return };
+        match link {
+            Some(link) if self.slots.reach(link.0, NONE).is_some() => {
+                self.welcome(slot, link, &admitted, None);
+            }
+            _ => {
+                self.connections[slot].route.refuse(&mut self.network, Loss::TooManyPeers);
+                self.vacate(slot);
+            }
+        }
+    }
+
+    fn welcome(&mut self, slot: u32, link: LinkId, admitted: &Admitted, dropped: Option<u32>) {
+        self.strangers -= 1;
+        self.bind(slot, link);
+        self.compose(slot, Terms { dropped, ..Terms::default() });
+        self.open(slot, admitted);
+        let _ = self.connections[slot].greet(&mut self.network);
+    }
+
+    fn open(&mut self, slot: u32, admitted: &Admitted) {
+        let window = Terms::parse(&admitted.parameters).window.min(self.config.window);
+        let window = window.clamp(1, MAX_WINDOW).into();
+        self.connections[slot].open(admitted.connection, admitted.life.id, window);
+    }
+
+    fn bind(&mut self, slot: u32, link: LinkId) {
+        self.connections[slot].link = link;
+        self.slots[link.0] = slot;
+        self.links += 1;
+    }
+
+    /// Writes down the greeting that the handshake owes.
+    fn compose(&mut self, slot: u32, terms: Terms) {
+        let connection = &mut self.connections[slot];
+        let terms = Terms { window: self.config.window, ..terms };
+        if let Some(greeting) = connection.handshake.reply(&terms.emit()) {
+            connection.greeting = greeting;
+        }
+    }
+
+    fn occupy(&mut self, state: State, route: Route, handshake: Handshake) -> Option<u32> {
+        let slot = self.vacant.pop().unwrap_or(self.connections.len());
+        let connection = Connection::new(state, Route { slot, ..route }, handshake, self.nonces);
+        match self.connections.get_mut(slot) {
+            Some(vacant) => *vacant = connection,
+            None => _ = self.connections.push(connection)?,
+        }
+        Some(slot)
+    }
+
+    fn find(&self, port: PortId, wanted: impl Fn(&Connection) -> bool) -> Option<u32> {
+        let live = |it: &&Connection| !matches!(it.state, State::Vacant | State::Lost(_));
+        let found =
+            self.connections.iter().filter(live).find(|it| it.route.port == port && wanted(it));
+        found.map(|connection| connection.route.slot)
+    }
+
+    fn identity(&self, port: PortId) -> Option<Identity> {
+        *self.ports.get(port.0)?
+    }
+
+    fn nonce(&mut self) -> [u8; 16] {
+        self.nonces += 1;
+        keyed_hash(&self.seed, &[&self.nonces.to_le_bytes()])
+    }
+}
+
+fn channel(route: &Route) -> Channel {
+    Channel { private: false, trusted: route.peer.ip().is_loopback() }
+}

@@ -1,0 +1,78 @@
+//! Capacities and timeouts, and the storage that they need.
+
+use super::connection::Connection;
+use super::pool::Buffer;
+use super::table::bytes_for;
+use crate::link::handshake::Identity;
+
+const SECOND: u64 = 1_000_000_000;
+
+/// The capacities and timeouts of a [`Datagrams`](super::Datagrams). Times are in nanoseconds.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// Port ids are below this.
+    pub ports: u32,
+    /// Link ids are below this: the engine's limit of connections, over all its transports.
+    pub link_ids: u32,
+    /// Links at once. Each is sure of one send buffer, so no peer can stall another.
+    pub links: u32,
+    /// Unfinished handshakes with callers. One more displaces the oldest.
+    pub strangers: u32,
+    /// Further send buffers, which the links share.
+    pub send_buffers: u32,
+    /// Buffers for datagrams that arrive after a gap. Without one, a datagram is sent again.
+    pub reorder_buffers: u32,
+    /// The most datagrams under way on one link, up to 1,024. The smaller side's value holds, so
+    /// a device with a short receive queue can slow its peers here.
+    pub window: u16,
+    /// Longer messages wait for their receive before the payload moves.
+    pub eager_limit: usize,
+    /// How long a well-known address that nobody holds is retried.
+    pub connect: u64,
+    /// How long a peer may be silent before it is lost.
+    pub liveness: u64,
+    /// How long a closed link goes on delivering what it has taken.
+    pub linger: u64,
+}
+
+impl Config {
+    /// A small configuration: one port, and `links` links with ids below that number.
+    pub const fn new(links: u32) -> Self {
+        Self {
+            ports: 1,
+            link_ids: links,
+            links,
+            strangers: links,
+            send_buffers: 16,
+            reorder_buffers: 8,
+            window: 16,
+            eager_limit: 4096,
+            connect: 30 * SECOND,
+            liveness: 30 * SECOND,
+            linger: 5 * SECOND,
+        }
+    }
+
+    /// How much storage this configuration needs, at any alignment.
+    pub const fn storage_bytes(&self) -> usize {
+        bytes_for::<Buffer>(self.buffers())
+            .saturating_add(bytes_for::<Option<Identity>>(self.ports))
+            .saturating_add(bytes_for::<Connection>(self.slots()))
+            .saturating_add(bytes_for::<u32>(self.link_ids))
+            .saturating_add(bytes_for::<u32>(self.slots()).saturating_mul(4))
+    }
+
+    pub(super) const fn buffers(&self) -> u32 {
+        self.links.saturating_add(self.send_buffers).saturating_add(self.reorder_buffers)
+    }
+
+    pub(super) const fn slots(&self) -> u32 {
+        self.links.saturating_add(if self.strangers == 0 { 1 } else { self.strangers })
+    }
+
+    /// The period of keep-alives, and the longest wait before anything is sent again.
+    pub(super) fn beat(&self) -> u32 {
+        (self.liveness / 16).clamp(SECOND / 1000, SECOND) as u32
+    }
+}

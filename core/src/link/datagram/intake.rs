@@ -1,0 +1,224 @@
+//! What arrives: each datagram is checked, matched to its connection, and acted on.
+
+use super::connection::State;
+use super::timers::Timer;
+use super::wire::{self, Kind, PREAMBLE_BYTES, Preamble, Route};
+use super::{Arrival, Datagrams, Discard, NONE, Network, receiver};
+use crate::error::Loss;
+use crate::link::handshake::Greeting;
+use crate::memory::Span;
+use crate::transport::Frame;
+
+/// How long an acknowledgement waits for data to carry it, in nanoseconds.
+const ACK_DELAY: u64 = 200_000;
+/// The most datagrams read in search of one frame, so that a flood cannot hold the engine.
+const BUDGET: usize = 64;
+
+/// The datagram whose frames the engine is being given.
+pub struct Reading {
+    pub slot: u32,
+    /// The frames not yet given.
+    rest: Span,
+    /// The buffer that holds it, or [`NONE`] for the inbox.
+    buffer: u32,
+}
+
+impl Reading {
+    fn new(slot: u32, payload: &[u8], buffer: u32) -> Self {
+        // SAFETY: the span is only read, and while it is being read the network is not given the
+        // inbox and the buffer is in no chain.
+        let rest = unsafe { Span::new(payload.as_ptr().cast_mut(), payload.len()) };
+        Self { slot, rest, buffer }
+    }
+}
+
+impl<N: Network> Datagrams<'_, N> {
+    #[inline]
+    pub(super) fn read_frame(&mut self) -> Option<Frame> {
+        if self.reading.is_none() {
+            self.read_network();
+        }
+        let reading = self.reading.as_mut()?;
+        let slot = reading.slot;
+        if let Some((header, body)) = wire::parse_frame(&mut reading.rest) {
+            return Some(Frame { link: self.connections[slot].link, header, body, rest: 0 });
+        }
+        self.reject(slot);
+        self.next_datagram();
+        None
+    }
+
+    #[inline]
+    pub(super) fn release_frame(&mut self) {
+        if self.reading.as_ref().is_some_and(|reading| reading.rest.is_empty()) {
+            self.next_datagram();
+        }
+    }
+
+    /// Goes on to the datagram that was waiting for the one just read, if there is one.
+    fn next_datagram(&mut self) {
+        let Some(Reading { slot, buffer, .. }) = self.reading.take() else { return };
+        if buffer != NONE {
+            receiver::release(&mut self.pool, buffer);
+        }
+        let connection = &mut self.connections[slot];
+        if let Some(buffer) = connection.receiver.ready(&mut self.pool) {
+            self.reading = Some(Reading::new(slot, self.pool.buffers[buffer].filled(), buffer));
+        } else if let State::Lost(_) = connection.state {
+            self.notices.push(slot);
+        }
+    }
+
+    #[cold]
+    fn reject(&mut self, slot: u32) {
+        let connection = &mut self.connections[slot];
+        connection.receiver.clear(&mut self.pool);
+        self.network.discarded(connection.route.peer, Discard::Nonsense);
+        self.abort(slot, Loss::Nonsense);
+    }
+
+    fn read_network(&mut self) {
+        for _ in 0..BUDGET {
+            if self.reading.is_some() || self.admitted.is_some() {
+                return;
+            }
+            let arrival = self.network.receive(self.inbox);
+            self.backlog = arrival.is_some();
+            let Some(arrival) = arrival else { return };
+            self.on_arrival(arrival);
+        }
+    }
+
+    fn on_arrival(&mut self, Arrival { port, from, bytes, bounced }: Arrival) {
+        let datagram = self.inbox.get(bytes.clone()).unwrap_or_default();
+        if let Some(loss) = bounced {
+            if let Some(sent) = Preamble::parse(datagram) {
+                self.on_bounce(Route { slot: sent.from, ..Route::back(port, from, &sent) }, loss);
+            }
+            return;
+        }
+        let Some(preamble) = Preamble::parse_checked(datagram, &self.network) else {
+            return self.network.discarded(from, Discard::Garbled);
+        };
+        let back = Route::back(port, from, &preamble);
+        match (preamble.kind, self.state_of(&back)) {
+            (Kind::Data | Kind::Ack, State::Open | State::Draining) => {
+                self.on_traffic(&preamble, bytes.start + PREAMBLE_BYTES..bytes.end);
+            }
+            (_, state) => {
+                let payload = &datagram[PREAMBLE_BYTES..];
+                let (greeting, reason) = (payload.try_into().ok(), wire::parse_refusal(payload));
+                self.on_control(&preamble, back, state, greeting, reason);
+            }
+        }
+    }
+
+    /// The state of the connection that `route` names, or vacant if it is another's or none.
+    fn state_of(&self, route: &Route) -> State {
+        let connection = self.connections.get(route.slot);
+        connection
+            .filter(|it| (it.route.port, it.route.number) == (route.port, route.number))
+            .map_or(State::Vacant, |it| it.state)
+    }
+
+    fn on_traffic(&mut self, preamble: &Preamble, payload: core::ops::Range<usize>) {
+        let (slot, pool, payload) = (preamble.to, &mut self.pool, &self.inbox[payload]);
+        let connection = &mut self.connections[slot];
+        let (sender, is_data) = (&mut connection.sender, preamble.kind == Kind::Data);
+        let bits = if is_data { &[] } else { payload };
+        let Ok(progress) = sender.acknowledge(pool, preamble.receipt, bits, connection.retries)
+        else {
+            return self.reject(slot);
+        };
+        sender.round_trip.echoed(preamble.receipt.echo, self.now);
+        // Keep-alives alone do not count, since a path may carry them and drop longer datagrams.
+        if progress || sender.is_idle() {
+            connection.silence = 0;
+        }
+        if connection.refused && sender.may_grow(pool) {
+            self.notices.push(slot);
+        }
+        if sender.due() > 0 || (connection.state == State::Draining && sender.is_idle()) {
+            self.dirty.push(slot);
+        }
+        if progress {
+            (connection.retry, connection.retries) = (Timer::Off, 0);
+            connection.await_answer(self.config.beat());
+        }
+        if is_data {
+            if connection.receiver.take(pool, preamble, payload) {
+                self.reading = Some(Reading::new(slot, payload, NONE));
+            }
+            if connection.ack == Timer::Off {
+                connection.ack = Timer::After(ACK_DELAY);
+                self.timed.push(slot);
+            }
+            if connection.receiver.has_gap() {
+                self.dirty.push(slot);
+            }
+        }
+        if preamble.urgent {
+            connection.acknowledge(pool, &mut self.network, false);
+        }
+    }
+
+    #[cold]
+    fn on_control(
+        &mut self,
+        preamble: &Preamble,
+        back: Route,
+        state: State,
+        greeting: Option<Greeting>,
+        reason: Loss,
+    ) {
+        let slot = back.slot;
+        let connection = self.connections.get(slot).filter(|it| it.route.port == back.port);
+        match (preamble.kind, &greeting) {
+            (Kind::Hello | Kind::Proof | Kind::Answer, None) => {
+                self.network.discarded(back.peer, Discard::Garbled);
+            }
+            (Kind::Hello | Kind::Proof, Some(it)) => self.on_caller(preamble.kind, back, it),
+            (Kind::Answer, Some(it)) if state.is_dialling() => self.on_answer(back, it),
+            (Kind::Refusal, _) if state.is_dialling() => self.lose(slot, reason),
+            (Kind::Answer | Kind::Refusal, _) => {}
+            (Kind::Data | Kind::Ack, _) => {
+                // The listener's first frames can overtake its welcome.
+                let early = connection.is_some_and(|it| {
+                    it.state == State::Proving && it.route.peer_slot == back.peer_slot
+                });
+                if !early {
+                    back.reset(&mut self.network, false);
+                }
+            }
+            (Kind::Reset, _) => {
+                // A dialler that gives up before its welcome knows only the attempt's number.
+                let gave_up =
+                    connection.is_some_and(|it| it.dialled.is_none() && it.attempt == back.number);
+                if state == State::Proving {
+                    self.redial(slot);
+                } else if gave_up || !matches!(state, State::Vacant | State::Calling) {
+                    self.lose(slot, Loss::HungUp);
+                }
+                if preamble.urgent {
+                    back.reset(&mut self.network, false);
+                }
+            }
+        }
+    }
+
+    /// A broken path may mend, so only a closed port ends a link that is open.
+    #[cold]
+    fn on_bounce(&mut self, sent: Route, loss: Loss) {
+        let state = self.state_of(&sent);
+        if state == State::Vacant {
+            return;
+        }
+        if self.connections[sent.slot].seeks_well_known() {
+            if state == State::Proving {
+                self.redial(sent.slot);
+            }
+        } else if state.is_dialling() || loss == Loss::HungUp {
+            self.lose(sent.slot, loss);
+        }
+    }
+}

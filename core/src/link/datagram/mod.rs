@@ -1,0 +1,189 @@
+//! Reliable, ordered links over a network that loses, repeats, reorders and corrupts datagrams.
+//!
+//! [`Datagrams`] is a whole [`Transport`](crate::transport::Transport). Its owner supplies a
+//! [`Network`] and storage, and calls [`tick`](Datagrams::tick). `docs/datagrams.md` has the wire
+//! format, the timers and the limits.
+
+mod admission;
+mod config;
+mod connection;
+mod intake;
+mod network;
+mod pace;
+mod pool;
+mod receiver;
+mod sender;
+mod table;
+mod timers;
+mod transport;
+mod wire;
+
+use core::mem::MaybeUninit;
+
+pub use config::Config;
+use connection::{Connection, State};
+use intake::Reading;
+pub use network::{Arrival, BATCH, Discard, Network};
+use pool::Pool;
+use table::{Table, Worklist};
+pub use wire::DATAGRAM_BYTES;
+
+use crate::error::{Error, Limit, Loss};
+use crate::link::handshake::{Admitted, Identity};
+use crate::transport::{LinkId, LinkTraits, PortId};
+
+/// The index that names nothing.
+const NONE: u32 = u32::MAX;
+
+/// Every link of one domain over one [`Network`].
+pub struct Datagrams<'a, N> {
+    network: N,
+    config: Config,
+    inbox: &'a mut [u8],
+    pool: Pool<'a>,
+    ports: Table<'a, Option<Identity>>,
+    /// Indexed by slot, which datagrams carry, so that no arrival needs a search.
+    connections: Table<'a, Connection>,
+    /// The slot of each link.
+    slots: Table<'a, u32>,
+    vacant: Worklist<'a>,
+    /// Connections with something to send at the next flush.
+    dirty: Worklist<'a>,
+    /// Connections with a timer running.
+    timed: Worklist<'a>,
+    /// Connections with an event for the engine.
+    notices: Worklist<'a>,
+    links: u32,
+    strangers: u32,
+    /// A finished handshake. Nothing more is read until the engine has been told of it.
+    admitted: Option<(u32, Admitted)>,
+    reading: Option<Reading>,
+    /// Whether the network may have more datagrams at hand.
+    backlog: bool,
+    seed: [u8; 16],
+    nonces: u64,
+    now: u64,
+    next_beat: u64,
+}
+
+impl<'a, N: Network> Datagrams<'a, N> {
+    /// A transport with no ports. `storage` needs [`Config::storage_bytes`], and is touched only
+    /// as it comes into use. `inbox` is where the network puts what arrives, and needs at least
+    /// [`DATAGRAM_BYTES`]. `seed` must be random, and different after every restart.
+    pub fn new(
+        network: N,
+        config: Config,
+        mut storage: &'a mut [MaybeUninit<u8>],
+        inbox: &'a mut [u8],
+        seed: [u8; 16],
+    ) -> Result<Self, Error> {
+        if config.links.saturating_add(config.strangers.max(1)) > wire::SLOTS {
+            return Err(Error::Exceeds(Limit::Connections));
+        }
+        if inbox.len() < DATAGRAM_BYTES {
+            return Err(Error::Exceeds(Limit::Storage));
+        }
+        let (storage, slots) = (&mut storage, config.slots());
+        Ok(Self {
+            pool: Pool::new(storage, &config)?,
+            ports: Table::carve(storage, config.ports)?,
+            connections: Table::carve(storage, slots)?,
+            slots: Table::carve(storage, config.link_ids)?,
+            vacant: Worklist::carve(storage, slots)?,
+            dirty: Worklist::carve(storage, slots)?,
+            timed: Worklist::carve(storage, slots)?,
+            notices: Worklist::carve(storage, slots)?,
+            network,
+            config,
+            inbox,
+            links: 0,
+            strangers: 0,
+            admitted: None,
+            reading: None,
+            backlog: false,
+            seed,
+            nonces: 0,
+            now: 0,
+            next_beat: 0,
+        })
+    }
+
+    /// The network.
+    pub fn network(&self) -> &N {
+        &self.network
+    }
+
+    /// The network, for its owner to drive.
+    pub fn network_mut(&mut self) -> &mut N {
+        &mut self.network
+    }
+
+    /// Lets `port` dial and be dialled as `identity`.
+    pub fn open_port(&mut self, port: PortId, identity: &Identity) -> Result<(), Error> {
+        *self.ports.reach(port.0, None).ok_or(Error::Exceeds(Limit::Objects))? = Some(*identity);
+        Ok(())
+    }
+
+    /// Stops listening, and ends the port's remaining links at once.
+    pub fn close_port(&mut self, port: PortId) {
+        for slot in 0..self.connections.len() {
+            if self.connections[slot].route.port == port {
+                self.abort(slot, Loss::Removed);
+            }
+        }
+        if let Some(identity) = self.ports.get_mut(port.0) {
+            *identity = None;
+        }
+    }
+
+    /// Whether the engine should poll again before anybody sleeps.
+    pub fn has_work(&self) -> bool {
+        self.backlog
+            || self.reading.is_some()
+            || self.admitted.is_some()
+            || !self.dirty.is_empty()
+            || !self.notices.is_empty()
+    }
+
+    fn traits(&self) -> LinkTraits {
+        LinkTraits::new(wire::FRAME_LIMIT, self.config.eager_limit)
+    }
+
+    fn slot_of(&self, link: LinkId) -> Option<u32> {
+        self.slots.get(link.0).copied().filter(|&slot| slot != NONE)
+    }
+
+    /// Tells the peer, once, that the connection is over, and ends it.
+    fn abort(&mut self, slot: u32, loss: Loss) {
+        let connection = &self.connections[slot];
+        if !matches!(connection.state, State::Vacant | State::Calling | State::Lost(_)) {
+            connection.route.reset(&mut self.network, false);
+        }
+        self.lose(slot, loss);
+    }
+
+    /// Ends a connection. Its slot is vacated once the engine has been told.
+    fn lose(&mut self, slot: u32, loss: Loss) {
+        self.admitted.take_if(|(admitted, _)| *admitted == slot);
+        let connection = &mut self.connections[slot];
+        connection.state = match connection.state {
+            State::Vacant | State::Lost(_) => return,
+            State::Stranger => return self.vacate(slot),
+            State::Draining | State::Closing => State::Lost(Loss::Removed),
+            State::Calling | State::Proving | State::Open => State::Lost(loss),
+        };
+        self.notices.push(slot);
+    }
+
+    fn vacate(&mut self, slot: u32) {
+        let connection = &mut self.connections[slot];
+        match connection.state {
+            State::Stranger => self.strangers -= 1,
+            _ => self.links -= 1,
+        }
+        connection.state = State::Vacant;
+        connection.sender.clear(&mut self.pool);
+        connection.receiver.clear(&mut self.pool);
+        self.vacant.push(slot);
+    }
+}

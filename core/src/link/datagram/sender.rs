@@ -1,0 +1,235 @@
+//! The sending half of a link: datagrams from when they are filled until they are acknowledged.
+//!
+//! A datagram is judged lost only when a later transmission has arrived, never by a timer. The
+//! timer sends a probe to provoke that evidence, so a peer that is merely slow costs one datagram.
+
+use super::pace::{Congestion, RoundTrip};
+use super::pool::{Chain, Pool};
+use super::wire::{DATAGRAM_BYTES, Kind, PREAMBLE_BYTES, Preamble, Receipt, Route, precedes};
+use super::{BATCH, NONE, Network};
+use crate::memory::Span;
+
+/// A transmission is lost once one this much later has arrived.
+const REORDERING: u32 = 3;
+/// Loss after this many unanswered probes means that the path was dead.
+const OUTAGE: u8 = 4;
+
+pub struct Sender {
+    queue: Chain,
+    /// How many of the queue are due to be transmitted.
+    due: u32,
+    /// No buffer before this one is due.
+    resume: u32,
+    next_sequence: u32,
+    /// The first sequence number that has never been transmitted.
+    unsent: u32,
+    /// The latest transmission's serial number.
+    serial: u32,
+    /// The widest spread of sequence numbers that the peer accepts.
+    window: u32,
+    congestion: Congestion,
+    pub round_trip: RoundTrip,
+}
+
+/// The peer acknowledged something that was never sent.
+pub struct Impossible;
+
+impl Sender {
+    /// A sender whose sequence and serial numbers follow `start`.
+    pub fn new(start: u32, window: u32) -> Self {
+        Self {
+            queue: Chain::EMPTY,
+            due: 0,
+            resume: NONE,
+            next_sequence: start,
+            unsent: start,
+            serial: start,
+            window,
+            congestion: Congestion::new(),
+            round_trip: RoundTrip::default(),
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.queue.len == 0
+    }
+
+    pub fn due(&self) -> usize {
+        self.due as usize
+    }
+
+    /// Takes between `least` and `most` bytes at the end of the datagram being filled.
+    #[inline]
+    pub fn extend(&mut self, pool: &mut Pool<'_>, least: usize, most: usize) -> Option<Span> {
+        if self.unsent == self.next_sequence {
+            return None;
+        }
+        let buffer = &mut pool.buffers[self.queue.tail];
+        let len = most.min(DATAGRAM_BYTES - usize::from(buffer.len));
+        if len < least {
+            return None;
+        }
+        let room = &mut buffer.bytes[buffer.len.into()..];
+        buffer.len += len as u16;
+        // SAFETY: the room is at least `len` long, and the caller fills it before its next call.
+        Some(unsafe { Span::new(room.as_mut_ptr(), len) })
+    }
+
+    /// Whether another datagram may be started. An idle link always may, so a link that may not
+    /// has an acknowledgement to wait for. No link takes more of the pool than it leaves.
+    pub fn may_grow(&self, pool: &Pool<'_>) -> bool {
+        pool.buffers.get(self.queue.head).is_none_or(|oldest| {
+            self.next_sequence.wrapping_sub(oldest.sequence) < self.window
+                && self.queue.len < self.congestion.window
+                && self.queue.len <= pool.send_quota
+        })
+    }
+
+    /// Starts another datagram, if that is allowed.
+    pub fn grow(&mut self, pool: &mut Pool<'_>) -> Option<()> {
+        if !self.may_grow(pool) {
+            return None;
+        }
+        let index = pool.take(self.next_sequence, PREAMBLE_BYTES)?;
+        pool.send_quota -= u32::from(!self.is_idle());
+        self.queue.insert_after(pool, self.queue.tail, index);
+        self.next_sequence = self.next_sequence.wrapping_add(1);
+        if self.due == 0 {
+            self.resume = index;
+        }
+        self.due += 1;
+        Some(())
+    }
+
+    /// Makes the oldest datagram due, with a serial number whose echo will expose every loss.
+    pub fn probe(&mut self, pool: &mut Pool<'_>) {
+        let Some(oldest) = pool.buffers.get_mut(self.queue.head) else { return };
+        self.due += u32::from(!oldest.due);
+        (oldest.due, oldest.repeated, self.resume) = (true, true, self.queue.head);
+        self.serial = self.serial.wrapping_add(REORDERING);
+        self.round_trip.probing(self.serial);
+    }
+
+    /// Transmits what is due and the congestion window allows, and one datagram in any case if
+    /// `urgent`. Returns whether anything left.
+    pub fn transmit(
+        &mut self,
+        pool: &mut Pool<'_>,
+        network: &mut impl Network,
+        route: &Route,
+        receipt: Receipt,
+        urgent: bool,
+    ) -> bool {
+        let in_flight = self.queue.len - self.due;
+        let allowed = self.congestion.window.saturating_sub(in_flight).max(urgent.into());
+        let total = allowed.min(self.due) as usize;
+        let limit = self.congestion.window.min(self.window).min(pool.send_quota + 1);
+        let urgent = urgent || self.queue.len * 2 >= limit;
+        let mut sent = 0;
+        while sent < total {
+            let mut batch = [NONE; BATCH];
+            let batch = &mut batch[..BATCH.min(total - sent)];
+            let preamble = Preamble { receipt, urgent, ..route.preamble(Kind::Data) };
+            self.seal(pool, network, preamble, batch);
+            let mut datagrams = [&[][..]; BATCH];
+            for (datagram, &index) in datagrams.iter_mut().zip(&*batch) {
+                *datagram = pool.buffers[index].filled();
+            }
+            let taken =
+                network.send(route.port, route.peer, &datagrams[..batch.len()]).unwrap_or(0);
+            batch.iter().take(taken).for_each(|&index| self.note_sent(pool, index));
+            sent += taken;
+            if taken < batch.len() {
+                break;
+            }
+        }
+        sent > 0
+    }
+
+    /// Fills `batch` with the first buffers that are due, and writes their preambles.
+    fn seal(&self, pool: &mut Pool<'_>, network: &impl Network, all: Preamble, batch: &mut [u32]) {
+        let (mut index, mut serial, mut urgent) = (self.resume, self.serial, all.urgent);
+        let last = batch.len() - 1;
+        for (at, place) in batch.iter_mut().enumerate() {
+            while !pool.buffers[index].due {
+                index = pool.buffers[index].next;
+            }
+            let buffer = &mut pool.buffers[index];
+            serial = serial.wrapping_add(1);
+            urgent |= buffer.repeated;
+            Preamble { sequence: buffer.sequence, serial, urgent: urgent && at == last, ..all }
+                .emit(&mut buffer.bytes[..buffer.len.into()], network);
+            (*place, index) = (index, buffer.next);
+        }
+    }
+
+    fn note_sent(&mut self, pool: &mut Pool<'_>, index: u32) {
+        let buffer = &mut pool.buffers[index];
+        self.serial = self.serial.wrapping_add(1);
+        (buffer.serial, buffer.due, self.resume) = (self.serial, false, buffer.next);
+        self.due -= 1;
+        if buffer.sequence == self.unsent {
+            self.unsent = self.unsent.wrapping_add(1);
+        }
+        self.round_trip.sent(self.serial);
+    }
+
+    /// Frees what has arrived and makes due what was lost. `bits` is the selective part, and
+    /// `probes` counts those unanswered. Returns whether anything new had arrived.
+    pub fn acknowledge(
+        &mut self,
+        pool: &mut Pool<'_>,
+        Receipt { ack, echo, whole }: Receipt,
+        bits: &[u8],
+        probes: u8,
+    ) -> Result<bool, Impossible> {
+        if precedes(self.unsent, ack) || precedes(self.serial, echo) {
+            return Err(Impossible);
+        }
+        // Once the last transmission has arrived, no later one will come to reveal a loss.
+        let margin = if echo == self.serial { 1 } else { REORDERING };
+        let (outstanding, mut before, mut index) = (self.queue.len, NONE, self.queue.head);
+        while let Some(buffer) = pool.buffers.get_mut(index) {
+            let (offset, next) = (buffer.sequence.wrapping_sub(ack) as usize, buffer.next);
+            let selected = bits.get(offset / 8).is_some_and(|byte| byte >> (offset % 8) & 1 != 0);
+            if !precedes(buffer.sequence, self.unsent) {
+                break;
+            } else if selected || precedes(buffer.sequence, ack) {
+                self.remove_after(pool, before);
+            } else if !whole || (!buffer.repeated && precedes(echo, buffer.serial)) {
+                // Everything further on was transmitted later still.
+                break;
+            } else {
+                if !buffer.due && !precedes(echo, buffer.serial.wrapping_add(margin)) {
+                    (buffer.due, buffer.repeated) = (true, true);
+                    (self.due, self.resume) = (self.due + 1, self.queue.head);
+                    self.congestion.lost(buffer.serial, self.serial);
+                    if probes >= OUTAGE {
+                        self.congestion.restart();
+                    }
+                }
+                before = index;
+            }
+            index = next;
+        }
+        self.congestion.delivered(outstanding - self.queue.len, outstanding, echo);
+        Ok(self.queue.len < outstanding)
+    }
+
+    fn remove_after(&mut self, pool: &mut Pool<'_>, before: u32) {
+        let index = self.queue.remove_after(pool, before);
+        let buffer = &pool.buffers[index];
+        self.due -= u32::from(buffer.due);
+        if self.resume == index {
+            self.resume = buffer.next;
+        }
+        pool.send_quota += u32::from(!self.is_idle());
+        pool.give(index);
+    }
+
+    pub fn clear(&mut self, pool: &mut Pool<'_>) {
+        while !self.is_idle() {
+            self.remove_after(pool, NONE);
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Everything that happens because time has passed.
+//!
+//! Only connections with a running timer are visited at a tick. The others cost one visit a beat.
+
+use super::connection::State;
+use super::{Datagrams, Discard, Network};
+use crate::error::Loss;
+
+/// The longest wait between two greetings.
+const LONGEST_REDIAL: u32 = 250_000_000;
+/// How often a reset is repeated. A peer that misses all learns from its next keep-alive.
+const RESET_RETRIES: u8 = 2;
+
+/// A timer that counts from the first tick after it is set, because between ticks the time is
+/// unknown: the last one may be long past.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timer {
+    Off,
+    After(u64),
+    At(u64),
+}
+
+impl Timer {
+    fn deadline(&mut self, now: u64) -> u64 {
+        let deadline = match *self {
+            Self::Off => return u64::MAX,
+            Self::After(delay) => now.saturating_add(delay),
+            Self::At(deadline) => deadline,
+        };
+        *self = Self::At(deadline);
+        deadline
+    }
+}
+
+impl<N: Network> Datagrams<'_, N> {
+    /// Runs the timers, and returns when to call again at the latest. `now` is in nanoseconds on
+    /// any clock that does not go back.
+    ///
+    /// Timers start and round trips are measured at ticks, so call this every 100 µs or so while
+    /// polling, after the last poll before a sleep, and on waking.
+    pub fn tick(&mut self, now: u64) -> Option<u64> {
+        self.now = now;
+        if self.links + self.strangers == 0 {
+            return None;
+        }
+        if now >= self.next_beat {
+            self.next_beat = now.saturating_add(self.config.beat().into());
+            (0..self.connections.len()).for_each(|slot| self.beat(slot));
+        }
+        let mut next = self.next_beat;
+        for _ in 0..self.timed.len() {
+            let Some(slot) = self.timed.pop() else { break };
+            let deadline = self.run_timers(slot);
+            if deadline != u64::MAX {
+                self.timed.push(slot);
+            }
+            next = next.min(deadline);
+        }
+        Some(next)
+    }
+
+    /// Sends the acknowledgements that are waiting for data to carry them. Calling this before a
+    /// sleep saves waking for them.
+    pub fn settle(&mut self) {
+        for _ in 0..self.timed.len() {
+            let Some(slot) = self.timed.pop() else { break };
+            let connection = &mut self.connections[slot];
+            if connection.state.carries_frames() && connection.ack != Timer::Off {
+                connection.acknowledge(&self.pool, &mut self.network, false);
+            }
+            self.timed.push(slot);
+        }
+    }
+
+    /// One beat counts once however late it is, so this side's own pauses are held against nobody.
+    fn beat(&mut self, slot: u32) {
+        let connection = &mut self.connections[slot];
+        match connection.state {
+            State::Vacant | State::Lost(_) => return,
+            State::Calling if connection.seeks_well_known() => return,
+            _ if connection.silence < self.config.liveness => {}
+            State::Stranger => return self.dismiss(slot),
+            _ => return self.abort(slot, Loss::Silent),
+        }
+        if connection.silence > 0 && connection.state.carries_frames() {
+            connection.acknowledge(&self.pool, &mut self.network, true);
+        }
+        connection.silence += u64::from(self.config.beat());
+    }
+
+    /// Drops a stranger. If it was only slow, its proof will be reset and it will dial again.
+    pub(super) fn dismiss(&mut self, slot: u32) {
+        self.network.discarded(self.connections[slot].route.peer, Discard::Unfinished);
+        self.lose(slot, Loss::Silent);
+    }
+
+    /// Returns the connection's next deadline.
+    fn run_timers(&mut self, slot: u32) -> u64 {
+        let (now, connection) = (self.now, &mut self.connections[slot]);
+        let patience = match connection.state {
+            State::Vacant | State::Stranger | State::Lost(_) => return u64::MAX,
+            State::Calling | State::Draining => connection.patience.deadline(now),
+            State::Proving | State::Open | State::Closing => u64::MAX,
+        };
+        if patience <= now {
+            self.abort(slot, Loss::Absent);
+            return u64::MAX;
+        }
+        if connection.retry.deadline(now) <= now {
+            connection.retry = Timer::Off;
+            connection.retries = connection.retries.saturating_add(1);
+            self.repeat(slot);
+        }
+        let connection = &mut self.connections[slot];
+        if connection.ack.deadline(now) <= now {
+            connection.acknowledge(&self.pool, &mut self.network, false);
+        }
+        connection.sender.round_trip.tick(now);
+        patience.min(connection.retry.deadline(now)).min(connection.ack.deadline(now))
+    }
+
+    /// Sends whatever the connection wants answered, and waits for the answer.
+    pub(super) fn repeat(&mut self, slot: u32) {
+        let (connection, mut longest) = (&mut self.connections[slot], self.config.beat());
+        match connection.state {
+            State::Calling | State::Proving => match connection.greet(&mut self.network) {
+                Err(loss) if !connection.seeks_well_known() => return self.lose(slot, loss),
+                _ => longest = longest.min(LONGEST_REDIAL),
+            },
+            State::Open | State::Draining => {
+                connection.sender.probe(&mut self.pool);
+                connection.transmit(&mut self.pool, &mut self.network, true);
+            }
+            State::Closing if connection.retries <= RESET_RETRIES => {
+                connection.route.reset(&mut self.network, true);
+            }
+            _ => return self.lose(slot, Loss::Removed),
+        }
+        connection.await_answer(longest);
+    }
+}

@@ -1,0 +1,151 @@
+//! The engine's side: the transport contract.
+
+use super::connection::State;
+use super::timers::Timer;
+use super::wire::{self, FRAME_OVERHEAD};
+use super::{BATCH, Datagrams, NONE, Network};
+use crate::address::Address;
+use crate::error::Loss;
+use crate::memory::Span;
+use crate::transport::{Event, Frame, Header, LinkId, LinkTraits, Outgoing, PortId, Transport};
+
+impl<N: Network> Datagrams<'_, N> {
+    /// Adds a frame with a body of between `least` and `most` bytes, and returns the body's place.
+    #[inline]
+    fn add_frame(&mut self, slot: u32, header: Header, least: usize, most: usize) -> Option<Span> {
+        let (least, most) = (FRAME_OVERHEAD + least, FRAME_OVERHEAD + most);
+        let connection = &mut self.connections[slot];
+        if connection.state != State::Open {
+            connection.refused = true;
+            return None;
+        }
+        let room = match connection.sender.extend(&mut self.pool, least, most) {
+            Some(room) => room,
+            None => {
+                self.add_datagram(slot)?;
+                self.connections[slot].sender.extend(&mut self.pool, least, most)?
+            }
+        };
+        Some(wire::emit_frame(room, header, room.len() - FRAME_OVERHEAD))
+    }
+
+    fn add_datagram(&mut self, slot: u32) -> Option<()> {
+        let connection = &mut self.connections[slot];
+        if connection.sender.due() >= BATCH {
+            connection.transmit(&mut self.pool, &mut self.network, false);
+        }
+        let grown = connection.sender.grow(&mut self.pool);
+        connection.refused |= grown.is_none();
+        grown?;
+        connection.await_answer(self.config.beat());
+        self.timed.push(slot);
+        self.dirty.push(slot);
+        Some(())
+    }
+
+    fn flush_connection(&mut self, slot: u32) {
+        let connection = &mut self.connections[slot];
+        if !connection.state.carries_frames() {
+            return;
+        }
+        let draining = connection.state == State::Draining;
+        if connection.sender.due() > 0 {
+            connection.transmit(&mut self.pool, &mut self.network, false);
+        }
+        if connection.ack != Timer::Off && (draining || connection.receiver.has_gap()) {
+            connection.acknowledge(&self.pool, &mut self.network, false);
+        }
+        if draining && connection.sender.is_idle() {
+            (connection.state, connection.retries) = (State::Closing, 0);
+            self.repeat(slot);
+            self.timed.push(slot);
+        }
+    }
+}
+
+// SAFETY: spans are only read, and only during the call that passes them.
+unsafe impl<N: Network> Transport for Datagrams<'_, N> {
+    fn connect(
+        &mut self,
+        link: LinkId,
+        port: PortId,
+        address: &Address,
+    ) -> Result<Option<LinkTraits>, Loss> {
+        self.dial(link, port, address).map(|()| None)
+    }
+
+    fn accept(&mut self, link: Option<LinkId>) {
+        self.answer_incoming(link);
+    }
+
+    fn close(&mut self, link: LinkId) {
+        let Some(slot) = self.slot_of(link) else { return };
+        let connection = &mut self.connections[slot];
+        if connection.state != State::Open {
+            return self.abort(slot, Loss::Removed);
+        }
+        connection.state = State::Draining;
+        connection.patience = Timer::After(self.config.linger);
+        self.timed.push(slot);
+        self.flush_connection(slot);
+    }
+
+    #[inline]
+    fn send(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
+        let (Some(slot), len) = (self.slot_of(link), frame.body_len()) else { return false };
+        debug_assert!(len <= wire::FRAME_LIMIT);
+        let Some(body) = self.add_frame(slot, frame.header, len, len) else { return false };
+        frame.write_body(body, Span::copy_from);
+        if !frame.may_hold {
+            self.connections[slot].transmit(&mut self.pool, &mut self.network, false);
+        }
+        true
+    }
+
+    #[inline]
+    fn send_segment(&mut self, link: LinkId, header: Header, body: Span) -> usize {
+        // Even a sliver is worth taking: offload needs datagrams of one length.
+        let place = self.slot_of(link).and_then(|slot| self.add_frame(slot, header, 1, body.len()));
+        place.map_or(0, |place| place.copy_from(body))
+    }
+
+    #[inline]
+    fn flush(&mut self) {
+        while let Some(slot) = self.dirty.pop() {
+            self.flush_connection(slot);
+        }
+    }
+
+    #[inline]
+    fn next_frame(&mut self) -> Option<Frame> {
+        self.read_frame()
+    }
+
+    #[inline]
+    fn release(&mut self, _: LinkId) {
+        self.release_frame();
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        if let Some(event) = self.announce() {
+            return Some(event);
+        }
+        while let Some(slot) = self.notices.pop() {
+            let connection = &mut self.connections[slot];
+            let link = connection.link;
+            match connection.state {
+                State::Open if core::mem::take(&mut connection.refused) => {
+                    return Some(Event::Writable(link));
+                }
+                // A link that is being read is noticed again after its last frame.
+                State::Lost(loss) if self.reading.as_ref().is_none_or(|it| it.slot != slot) => {
+                    self.slots[link.0] = NONE;
+                    self.vacate(slot);
+                    return Some(Event::Lost(link, loss));
+                }
+                _ => {}
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,7 @@
+//! Reliable datagrams over a simulated network.
+
+mod admission;
+mod bad_input;
+mod delivery;
+mod endings;
+mod world;
