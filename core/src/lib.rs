@@ -1,13 +1,51 @@
 //! The Selvedge protocol engine. It has no heap, no clock and no I/O: the caller hands in
 //! storage, the time and a [`Transport`](transport::Transport).
+//!
+//! Start at [`Domain`]. Programs on Linux use the `selvedge` crate, which wraps it safely.
 #![cfg_attr(not(test), no_std)]
 
+#[macro_use]
+mod logging;
+
 pub mod address;
+mod atomic;
+mod buffers;
+mod completion;
+mod connection;
+mod counter;
+mod credit;
+mod domain;
+mod endpoint;
 mod error;
+mod handle;
+mod limits;
 pub mod link;
+mod matching;
 mod memory;
+mod op;
+mod peer;
+mod region;
+mod storage;
 pub mod transport;
+mod wire;
+mod work;
 
 pub use address::Address;
+pub use atomic::{ATOMIC_BYTES, Atomic, AtomicOp, Datatype};
+pub use completion::{Completion, Kind};
+pub use counter::{Change, Counts};
+pub use domain::{Domain, Peek, Peeked, PeerLost, Progress, Usage};
+pub use endpoint::{Binding, Events};
 pub use error::{Error, Limit, Loss, Misuse, Object};
+pub use handle::{
+    AddressTableId, Claim, CompletionQueueId, CounterId, EndpointId, OpId, PeerId, ReceiveQueueId,
+    RegionId,
+};
+pub use limits::{Limits, MAX_BUFFERS};
 pub use memory::Span;
+pub use region::{Key, Range, Registration, Rights};
+pub use work::{Action, Flags, Trigger, Work};
+
+/// A domain that several cores share, on a machine with no operating system.
+#[cfg(feature = "spin")]
+pub type SharedDomain<'s> = spin::mutex::SpinMutex<Domain<'s>>;

@@ -4,6 +4,25 @@
 //! Bytes are copied in or out, and every copy stays inside the span.
 
 use core::ptr;
+use core::sync::atomic::{self, Ordering};
+
+/// Evaluates `$atomic` with `$cell` as the atomic integer that `$span` covers, or else `$plain`.
+macro_rules! with_atomic {
+    ($span:expr, |$cell:ident| $atomic:expr, $plain:expr) => {
+        with_atomic!($span, $cell, $atomic, $plain, "8" 1 AtomicU8, "16" 2 AtomicU16, "32" 4 AtomicU32, "64" 8 AtomicU64)
+    };
+    ($span:expr, $cell:ident, $atomic:expr, $plain:expr, $($bits:literal $len:literal $type:ident),*) => {
+        match $span.len {
+            $(#[cfg(target_has_atomic = $bits)]
+            $len if $span.start.addr().is_multiple_of($len) => {
+                // SAFETY: the span is valid for exactly this many bytes, and is aligned to them.
+                let $cell = unsafe { atomic::$type::from_ptr($span.start.cast()) };
+                $atomic
+            })*
+            _ => $plain,
+        }
+    };
+}
 
 /// A run of bytes that the engine may read or write.
 #[derive(Clone, Copy, Debug)]
@@ -88,6 +107,52 @@ impl Span {
     #[inline(always)]
     pub fn write(self, from: &[u8]) -> usize {
         self.copy_from(Self { start: from.as_ptr().cast_mut(), len: from.len() })
+    }
+}
+
+impl Span {
+    /// Replaces the element that this span covers with what `change` makes of it, if anything,
+    /// and returns its old bits. An aligned element that the CPU has atomics for changes atomically.
+    #[inline]
+    pub(crate) fn update(self, change: impl Fn(u128) -> Option<u128>) -> u128 {
+        let mut old = self.load();
+        while let Some(new) = change(old) {
+            match self.exchange(old, new) {
+                Ok(()) => break,
+                Err(found) => old = found,
+            }
+        }
+        old
+    }
+
+    /// Up to 16 bytes as a little-endian number.
+    #[inline]
+    pub(crate) fn bits(self) -> u128 {
+        let mut bytes = [0; 16];
+        self.read(&mut bytes);
+        u128::from_le_bytes(bytes)
+    }
+
+    #[inline]
+    fn load(self) -> u128 {
+        with_atomic!(self, |cell| cell.load(Ordering::Acquire).into(), self.bits())
+    }
+
+    #[inline]
+    fn exchange(self, old: u128, new: u128) -> Result<(), u128> {
+        let (success, failure) = (Ordering::AcqRel, Ordering::Acquire);
+        with_atomic!(
+            self,
+            |cell| {
+                cell.compare_exchange(old as _, new as _, success, failure)
+                    .map(drop)
+                    .map_err(Into::into)
+            },
+            {
+                self.write(&new.to_le_bytes());
+                Ok(())
+            }
+        )
     }
 }
 

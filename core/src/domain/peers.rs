@@ -1,0 +1,151 @@
+//! Adding, naming and removing peers.
+
+use super::Domain;
+use super::objects::check;
+use crate::address::Address;
+use crate::error::{Error, Loss, Object};
+use crate::handle::{AddressTableId, EndpointId, PeerId};
+use crate::op::Op;
+use crate::peer::Peer;
+use crate::storage::{List, NONE};
+use crate::transport::{LinkId, Transport};
+
+/// The news that a peer is gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PeerLost {
+    /// Its entry, which stays until it is removed.
+    pub peer: PeerId,
+    /// Its address.
+    pub address: Address,
+    /// What happened.
+    pub error: Error,
+}
+
+impl Domain<'_> {
+    /// Adds a peer, at no cost: the connection is made on first use. An address that the table
+    /// knows, also from a message that came unannounced, gives the same handle again.
+    pub fn add_peer(&mut self, table: AddressTableId, address: &Address) -> Result<PeerId, Error> {
+        let table = check(&self.tables, table.0, Object::AddressTable)?;
+        let peer = self.peers.find_or_insert(table as u16, address)?;
+        self.peers.slots[peer].provisional = false;
+        Ok(self.peers.id(peer))
+    }
+
+    /// Fails a peer's work, drops its unexpected messages, and frees its entry.
+    pub fn remove_peer(
+        &mut self,
+        transport: &mut impl Transport,
+        peer: PeerId,
+    ) -> Result<(), Error> {
+        let twin = self.peer(peer)?.twin;
+        let unannounced = self.peers.slots.live(twin).is_some_and(|twin| twin.provisional);
+        for index in [unannounced.then_some(twin), Some(peer.index())].into_iter().flatten() {
+            let (id, error) = (self.peers.id(index), Error::PeerLost(Loss::Removed));
+            while self.peers.slots[index].connection != NONE {
+                self.hang_up(transport, self.peers.slots[index].connection, error);
+            }
+            self.fail_receives_from(None, id, error);
+            self.drop_messages_from(id);
+            self.peers.remove(index);
+        }
+        Ok(())
+    }
+
+    /// The address that a peer was added under, or that it announced.
+    pub fn peer_address(&self, peer: PeerId) -> Result<Address, Error> {
+        Ok(self.peer(peer)?.address)
+    }
+
+    /// Keeps any value with a peer.
+    pub fn set_peer_context(&mut self, peer: PeerId, context: u64) -> Result<(), Error> {
+        self.peer(peer)?;
+        self.peers.slots[peer.index()].context = context;
+        Ok(())
+    }
+
+    /// The value kept with a peer: all ones until it is set.
+    #[inline]
+    pub fn peer_context(&self, peer: PeerId) -> Result<u64, Error> {
+        Ok(self.peer(peer)?.context)
+    }
+
+    /// The link that carries an endpoint's work to a peer, if there is one.
+    pub fn peer_link(&self, endpoint: EndpointId, peer: PeerId) -> Option<LinkId> {
+        self.peer(peer).ok()?;
+        self.find_link(endpoint, peer.index()).map(LinkId)
+    }
+
+    /// The next peer that was lost. Each loss is reported once.
+    pub fn next_loss(&mut self) -> Option<PeerLost> {
+        let index = self.peers.next_loss()?;
+        let Peer { address, loss, .. } = self.peers.slots[index];
+        Some(PeerLost { peer: self.peers.id(index), address, error: loss })
+    }
+
+    /// Whether [`next_loss`](Self::next_loss) has something.
+    pub fn has_losses(&self) -> bool {
+        self.peers.has_losses()
+    }
+
+    #[inline]
+    pub(super) fn peer(&self, peer: PeerId) -> Result<&Peer, Error> {
+        self.peers.slots.get(peer.0).ok_or(Error::UnknownPeer)
+    }
+
+    /// Records which life a well-known peer has turned out to be. If the table has that life
+    /// already, as when it sent first, its messages are reported under one entry from now on.
+    pub(super) fn resolve(&mut self, transport: &mut impl Transport, named: u32, exact: &Address) {
+        let (source, twin) = match self.peers.find(self.peers.slots[named].table, exact) {
+            Some(known) if known == named || known == self.peers.slots[named].source.index() => {
+                return;
+            }
+            Some(known) if self.peers.slots[known].address.life().is_none() => (known, named),
+            Some(known) => (named, known),
+            None => (named, NONE),
+        };
+        self.peers.separate(named);
+        self.peers.separate(source);
+        self.peers.identify(source, exact.life().as_ref());
+        if twin == NONE {
+            return;
+        }
+        let (from, to) = (self.peers.id(twin), self.peers.id(source));
+        self.peers.identify(twin, None);
+        self.peers.slots[source].twin = twin;
+        self.peers.slots[twin].source = to;
+        let mut link = self.peers.slots[twin].connection;
+        while link != NONE {
+            self.connections[link].source = to;
+            link = self.connections[link].sibling;
+        }
+        for inbox in 0..2 * self.inboxes.0.high_water() as u16 {
+            if self.inboxes.0.live(u32::from(inbox / 2)).is_some() {
+                self.relabel(transport, inbox, from, to);
+            }
+        }
+    }
+
+    /// Renames a source in one inbox, and matches its receives again, oldest first.
+    fn relabel(&mut self, transport: &mut impl Transport, inbox: u16, from: PeerId, to: PeerId) {
+        let rename = |op: &mut Op| op.peer = if op.peer == from { to } else { op.peer };
+        let (mut receives, mut messages) = (List::EMPTY, List::EMPTY);
+        let queues = self.inboxes.at(inbox);
+        while let Some(receive) = queues.posted.lists().iter().find_map(List::first) {
+            queues.posted.remove(&mut self.ops, &mut self.index, receive);
+            rename(&mut self.ops[receive]);
+            receives.push(&mut self.ops, receive);
+        }
+        while let Some(message) = queues.unexpected.lists()[..2].iter().find_map(List::first) {
+            queues.unexpected.remove(&mut self.ops, &mut self.index, message);
+            rename(&mut self.ops[message]);
+            messages.push(&mut self.ops, message);
+        }
+        while let Some(message) = messages.pop(&self.ops) {
+            queues.unexpected.push(&mut self.ops, message);
+        }
+        while let Some(receive) = receives.pop(&self.ops) {
+            self.match_or_post(transport, receive);
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! The capacities of a domain, and the storage that they take.
+
+use crate::atomic::ATOMIC_BYTES;
+use crate::buffers::Extra;
+use crate::completion::CompletionQueue;
+use crate::connection::{Answer, Connection};
+use crate::counter::Counter;
+use crate::credit::{CHUNK_BYTES, Credit, Pool};
+use crate::endpoint::Endpoint;
+use crate::matching::{Index, ReceiveQueue};
+use crate::op::Op;
+use crate::peer::Peers;
+use crate::region::Regions;
+use crate::storage::{Blocks, Freestack, Node};
+
+/// The most buffers, and the most remote ranges, that one operation takes.
+pub const MAX_BUFFERS: usize = 8;
+
+/// How much a domain can hold. Start from a constant and change fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Sends, accesses and counter operations, from posting until their completion is read.
+    pub sends: u32,
+    /// Receives, from posting until their completion is read.
+    pub receives: u32,
+    /// Unexpected messages held in the pool that all peers share.
+    pub unexpected: u32,
+    /// Bytes of unexpected messages in that pool.
+    pub unexpected_bytes: u32,
+    /// Peers' accesses being served, in that pool.
+    pub accesses: u32,
+    /// Unexpected messages reserved for each connection, beside the pool. At least one.
+    pub share_unexpected: u32,
+    /// Bytes of them reserved for each connection.
+    pub share_bytes: u32,
+    /// Accesses reserved for each connection. At least one.
+    pub share_accesses: u32,
+    /// Entries of all address tables together.
+    pub peers: u32,
+    /// Connections, on all transports together.
+    pub connections: u32,
+    /// Endpoints, address tables and receive queues, each; twice as many completion queues.
+    /// At most 16,384.
+    pub objects: u32,
+    /// Counters.
+    pub counters: u32,
+    /// Memory regions.
+    pub regions: u32,
+    /// Queued triggers.
+    pub triggers: u32,
+    /// Operations with a deadline.
+    pub deadlines: u32,
+    /// Operations and regions with more than one buffer or range.
+    pub lists: u32,
+    /// Injects that wait, copied aside.
+    pub injects: u32,
+    /// The longest inject.
+    pub inject_bytes: u32,
+}
+
+impl Limits {
+    /// The defaults on a host: under 1 GiB of address space, touched only as it is used.
+    pub const HOST: Self = Self {
+        sends: 1 << 20,
+        receives: 1 << 20,
+        unexpected: 1 << 20,
+        unexpected_bytes: 64 << 20,
+        accesses: 1 << 15,
+        share_unexpected: 16,
+        share_bytes: 4096,
+        share_accesses: 4,
+        peers: 1 << 17,
+        connections: 8192,
+        objects: 1024,
+        counters: 1 << 16,
+        regions: 1 << 16,
+        triggers: 1 << 16,
+        deadlines: 1 << 20,
+        lists: 1 << 16,
+        injects: 4096,
+        inject_bytes: 4096,
+    };
+
+    /// A microcontroller with 4 peers and 32 operations.
+    pub const TINY: Self = Self {
+        sends: 16,
+        receives: 16,
+        unexpected: 4,
+        unexpected_bytes: 1024,
+        accesses: 0,
+        share_unexpected: 2,
+        share_bytes: 256,
+        share_accesses: 1,
+        peers: 4,
+        connections: 4,
+        objects: 1,
+        counters: 4,
+        regions: 4,
+        triggers: 8,
+        deadlines: 8,
+        lists: 4,
+        injects: 4,
+        inject_bytes: 64,
+    };
+
+    /// The bytes of storage that a domain with these limits needs.
+    pub const fn storage_bytes(&self) -> usize {
+        let objects = self.objects();
+        let bytes = Freestack::<Op>::room(self.ops())
+            + Freestack::<Answer>::room(self.answers())
+            + Freestack::<Endpoint>::room(objects)
+            + Freestack::<u32>::room(objects)
+            + Freestack::<CompletionQueue>::room(2 * objects)
+            + Freestack::<ReceiveQueue>::room(objects)
+            + Freestack::<Connection>::room(self.connections)
+            + Freestack::<Counter>::room(self.counters)
+            + Freestack::<Extra>::room(self.lists)
+            + Freestack::<Node>::room(self.triggers)
+            + Freestack::<Node>::room(self.deadlines)
+            + Peers::room(self.peers)
+            + Regions::room(self.regions)
+            + Index::room(self.receives, self.total(Credit::Envelopes))
+            + Blocks::room(self.total(Credit::Chunks), CHUNK_BYTES)
+            + Blocks::room(self.injects, self.inject_bytes as usize)
+            + Blocks::room(self.connections, ATOMIC_BYTES);
+        if bytes > usize::MAX as u64 { usize::MAX } else { bytes as usize }
+    }
+
+    /// One more than the highest [`OpId::index`](crate::OpId::index).
+    pub const fn ops(&self) -> u32 {
+        self.sends.saturating_add(self.receives).saturating_add(self.answers())
+    }
+
+    pub(crate) const fn objects(&self) -> u32 {
+        if self.objects < 1 << 14 { self.objects } else { 1 << 14 }
+    }
+
+    /// Everything that peers can have outstanding. Each needs a slot and may need an answer.
+    pub(crate) const fn answers(&self) -> u32 {
+        self.total(Credit::Envelopes).saturating_add(self.total(Credit::Replies))
+    }
+
+    pub(crate) const fn pool(&self, credit: Credit) -> Pool {
+        const fn one_or(share: u32) -> u32 {
+            if share == 0 { 1 } else { share }
+        }
+        const CHUNK: u32 = CHUNK_BYTES as u32;
+        match credit {
+            Credit::Envelopes => Pool::new(one_or(self.share_unexpected), self.unexpected, 512),
+            Credit::Chunks => {
+                Pool::new(self.share_bytes / CHUNK, self.unexpected_bytes / CHUNK, 4096)
+            }
+            Credit::Replies => Pool::new(one_or(self.share_accesses), self.accesses, 256),
+        }
+    }
+
+    pub(crate) const fn total(&self, credit: Credit) -> u32 {
+        self.pool(credit).total(self.connections)
+    }
+}

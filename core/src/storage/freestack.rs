@@ -1,0 +1,154 @@
+//! A pool of slots with generations.
+//!
+//! A slot's generation is odd while it is in use and changes on every release, so a handle that
+//! outlives its object is stale and never names another. The slot released last is used next,
+//! while it is still in the cache.
+
+use core::ops::{Index, IndexMut};
+
+use super::{Arena, Slots, room_for};
+
+/// The index of nothing.
+pub(crate) const NONE: u32 = u32::MAX;
+
+/// One use of one slot: the index in the low half, the generation in the high.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Handle(pub(crate) u64);
+
+impl Handle {
+    pub(crate) const NONE: Self = Self(u64::MAX);
+
+    #[inline(always)]
+    pub(crate) const fn index(self) -> u32 {
+        self.0 as u32
+    }
+}
+
+#[repr(C)]
+pub(super) struct Slot<T> {
+    generation: u32,
+    /// The links of the one list that the slot is on; `next` also links free slots.
+    pub(super) next: u32,
+    pub(super) prev: u32,
+    value: T,
+}
+
+pub(crate) struct Freestack<'s, T> {
+    pub(super) slots: Slots<'s, Slot<T>>,
+    free: u32,
+}
+
+impl<'s, T> Freestack<'s, T> {
+    pub(crate) const fn room(capacity: u32) -> u64 {
+        room_for(capacity, size_of::<Slot<T>>())
+    }
+
+    pub(crate) fn new(arena: &mut Arena<'s>, capacity: u32) -> Option<Self> {
+        Some(Self { slots: arena.slots(capacity.min(NONE - 1))?, free: NONE })
+    }
+
+    pub(crate) fn insert(&mut self, value: T) -> Option<u32> {
+        match self.reuse() {
+            Some((handle, slot)) => {
+                *slot = value;
+                Some(handle.index())
+            }
+            None => self.slots.push(Slot { generation: 1, next: NONE, prev: NONE, value }),
+        }
+    }
+
+    /// Takes a released slot with its old value, for callers that set only a few fields.
+    #[inline(always)]
+    pub(crate) fn reuse(&mut self) -> Option<(Handle, &mut T)> {
+        let index = self.free;
+        let slot = self.slots.get_mut(index as usize)?;
+        self.free = slot.next;
+        slot.generation = slot.generation.wrapping_add(1);
+        Some((Handle(u64::from(slot.generation) << 32 | u64::from(index)), &mut slot.value))
+    }
+
+    /// Whether [`reuse`](Self::reuse) would succeed.
+    #[inline(always)]
+    pub(crate) fn can_reuse(&self) -> bool {
+        (self.free as usize) < self.slots.len()
+    }
+
+    #[inline(always)]
+    pub(crate) fn release(&mut self, index: u32) {
+        let slot = &mut self.slots[index as usize];
+        debug_assert!(slot.generation % 2 == 1, "a slot was released twice");
+        slot.generation = slot.generation.wrapping_add(1);
+        slot.next = self.free;
+        self.free = index;
+    }
+
+    #[inline(always)]
+    pub(crate) fn handle(&self, index: u32) -> Handle {
+        Handle(u64::from(self.slots[index as usize].generation) << 32 | u64::from(index))
+    }
+
+    /// The object that `handle` names, unless it is stale.
+    #[inline(always)]
+    pub(crate) fn get(&self, handle: Handle) -> Option<&T> {
+        let slot = self.slots.get(handle.index() as usize)?;
+        // The forced low bit keeps a made-up handle from naming a free slot.
+        (slot.generation == (handle.0 >> 32) as u32 | 1).then_some(&slot.value)
+    }
+
+    /// The slot at `index`, for callers whose index is either a live one or `NONE`.
+    #[inline(always)]
+    pub(crate) fn get_mut(&mut self, index: u32) -> Option<&mut T> {
+        self.slots.get_mut(index as usize).map(|slot| &mut slot.value)
+    }
+
+    /// The object at an untrusted index, if there is one.
+    pub(crate) fn live(&self, index: u32) -> Option<&T> {
+        let slot = self.slots.get(index as usize)?;
+        (slot.generation % 2 == 1).then_some(&slot.value)
+    }
+
+    /// One past the highest index ever used.
+    pub(crate) fn high_water(&self) -> u32 {
+        self.slots.len() as u32
+    }
+
+    /// Every object, with its index. It takes time in proportion to the high-water mark.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
+        (0..self.high_water()).filter_map(|index| Some((index, self.live(index)?)))
+    }
+}
+
+impl<T> Index<u32> for Freestack<'_, T> {
+    type Output = T;
+
+    #[inline(always)]
+    fn index(&self, index: u32) -> &T {
+        &self.slots[index as usize].value
+    }
+}
+
+impl<T> IndexMut<u32> for Freestack<'_, T> {
+    #[inline(always)]
+    fn index_mut(&mut self, index: u32) -> &mut T {
+        &mut self.slots[index as usize].value
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_handle_is_stale_once_its_slot_is_released_or_reused() {
+        let mut pool = Freestack::new(&mut Arena::for_test(), 2).unwrap();
+        let first = pool.insert('a').unwrap();
+        let handle = pool.handle(first);
+        assert_eq!((pool.insert('b'), pool.insert('c')), (Some(1), None));
+        assert_eq!(pool.get(handle), Some(&'a'));
+        pool.release(first);
+        assert_eq!((pool.get(handle), pool.get(pool.handle(first))), (None, None));
+        assert_eq!(pool.insert('d'), Some(first));
+        assert_eq!((pool.get(handle), pool.get(pool.handle(first))), (None, Some(&'d')));
+        assert_eq!(pool.get(Handle::NONE), None);
+    }
+}

@@ -1,0 +1,16 @@
+//! Data structures over the caller's storage. Nothing here allocates, and capacity that is never
+//! used is never touched, so it costs no resident memory.
+
+mod arena;
+mod blocks;
+mod freestack;
+mod heap;
+mod list;
+mod table;
+
+pub(crate) use arena::{Arena, Slots, room_for};
+pub(crate) use blocks::Blocks;
+pub(crate) use freestack::{Freestack, Handle, NONE};
+pub(crate) use heap::{Heap, Node};
+pub(crate) use list::List;
+pub(crate) use table::{Chain, Chained, Table, mix};

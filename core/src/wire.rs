@@ -1,0 +1,409 @@
+//! The wire format: the only module that knows what a frame's header and prefix mean.
+//!
+//! The first header word is `kind: u8, flags: u8, code: u16, id: u32`. An id is the index of an
+//! operation on the side that will look it up, and is checked there. Nothing here is a pointer.
+
+use crate::atomic::Atomic;
+use crate::error::Error;
+use crate::limits::MAX_BUFFERS;
+use crate::memory::Span;
+use crate::region::{Key, Range};
+use crate::transport::{Header, Invitation, Loan};
+use crate::work::Flags;
+
+const MESSAGE: u8 = 1;
+const START: u8 = 2;
+const OFFER: u8 = 3;
+const PART: u8 = 4;
+const SEGMENT: u8 = 5;
+const CLEAR: u8 = 6;
+const DONE: u8 = 7;
+const HELP: u8 = 8;
+const WITHDRAW: u8 = 9;
+const CREDIT: u8 = 10;
+const WANT: u8 = 11;
+const WRITE: u8 = 12;
+const READ: u8 = 13;
+const ATOMIC: u8 = 14;
+
+/// The flags that a message carries. They have the same bits on the wire.
+pub(crate) const MESSAGE_FLAGS: Flags =
+    Flags::TAGGED.union(Flags::DATA).union(Flags::DELIVERED).union(Flags::MATCHED);
+const HAS_DATA: u8 = Flags::DATA.bits() as u8;
+const HAS_LOAN: u8 = 1 << 4;
+const ANSWERS_WANT: u8 = 1;
+const DRY: u8 = 1 << 1;
+
+/// How a transfer ended, by its code in a `Done` frame.
+const OUTCOMES: [Result<(), Error>; 6] = [
+    Ok(()),
+    Err(Error::Cancelled),
+    Err(Error::UnknownKey),
+    Err(Error::AccessDenied),
+    Err(Error::Misaligned),
+    Err(Error::Unsupported),
+];
+
+/// The peer broke the protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Nonsense(pub(crate) &'static str);
+
+/// What a receive is matched against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Envelope {
+    pub(crate) flags: Flags,
+    pub(crate) id: u32,
+    pub(crate) tag: u64,
+    pub(crate) data: u64,
+}
+
+/// How a message's payload travels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Payload {
+    /// In this frame.
+    Whole,
+    /// In the `Part` frames that follow, this long in all.
+    Parts(u64),
+    /// After the match: this long, and perhaps lent for a direct copy.
+    Offered(u64, Option<Loan>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verb {
+    Write,
+    Read,
+    /// The code of an [`Atomic`], which may be one that this side does not know.
+    Atomic(u16),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Access {
+    pub(crate) verb: Verb,
+    pub(crate) id: u32,
+    pub(crate) ranges: heapless::Vec<Range, MAX_BUFFERS>,
+    pub(crate) data: Option<u64>,
+    pub(crate) loan: Option<Loan>,
+}
+
+/// Every frame but an access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Packet {
+    Message(Envelope, Payload),
+    /// More of the eager message or write that came last.
+    Part,
+    /// More of a transfer that operation `id` asked for.
+    Segment {
+        id: u32,
+    },
+    /// Asks operation `id` for its first `len` bytes, as segments for `receiver`.
+    Clear {
+        id: u32,
+        receiver: u32,
+        len: u64,
+    },
+    /// Ends operation `id`. Up to 16 fetched bytes are in `value`; more came as segments.
+    Done {
+        id: u32,
+        outcome: Result<(), Error>,
+        value: u128,
+    },
+    /// Invites the send `id` to write some of its `len` bytes at `offset`.
+    Help {
+        id: u32,
+        offset: u64,
+        len: u64,
+        invitation: Invitation,
+    },
+    /// Asks for the message of send `id` to be dropped, if it has not matched.
+    Withdraw {
+        id: u32,
+    },
+    /// Grants credit. If it answers a `Want`, whether the want cannot be met.
+    Credit {
+        grant: [u32; 3],
+        dry: Option<bool>,
+    },
+    /// The sender's next message needs this many chunks.
+    Want {
+        chunks: u32,
+    },
+}
+
+/// The fields that start a body: at most a length, seven more ranges, data and a loan.
+pub(crate) struct Prefix(heapless::Vec<[u8; 8], { 3 * MAX_BUFFERS + 1 }>);
+
+impl Prefix {
+    pub(crate) const LONGEST: usize = 8 * (3 * MAX_BUFFERS + 1);
+
+    #[inline(always)]
+    pub(crate) fn new() -> Self {
+        Self(heapless::Vec::new())
+    }
+
+    #[inline(always)]
+    fn put<const N: usize>(&mut self, words: [u64; N]) {
+        self.0.extend(words.map(u64::to_le_bytes));
+    }
+
+    #[inline(always)]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        self.0.as_flattened()
+    }
+}
+
+#[inline(always)]
+fn header(kind: u8, flags: u8, code: u16, id: u32, a: u64, b: u64) -> Header {
+    let low = u32::from(kind) | u32::from(flags) << 8 | u32::from(code) << 16;
+    Header([u64::from(low) | u64::from(id) << 32, a, b])
+}
+
+/// Takes the next word off the front of `body`.
+#[inline(always)]
+fn word(body: &mut Span) -> Result<u64, Nonsense> {
+    let mut bytes = [0; 8];
+    if body.len() < 8 {
+        return Err(Nonsense("a frame is too short for its kind"));
+    }
+    body.take(8).read(&mut bytes);
+    *body = body.skip(8);
+    Ok(u64::from_le_bytes(bytes))
+}
+
+fn loan(flags: u8, body: &mut Span) -> Result<Option<Loan>, Nonsense> {
+    match flags & HAS_LOAN {
+        0 => Ok(None),
+        _ => Ok(Some(Loan { address: word(body)?, key: word(body)? })),
+    }
+}
+
+impl Envelope {
+    /// The header of a message that is whole in its frame.
+    #[inline(always)]
+    pub(crate) fn whole(&self) -> Header {
+        self.emit(MESSAGE, 0)
+    }
+
+    /// The envelope of a whole message that asks for no answer, if `header` is one.
+    #[inline(always)]
+    pub(crate) fn parse_plain(header: &Header) -> Option<Self> {
+        const EITHER: u16 = Flags::TAGGED.union(Flags::DATA).bits() << 8;
+        (header.0[0] as u16 & !EITHER == MESSAGE.into()).then(|| Self::parse(header))
+    }
+
+    #[inline(always)]
+    fn emit(&self, kind: u8, more: u8) -> Header {
+        let flags = (self.flags & MESSAGE_FLAGS).bits() as u8 | more;
+        header(kind, flags, 0, self.id, self.tag, self.data)
+    }
+
+    #[inline(always)]
+    fn parse(&Header([first, tag, data]): &Header) -> Self {
+        let flags = Flags::from_bits_retain(first as u16 >> 8) & MESSAGE_FLAGS;
+        Self { flags, id: (first >> 32) as u32, tag, data }
+    }
+}
+
+impl Packet {
+    #[inline(always)]
+    pub(crate) fn emit(&self, prefix: &mut Prefix) -> Header {
+        match *self {
+            Self::Message(envelope, Payload::Whole) => envelope.whole(),
+            Self::Message(envelope, Payload::Parts(len)) => {
+                prefix.put([len]);
+                envelope.emit(START, 0)
+            }
+            Self::Message(envelope, Payload::Offered(len, loan)) => {
+                prefix.put([len]);
+                if let Some(loan) = loan {
+                    prefix.put([loan.address, loan.key]);
+                }
+                envelope.emit(OFFER, loan.map_or(0, |_| HAS_LOAN))
+            }
+            Self::Part => header(PART, 0, 0, 0, 0, 0),
+            Self::Segment { id } => header(SEGMENT, 0, 0, id, 0, 0),
+            Self::Clear { id, receiver, len } => header(CLEAR, 0, 0, id, receiver.into(), len),
+            Self::Done { id, outcome, value } => {
+                let code = OUTCOMES.iter().position(|&known| known == outcome).unwrap_or(3);
+                header(DONE, 0, code as u16, id, value as u64, (value >> 64) as u64)
+            }
+            Self::Help { id, offset, len, invitation: Invitation { loan, ticket } } => {
+                prefix.put([loan.address, loan.key, ticket.into()]);
+                header(HELP, 0, 0, id, offset, len)
+            }
+            Self::Withdraw { id } => header(WITHDRAW, 0, 0, id, 0, 0),
+            Self::Credit { grant: [envelopes, chunks, replies], dry } => {
+                let flags =
+                    dry.map_or(0, |dry| if dry { ANSWERS_WANT | DRY } else { ANSWERS_WANT });
+                header(CREDIT, flags, 0, envelopes, chunks.into(), replies.into())
+            }
+            Self::Want { chunks } => header(WANT, 0, 0, chunks, 0, 0),
+        }
+    }
+
+    /// The header of a packet that has no prefix.
+    #[inline(always)]
+    pub(crate) fn header(&self) -> Header {
+        self.emit(&mut Prefix::new())
+    }
+
+    /// Reads a frame, and leaves in `body` what follows its prefix.
+    #[inline(always)]
+    pub(crate) fn parse(header: &Header, body: &mut Span) -> Result<Self, Nonsense> {
+        let Header([first, a, b]) = *header;
+        let (flags, code, id) = ((first >> 8) as u8, (first >> 16) as u16, (first >> 32) as u32);
+        let message = |payload: Payload| Self::Message(Envelope::parse(header), payload);
+        Ok(match first as u8 {
+            MESSAGE => message(Payload::Whole),
+            START => message(Payload::Parts(word(body)?)),
+            OFFER => message(Payload::Offered(word(body)?, loan(flags, body)?)),
+            PART => Self::Part,
+            SEGMENT => Self::Segment { id },
+            CLEAR => Self::Clear { id, receiver: a as u32, len: b },
+            DONE => {
+                let outcome =
+                    *OUTCOMES.get(usize::from(code)).ok_or(Nonsense("unknown outcome"))?;
+                Self::Done { id, outcome, value: u128::from(a) | u128::from(b) << 64 }
+            }
+            HELP => {
+                let loan = Loan { address: word(body)?, key: word(body)? };
+                let invitation = Invitation { loan, ticket: word(body)? as u32 };
+                Self::Help { id, offset: a, len: b, invitation }
+            }
+            WITHDRAW => Self::Withdraw { id },
+            CREDIT => {
+                let dry = (flags & ANSWERS_WANT != 0).then_some(flags & DRY != 0);
+                Self::Credit { grant: [id, a as u32, b as u32], dry }
+            }
+            WANT => Self::Want { chunks: id },
+            _ => return Err(Nonsense("unknown kind of frame")),
+        })
+    }
+}
+
+impl Access {
+    #[inline(always)]
+    pub(crate) fn is_one(header: &Header) -> bool {
+        matches!(header.0[0] as u8, WRITE | READ | ATOMIC)
+    }
+
+    #[inline(always)]
+    pub(crate) fn emit(&self, prefix: &mut Prefix) -> Header {
+        let first = self.ranges.first().copied().unwrap_or_default();
+        prefix.put([first.len]);
+        for range in self.ranges.iter().skip(1) {
+            prefix.put([range.key.0, range.address, range.len]);
+        }
+        let mut flags = 0;
+        if let Some(data) = self.data {
+            prefix.put([data]);
+            flags |= HAS_DATA;
+        }
+        if let Some(loan) = self.loan {
+            prefix.put([loan.address, loan.key]);
+            flags |= HAS_LOAN;
+        }
+        let (kind, code) = match self.verb {
+            Verb::Write => (WRITE, 0),
+            Verb::Read => (READ, 0),
+            Verb::Atomic(code) => (ATOMIC, code),
+        };
+        let code = code << 4 | self.ranges.len() as u16;
+        header(kind, flags, code, self.id, first.key.0, first.address)
+    }
+
+    #[inline(always)]
+    pub(crate) fn parse(header: &Header, body: &mut Span) -> Result<Self, Nonsense> {
+        let Header([first, key, address]) = *header;
+        let (flags, code) = ((first >> 8) as u8, (first >> 16) as u16);
+        let mut ranges = heapless::Vec::new();
+        let mut range = Range { key: Key(key), address, len: word(body)? };
+        for nth in 0..code & 15 {
+            if nth > 0 {
+                range = Range { key: Key(word(body)?), address: word(body)?, len: word(body)? };
+            }
+            ranges.push(range).map_err(|_| Nonsense("too many ranges"))?;
+        }
+        let verb = match first as u8 {
+            WRITE => Verb::Write,
+            READ => Verb::Read,
+            _ => Verb::Atomic(code >> 4),
+        };
+        let data = if flags & HAS_DATA != 0 { Some(word(body)?) } else { None };
+        Ok(Self { verb, id: (first >> 32) as u32, ranges, data, loan: loan(flags, body)? })
+    }
+}
+
+impl Verb {
+    pub(crate) fn atomic(self) -> Option<Atomic> {
+        match self {
+            Self::Atomic(code) => Atomic::from_code(code),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_span<T>(bytes: &[u8], action: impl FnOnce(&mut Span) -> T) -> T {
+        // SAFETY: the span is only read, and does not outlive `bytes`.
+        action(&mut unsafe { Span::new(bytes.as_ptr().cast_mut(), bytes.len()) })
+    }
+
+    const LOAN: Loan = Loan { address: u64::MAX - 1, key: 1 << 40 };
+
+    #[test]
+    fn every_packet_comes_back_and_a_cut_one_is_refused() {
+        let envelope = Envelope { flags: MESSAGE_FLAGS, id: 7, tag: u64::MAX, data: 1 << 63 };
+        let invitation = Invitation { loan: LOAN, ticket: 9 };
+        let mut packets = vec![
+            Packet::Message(envelope, Payload::Whole),
+            Packet::Message(envelope, Payload::Parts(5 << 30)),
+            Packet::Message(envelope, Payload::Offered(5 << 30, None)),
+            Packet::Message(envelope, Payload::Offered(1, Some(LOAN))),
+            Packet::Part,
+            Packet::Segment { id: u32::MAX },
+            Packet::Clear { id: 1, receiver: 2, len: 5 << 30 },
+            Packet::Help { id: 1, offset: 2, len: 3, invitation },
+            Packet::Withdraw { id: 4 },
+            Packet::Want { chunks: 5 },
+        ];
+        packets.extend(
+            [None, Some(false), Some(true)].map(|dry| Packet::Credit { grant: [1, 2, 3], dry }),
+        );
+        packets.extend(OUTCOMES.map(|outcome| Packet::Done {
+            id: 3,
+            outcome,
+            value: u128::MAX - 1,
+        }));
+        for packet in packets {
+            let mut prefix = Prefix::new();
+            let header = packet.emit(&mut prefix);
+            let parse = |bytes| with_span(bytes, |body| Packet::parse(&header, body));
+            assert_eq!(parse(prefix.bytes()), Ok(packet));
+            assert!((0..prefix.bytes().len()).all(|len| parse(&prefix.bytes()[..len]).is_err()));
+        }
+    }
+
+    #[test]
+    fn an_access_with_any_number_of_ranges_comes_back() {
+        for count in 0..=MAX_BUFFERS as u64 {
+            let ranges =
+                (0..count).map(|n| Range { key: Key(!n), address: n << 60, len: n }).collect();
+            let access =
+                Access { verb: Verb::Atomic(1023), id: 1, ranges, data: Some(2), loan: Some(LOAN) };
+            let mut prefix = Prefix::new();
+            let header = access.emit(&mut prefix);
+            assert_eq!(with_span(prefix.bytes(), |body| Access::parse(&header, body)), Ok(access));
+        }
+    }
+
+    #[test]
+    fn the_bytes_of_a_message_header_are_fixed() {
+        let envelope =
+            Envelope { flags: Flags::TAGGED | Flags::SILENT, id: 0x0403, tag: 5, data: 6 };
+        let bytes = envelope.whole().to_bytes();
+        assert_eq!(bytes, [1, 1, 0, 0, 3, 4, 0, 0, 5, 0, 0, 0, 0, 0, 0, 0, 6, 0, 0, 0, 0, 0, 0, 0]);
+    }
+}

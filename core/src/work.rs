@@ -1,0 +1,150 @@
+//! A request to the engine, as one plain value.
+
+use crate::atomic::Atomic;
+use crate::handle::{Claim, CompletionQueueId, CounterId, EndpointId, PeerId, ReceiveQueueId};
+use crate::memory::Span;
+use crate::region::Range;
+
+bitflags::bitflags! {
+    /// Options of an operation. Its completion carries them back.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Flags: u16 {
+        /// The message is tagged. Tagged and untagged messages never match each other.
+        const TAGGED = 1;
+        /// The send or write carries [`Work::data`]; in a completion, the data is valid.
+        const DATA = 1 << 1;
+        /// Complete once the peer's engine has matched or buffered the whole message.
+        const DELIVERED = 1 << 2;
+        /// Complete once a receive has taken the message.
+        const MATCHED = 1 << 3;
+        /// Complete once the message would survive this process's exit.
+        const ARRIVED = 1 << 4;
+        /// Let go of the bytes to be sent before returning.
+        const INJECT = 1 << 5;
+        /// Report no completion on success. Errors are always reported.
+        const SILENT = 1 << 6;
+        /// Wait until earlier work to this peer has completed; later work waits behind this.
+        const FENCE = 1 << 7;
+        /// Take messages until less than [`Work::minimum`] is left.
+        const MULTI = 1 << 8;
+        /// Leave the endpoint's counters alone.
+        const UNCOUNTED = 1 << 9;
+        /// The caller keeps something under this operation's index. If the operation succeeds
+        /// silently, [`Domain::next_retired`](crate::Domain::next_retired) reports it.
+        const TRACKED = 1 << 10;
+    }
+}
+
+/// What an operation does.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Action<'a> {
+    /// Sends the buffers as one message.
+    Send,
+    /// Receives a message into the buffers.
+    Receive,
+    /// Receives on a shared queue, with no endpoint. The endpoint that the message came by
+    /// reports and counts the completion.
+    ReceiveOn(ReceiveQueueId),
+    /// Receives the message that a peek claimed.
+    ReceiveClaimed(Claim),
+    /// Writes the buffers into the peer's ranges.
+    Write(&'a [Range]),
+    /// Reads the peer's ranges into the buffers.
+    Read(&'a [Range]),
+    /// Applies an atomic to each element of the peer's ranges. Laid end to end, the buffers hold
+    /// the operands, then the values to compare, then room for the fetched values: each where
+    /// the atomic has them, in up to 24 buffers. Without that room, up to 8 fetched bytes come
+    /// back as the completion's data.
+    Atomic(Atomic, &'a [Range]),
+    /// Sets a counter to [`Work::data`].
+    CounterSet(CounterId),
+    /// Adds [`Work::data`] to a counter.
+    CounterAdd(CounterId),
+}
+
+/// Holds an operation back until a counter reaches a threshold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Trigger {
+    /// The counter.
+    pub counter: CounterId,
+    /// The count at which the operation starts.
+    pub threshold: u64,
+    /// Whether errors count toward the threshold too.
+    pub counts_errors: bool,
+}
+
+impl Trigger {
+    /// When the counter's successes reach `threshold`.
+    pub const fn at(counter: CounterId, threshold: u64) -> Self {
+        Self { counter, threshold, counts_errors: false }
+    }
+
+    /// When its successes plus its errors do: libfabric's deferred work.
+    pub const fn deferred(counter: CounterId, threshold: u64) -> Self {
+        Self { counter, threshold, counts_errors: true }
+    }
+}
+
+/// One operation to post. Make it with [`Work::new`] and set the fields that apply.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Work<'a> {
+    /// What to do.
+    pub action: Action<'a>,
+    /// The endpoint to do it on.
+    pub endpoint: EndpointId,
+    /// The destination, or a receive's source.
+    pub peer: PeerId,
+    /// The local memory.
+    pub buffers: &'a [Span],
+    /// Options.
+    pub flags: Flags,
+    /// Any value; the completion carries it back.
+    pub context: u64,
+    /// The tag of a tagged message.
+    pub tag: u64,
+    /// The tag bits that a tagged receive does not compare.
+    pub ignore: u64,
+    /// Remote data, or a counter operation's value.
+    pub data: u64,
+    /// A multi-receive is released when less than this is left.
+    pub minimum: usize,
+    /// When to give up if it has not matched, on the clock of [`Domain::tick`](crate::Domain::tick).
+    pub deadline: Option<u64>,
+    /// Where to report, in place of the endpoint's queue.
+    pub completions: Option<CompletionQueueId>,
+    /// A counter to raise when it ends, beside the endpoint's.
+    pub counter: Option<CounterId>,
+    /// When to start.
+    pub trigger: Option<Trigger>,
+}
+
+impl<'a> Work<'a> {
+    /// An operation with no options.
+    #[inline(always)]
+    pub const fn new(
+        action: Action<'a>,
+        endpoint: EndpointId,
+        peer: PeerId,
+        buffers: &'a [Span],
+    ) -> Self {
+        Self {
+            action,
+            endpoint,
+            peer,
+            buffers,
+            flags: Flags::empty(),
+            context: 0,
+            tag: 0,
+            ignore: 0,
+            data: 0,
+            minimum: 0,
+            deadline: None,
+            completions: None,
+            counter: None,
+            trigger: None,
+        }
+    }
+}
