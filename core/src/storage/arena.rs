@@ -67,6 +67,20 @@ impl<T> Slots<'_, T> {
         self.len += 1;
         Some(index as u32)
     }
+
+    /// Borrows one item and not the others, so that a span into another stays valid.
+    #[inline(always)]
+    pub(crate) fn item(&self, index: u32) -> Option<&T> {
+        // SAFETY: `push` has initialised the first `len` items.
+        ((index as usize) < self.len).then(|| unsafe { self.start.add(index as usize).as_ref() })
+    }
+
+    /// As [`item`](Self::item), to change it.
+    #[inline(always)]
+    pub(crate) fn item_mut(&mut self, index: u32) -> Option<&mut T> {
+        // SAFETY: as above, and the borrow is exclusive.
+        ((index as usize) < self.len).then(|| unsafe { self.start.add(index as usize).as_mut() })
+    }
 }
 
 impl<T> Deref for Slots<'_, T> {

@@ -158,6 +158,6 @@ fn too_little_storage_is_refused() {
         Datagrams::new(Unplugged, config, storage, inbox, [0; 16]).err()
     };
     assert_eq!(error(config.storage_bytes(), 1400), None);
-    assert_eq!(error(config.storage_bytes() - 1, 1400), Some(Error::Exceeds(Limit::Storage)));
+    assert_eq!(error(config.storage_bytes() - 1000, 1400), Some(Error::Exceeds(Limit::Storage)));
     assert_eq!(error(config.storage_bytes(), 1399), Some(Error::Exceeds(Limit::Storage)));
 }

@@ -2,8 +2,8 @@
 
 use super::connection::Connection;
 use super::pool::Buffer;
-use super::table::bytes_for;
 use crate::link::handshake::Identity;
+use crate::storage::room_for;
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -56,11 +56,12 @@ impl Config {
 
     /// How much storage this configuration needs, at any alignment.
     pub const fn storage_bytes(&self) -> usize {
-        bytes_for::<Buffer>(self.buffers())
-            .saturating_add(bytes_for::<Option<Identity>>(self.ports))
-            .saturating_add(bytes_for::<Connection>(self.slots()))
-            .saturating_add(bytes_for::<u32>(self.link_ids))
-            .saturating_add(bytes_for::<u32>(self.slots()).saturating_mul(4))
+        let bytes = room_for(self.buffers(), size_of::<Buffer>())
+            + room_for(self.ports, size_of::<Option<Identity>>())
+            + room_for(self.slots(), size_of::<Connection>())
+            + room_for(self.link_ids, size_of::<u32>())
+            + room_for(self.slots(), size_of::<u32>()) * 4;
+        if bytes > usize::MAX as u64 { usize::MAX } else { bytes as usize }
     }
 
     pub(super) const fn buffers(&self) -> u32 {

@@ -30,10 +30,8 @@ pub use wire::DATAGRAM_BYTES;
 
 use crate::error::{Error, Limit, Loss};
 use crate::link::handshake::{Admitted, Identity};
+use crate::storage::{Arena, NONE};
 use crate::transport::{LinkId, LinkTraits, PortId};
-
-/// The index that names nothing.
-const NONE: u32 = u32::MAX;
 
 /// Every link of one domain over one [`Network`].
 pub struct Datagrams<'a, N> {
@@ -73,7 +71,7 @@ impl<'a, N: Network> Datagrams<'a, N> {
     pub fn new(
         network: N,
         config: Config,
-        mut storage: &'a mut [MaybeUninit<u8>],
+        storage: &'a mut [MaybeUninit<u8>],
         inbox: &'a mut [u8],
         seed: [u8; 16],
     ) -> Result<Self, Error> {
@@ -83,16 +81,16 @@ impl<'a, N: Network> Datagrams<'a, N> {
         if inbox.len() < DATAGRAM_BYTES {
             return Err(Error::Exceeds(Limit::Storage));
         }
-        let (storage, slots) = (&mut storage, config.slots());
+        let (arena, slots) = (&mut Arena(storage), config.slots());
         Ok(Self {
-            pool: Pool::new(storage, &config)?,
-            ports: Table::carve(storage, config.ports)?,
-            connections: Table::carve(storage, slots)?,
-            slots: Table::carve(storage, config.link_ids)?,
-            vacant: Worklist::carve(storage, slots)?,
-            dirty: Worklist::carve(storage, slots)?,
-            timed: Worklist::carve(storage, slots)?,
-            notices: Worklist::carve(storage, slots)?,
+            pool: Pool::new(arena, &config)?,
+            ports: Table::carve(arena, config.ports)?,
+            connections: Table::carve(arena, slots)?,
+            slots: Table::carve(arena, config.link_ids)?,
+            vacant: Worklist::carve(arena, slots)?,
+            dirty: Worklist::carve(arena, slots)?,
+            timed: Worklist::carve(arena, slots)?,
+            notices: Worklist::carve(arena, slots)?,
             network,
             config,
             inbox,

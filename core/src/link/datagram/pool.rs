@@ -1,11 +1,10 @@
 //! The buffers that all links share, and chains of them in order of sequence number.
 
-use core::mem::MaybeUninit;
-
 use super::table::Table;
 use super::wire::DATAGRAM_BYTES;
 use super::{Config, NONE};
 use crate::error::Error;
+use crate::storage::Arena;
 
 /// A datagram that awaits its acknowledgement, or the payload of one that came after a gap.
 #[repr(C, align(8))]
@@ -39,9 +38,9 @@ pub struct Pool<'a> {
 }
 
 impl<'a> Pool<'a> {
-    pub fn new(storage: &mut &'a mut [MaybeUninit<u8>], config: &Config) -> Result<Self, Error> {
+    pub fn new(arena: &mut Arena<'a>, config: &Config) -> Result<Self, Error> {
         Ok(Self {
-            buffers: Table::carve(storage, config.buffers())?,
+            buffers: Table::carve(arena, config.buffers())?,
             free: NONE,
             send_quota: config.send_buffers,
             reorder_quota: config.reorder_buffers,

@@ -1,58 +1,28 @@
-//! Arrays carved from the caller's storage, which touch only the part in use.
+//! Arrays and queues indexed by slot.
 
-use core::marker::PhantomData;
-use core::mem::{self, MaybeUninit};
+use core::mem;
 use core::ops::{Index, IndexMut};
 
 use super::NONE;
 use crate::error::{Error, Limit};
+use crate::storage::{Arena, Slots};
 
-/// The storage that [`Table::carve`] takes at most.
-pub const fn bytes_for<T>(capacity: u32) -> usize {
-    size_of::<T>().saturating_mul(capacity as usize).saturating_add(align_of::<T>())
-}
-
-/// A vector of fixed capacity that only grows. Borrowing one item never borrows the others, so a
-/// span into one stays valid while others change.
-pub struct Table<'a, T> {
-    items: *mut T,
-    len: u32,
-    capacity: u32,
-    storage: PhantomData<&'a mut [T]>,
-}
-
-// SAFETY: a table owns its items, as a mutable slice does.
-unsafe impl<T: Send> Send for Table<'_, T> {}
+/// An array that only grows. Borrowing one item never borrows the others, so a span into one
+/// stays valid while others change.
+pub struct Table<'a, T>(Slots<'a, T>);
 
 impl<'a, T> Table<'a, T> {
-    /// Takes room for `capacity` items from the front of `storage`.
-    pub fn carve(storage: &mut &'a mut [MaybeUninit<u8>], capacity: u32) -> Result<Self, Error> {
-        let room;
-        (room, *storage) = mem::take(storage)
-            .split_at_mut_checked(bytes_for::<T>(capacity))
-            .ok_or(Error::Exceeds(Limit::Storage))?;
-        let padding = room.as_ptr().addr().wrapping_neg() % align_of::<T>();
-        Ok(Self {
-            items: room[padding..].as_mut_ptr().cast(),
-            len: 0,
-            capacity,
-            storage: PhantomData,
-        })
+    pub fn carve(arena: &mut Arena<'a>, capacity: u32) -> Result<Self, Error> {
+        arena.slots(capacity).map(Self).ok_or(Error::Exceeds(Limit::Storage))
     }
 
     pub fn len(&self) -> u32 {
-        self.len
+        self.0.len() as u32
     }
 
     /// Adds an item and returns its index, unless the table is full.
     pub fn push(&mut self, item: T) -> Option<u32> {
-        if self.len == self.capacity {
-            return None;
-        }
-        // SAFETY: `carve` took aligned room for `capacity` items.
-        unsafe { self.items.add(self.len as usize).write(item) };
-        self.len += 1;
-        Some(self.len - 1)
+        self.0.push(item)
     }
 
     /// The item at `index`, after growing that far with copies of `filler`.
@@ -60,7 +30,7 @@ impl<'a, T> Table<'a, T> {
     where
         T: Copy,
     {
-        while self.len <= index && index < self.capacity {
+        while self.len() <= index && index < self.0.capacity() {
             self.push(filler);
         }
         self.get_mut(index)
@@ -68,18 +38,16 @@ impl<'a, T> Table<'a, T> {
 
     #[inline]
     pub fn get(&self, index: u32) -> Option<&T> {
-        // SAFETY: the items below `len` have been written.
-        (index < self.len).then(|| unsafe { &*self.items.add(index as usize) })
+        self.0.item(index)
     }
 
     #[inline]
     pub fn get_mut(&mut self, index: u32) -> Option<&mut T> {
-        // SAFETY: the items below `len` have been written.
-        (index < self.len).then(|| unsafe { &mut *self.items.add(index as usize) })
+        self.0.item_mut(index)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        (0..self.len).map(|index| &self[index])
+        self.0.iter()
     }
 }
 
@@ -109,8 +77,8 @@ pub struct Worklist<'a> {
 }
 
 impl<'a> Worklist<'a> {
-    pub fn carve(storage: &mut &'a mut [MaybeUninit<u8>], slots: u32) -> Result<Self, Error> {
-        Ok(Self { next: Table::carve(storage, slots)?, head: 0, tail: 0, len: 0 })
+    pub fn carve(arena: &mut Arena<'a>, slots: u32) -> Result<Self, Error> {
+        Ok(Self { next: Table::carve(arena, slots)?, head: 0, tail: 0, len: 0 })
     }
 
     pub fn len(&self) -> u32 {
