@@ -3,5 +3,6 @@
 mod backend;
 pub mod net;
 pub mod os;
+pub mod tcp;
 
 pub use backend::{Backend, Timeouts};

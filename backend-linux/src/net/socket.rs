@@ -147,9 +147,24 @@ impl Socket {
 
     /// Sets an option whose value is an integer.
     pub fn set_option(&self, level: i32, name: i32, value: i32) -> io::Result<()> {
-        let value = (&raw const value).cast();
+        self.set_option_to(level, name, &value)
+    }
+
+    pub(crate) fn set_option_to<T: ?Sized>(
+        &self,
+        level: i32,
+        name: i32,
+        value: &T,
+    ) -> io::Result<()> {
+        let (start, len) = (ptr::from_ref(value).cast(), size_of_val(value) as libc::socklen_t);
         // SAFETY: `value` is valid for the length given.
-        check(unsafe { libc::setsockopt(self.as_raw_fd(), level, name, value, 4) }).map(drop)
+        check(unsafe { libc::setsockopt(self.as_raw_fd(), level, name, start, len) }).map(drop)
+    }
+
+    /// Makes closing the socket drop what it has not delivered.
+    pub(crate) fn reset_on_close(&self) {
+        let never = libc::linger { l_onoff: 1, l_linger: 0 };
+        let _ = self.set_option_to(libc::SOL_SOCKET, libc::SO_LINGER, &never);
     }
 
     /// Reads an option whose value is an integer.
@@ -168,8 +183,14 @@ impl Socket {
     /// Writes what fits of `bytes`.
     #[inline]
     pub fn send(&self, bytes: &[u8]) -> io::Result<usize> {
+        // SAFETY: the span is only read, and only while `bytes` is borrowed.
+        self.send_span(unsafe { Span::new(bytes.as_ptr().cast_mut(), bytes.len()) })
+    }
+
+    #[inline]
+    pub(crate) fn send_span(&self, bytes: Span) -> io::Result<usize> {
         let (fd, start) = (self.as_raw_fd(), bytes.as_ptr().cast());
-        // SAFETY: `bytes` is readable for its length.
+        // SAFETY: a span is readable for its length.
         check(unsafe { libc::send(fd, start, bytes.len(), libc::MSG_NOSIGNAL) }).map(|n| n as usize)
     }
 
@@ -185,6 +206,39 @@ impl Socket {
         // SAFETY: a span that is passed as a destination is writable for its length.
         check(unsafe { libc::recv(self.as_raw_fd(), to.as_ptr().cast(), to.len(), 0) })
             .map(|count| count as usize)
+    }
+
+    /// Writes what fits of `held`, `head` and `body`, in that order.
+    pub(crate) fn send_parts(&self, held: Span, head: &[u8], body: Span) -> io::Result<usize> {
+        let part = |start: *const u8, iov_len| libc::iovec { iov_base: start as _, iov_len };
+        let mut parts = [
+            part(held.as_ptr(), held.len()),
+            part(head.as_ptr(), head.len()),
+            part(body.as_ptr(), body.len()),
+        ];
+        // SAFETY: zeroes are a message with no address and no control data.
+        let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+        (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr(), 3);
+        // SAFETY: every part is readable for its length.
+        check(unsafe { libc::sendmsg(self.as_raw_fd(), &message, libc::MSG_NOSIGNAL) })
+            .map(|count| count as usize)
+    }
+
+    /// How many bytes the peer's kernel has yet to acknowledge. The end of the stream counts one.
+    pub(crate) fn unacknowledged(&self) -> usize {
+        let mut count: i32 = 0;
+        // SAFETY: the request writes one integer.
+        unsafe { libc::ioctl(self.as_raw_fd(), libc::TIOCOUTQ, &mut count) };
+        count as usize
+    }
+
+    /// About how many bytes a write would take now.
+    pub(crate) fn room(&self) -> usize {
+        let mut info = [0; 24];
+        let _ = self.option_bytes(libc::SOL_SOCKET, libc::SO_MEMINFO, &mut info);
+        let (words, _) = info.as_chunks();
+        let word = |at: i32| u32::from_ne_bytes(words[at as usize]) as usize;
+        word(libc::SK_MEMINFO_SNDBUF).saturating_sub(word(libc::SK_MEMINFO_WMEM_QUEUED))
     }
 
     /// Ends one direction of a stream, or both. A stream that is broken already stays so.

@@ -1,0 +1,181 @@
+//! A handshake on a stream: whole greetings in and out, and notices of refusal.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use selvedge_core::link::handshake::{
+    Channel, GREETING_BYTES, Greeting, Handshake, Identity, MAGIC, Next, Parameters, Refusal,
+};
+use selvedge_core::{Address, Loss};
+
+use crate::net::{Kind, Socket, liveness};
+use crate::os;
+
+/// Starts a notice, which has the length of a greeting. It is not sealed, since the two sides may
+/// share no secret; whoever could forge it could as well reset the connection.
+const NOTICE: [u8; 4] = *b"SLVN";
+/// What a notice's fifth byte stands for. `None` asks the dialler to try again.
+const NOTICES: [Option<Loss>; 6] = [
+    None,
+    Some(Loss::Failed),
+    Some(Loss::Refused),
+    Some(Loss::Version),
+    Some(Loss::HungUp),
+    Some(Loss::TooManyPeers),
+];
+
+/// Why an exchange cannot go on.
+#[derive(Debug)]
+pub(super) enum Broken {
+    /// This side refuses what the other said.
+    Refused(Refusal),
+    /// The listener refused this side for good.
+    TurnedAway(Loss),
+    /// The listener asks for another attempt.
+    Again,
+    /// The connection failed or ended.
+    Io(io::Error),
+}
+
+impl Broken {
+    pub(super) fn loss(&self) -> Loss {
+        match self {
+            Self::Refused(refusal) => (*refusal).into(),
+            Self::TurnedAway(loss) => *loss,
+            Self::Io(error) if error.raw_os_error().is_some() => os::loss_of(error),
+            Self::Again | Self::Io(_) => Loss::HungUp,
+        }
+    }
+}
+
+impl std::fmt::Display for Broken {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Refused(refusal) => refusal.fmt(f),
+            Self::TurnedAway(Loss::HungUp) => f.write_str("another endpoint has its port now"),
+            Self::TurnedAway(loss) => loss.fmt(f),
+            Self::Again => f.write_str("it asked for another attempt"),
+            Self::Io(error) => error.fmt(f),
+        }
+    }
+}
+
+impl From<io::Error> for Broken {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+pub(super) struct Exchange {
+    pub(super) socket: Socket,
+    pub(super) handshake: Handshake,
+    greeting: Greeting,
+    filled: usize,
+}
+
+impl Exchange {
+    /// Starts to connect, for at most `patience`.
+    pub(super) fn dial(
+        identity: &Identity,
+        address: &Address,
+        to: SocketAddr,
+        patience: Duration,
+    ) -> Result<Self, Broken> {
+        let handshake = Handshake::dial(identity, channel(to), os::random()?, address);
+        let handshake = handshake.map_err(Broken::Refused)?;
+        let socket = Socket::new(Kind::Stream, to.ip())?;
+        liveness::limit_waiting(&socket, Some(patience))?;
+        // Should the kernel pick a port that a listener wants, this lets the listener have it too.
+        socket.set_option(libc::SOL_SOCKET, libc::SO_REUSEADDR, 1)?;
+        socket.connect(to)?;
+        // Dialling a free local port often enough connects the socket to itself.
+        if socket.local_address()? == to {
+            return Err(io::Error::from_raw_os_error(libc::ECONNREFUSED).into());
+        }
+        Ok(Self { socket, handshake, greeting: [0; GREETING_BYTES], filled: 0 })
+    }
+
+    pub(super) fn listen(
+        identity: &Identity,
+        socket: Socket,
+        from: SocketAddr,
+    ) -> io::Result<Self> {
+        let handshake = Handshake::listen(identity, channel(from), os::random()?);
+        Ok(Self { socket, handshake, greeting: [0; GREETING_BYTES], filled: 0 })
+    }
+
+    /// Whether the connection that [`dial`](Self::dial) started is made.
+    pub(super) fn is_connected(&self) -> io::Result<bool> {
+        match self.socket.send(&[]) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
+            result => result.map(|_| true),
+        }
+    }
+
+    /// Sets the options of a connection that is made.
+    pub(super) fn configure(&self, liveness: Duration) -> io::Result<()> {
+        self.socket.set_option(libc::IPPROTO_TCP, libc::TCP_NODELAY, 1)?;
+        liveness::keep_alive(&self.socket, liveness)?;
+        liveness::limit_waiting(&self.socket, Some(liveness))
+    }
+
+    /// Takes the next greeting, if all of it has come. Reads nothing beyond it.
+    pub(super) fn hear(&mut self) -> Result<Option<Next>, Broken> {
+        self.filled += match self.socket.receive(&mut self.greeting[self.filled..]) {
+            Ok(0) => return Err(io::Error::other("it hung up during the handshake").into()),
+            Ok(count) => count,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+            Err(error) => return Err(error.into()),
+        };
+        let start = &self.greeting[..self.filled.min(MAGIC.len())];
+        if !MAGIC.starts_with(start) && !NOTICE.starts_with(start) {
+            return Err(Broken::Refused(Refusal::NotSelvedge));
+        }
+        if self.filled < GREETING_BYTES {
+            return Ok(None);
+        }
+        self.filled = 0;
+        if start == NOTICE {
+            let notice = NOTICES.get(usize::from(self.greeting[NOTICE.len()]));
+            return Err(notice.unwrap_or(&NOTICES[1]).map_or(Broken::Again, Broken::TurnedAway));
+        }
+        self.handshake.receive(&self.greeting).map(Some).map_err(Broken::Refused)
+    }
+
+    /// Sends the greeting that this side owes.
+    pub(super) fn reply(&mut self, parameters: &Parameters) -> io::Result<()> {
+        self.handshake.reply(parameters).map_or(Ok(()), |greeting| self.say(&greeting))
+    }
+
+    /// Tells the dialler that this side's own attempt is the one kept.
+    pub(super) fn give_way(mut self) {
+        // If this fails, the dialler sees the connection end and tries again.
+        let _ = self.handshake.give_way().map(|greeting| self.say(&greeting));
+    }
+
+    /// Tells the dialler why it is dropped; without a loss, that it should try again.
+    pub(super) fn turn_away(self, loss: Option<Loss>) {
+        let mut notice = [0; GREETING_BYTES];
+        notice[..NOTICE.len()].copy_from_slice(&NOTICE);
+        notice[NOTICE.len()] = NOTICES.iter().position(|&known| known == loss).unwrap_or(1) as u8;
+        let _ = self.say(&notice);
+    }
+
+    /// The socket, for a transport to use.
+    pub(super) fn finish(self) -> io::Result<Socket> {
+        liveness::limit_waiting(&self.socket, None).map(|()| self.socket)
+    }
+
+    /// A socket that has sent so little always has room for a greeting.
+    fn say(&self, greeting: &Greeting) -> io::Result<()> {
+        match self.socket.send(greeting)? {
+            GREETING_BYTES => Ok(()),
+            _ => Err(io::Error::from_raw_os_error(libc::ENOBUFS)),
+        }
+    }
+}
+
+fn channel(other: SocketAddr) -> Channel {
+    Channel { private: false, trusted: other.ip().is_loopback() }
+}

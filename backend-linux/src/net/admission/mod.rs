@@ -1,0 +1,250 @@
+//! Admission over TCP: from an address or a listener to a socket whose peer has proved the secret.
+//!
+//! A *dial* is this side's attempt to connect, and a *guest* is the other side's. When two
+//! endpoints dial each other's exact address at once, one socket results:
+//!
+//! - A dial that has not sent its proof cannot have been welcomed, so it is dropped for the guest.
+//! - Otherwise both proofs are sent. The side whose attempt is kept tells its guest so. The other
+//!   leaves its guest waiting until it has heard that, so that no attempt outlives the decision.
+
+mod dial;
+mod exchange;
+mod guest;
+mod probe;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use selvedge_core::link::handshake::{Admitted, Identity, Parameters, keeps_own_attempt};
+use selvedge_core::transport::{LinkId, PortId};
+use selvedge_core::{Address, Loss};
+
+use self::dial::Dial;
+use self::exchange::Exchange;
+use self::guest::Guest;
+pub use self::probe::{Failure, Step, probe};
+use super::{Role, Settings, Socket, bind, destination};
+use crate::Timeouts;
+use crate::os::{Interest, Poller};
+
+// The poller's tokens. A guest's is its number, which counts up from zero.
+const LISTENER: u64 = 1 << 63;
+const DIAL: u64 = 1 << 62;
+
+/// How an attempt to connect has ended. Sockets have `TCP_NODELAY` and keep-alive set.
+#[derive(Debug)]
+pub enum Outcome {
+    /// A peer has proved the secret. Answer with [`Admission::welcome`], [`Admission::refuse`]
+    /// or [`Admission::put_off`] before any other call.
+    Knock {
+        /// The endpoint that it reached.
+        port: PortId,
+        /// Who it is.
+        peer: Admitted,
+    },
+    /// A dial has succeeded, by its own connection or by the peer's that crossed it. Either way
+    /// the peer has the parameters that were passed to [`Admission::dial`].
+    Open {
+        /// The link that was dialled.
+        link: LinkId,
+        /// The endpoint that dialled.
+        port: PortId,
+        /// The connection.
+        socket: Socket,
+        /// Who answered.
+        peer: Admitted,
+    },
+    /// A dial has failed.
+    Failed(LinkId, Loss),
+}
+
+struct Port {
+    listener: Socket,
+    identity: Identity,
+    /// When to accept again, while the process is out of descriptors.
+    paused_until: Option<u64>,
+    /// Whether that shortage has been logged.
+    starved: bool,
+}
+
+/// Listens, dials and runs handshakes without ever blocking. Its descriptor is readable while
+/// [`service`](Self::service) has something to do.
+pub struct Admission {
+    role: Role,
+    settings: Settings,
+    timeouts: Timeouts,
+    poller: Poller,
+    ports: BTreeMap<u32, Port>,
+    dials: BTreeMap<u32, Dial>,
+    /// Oldest first.
+    guests: BTreeMap<u64, Guest>,
+    guests_seen: u64,
+    outcomes: VecDeque<Outcome>,
+    /// Guests that have proved the secret and may be decided on.
+    proved: VecDeque<u64>,
+    knocking: Option<Exchange>,
+    /// No timer is due before this.
+    alarm: Option<u64>,
+}
+
+impl Admission {
+    /// Admission for the listeners of `role`.
+    pub fn new(role: Role, settings: Settings, timeouts: Timeouts) -> io::Result<Self> {
+        Ok(Self {
+            role,
+            settings,
+            timeouts,
+            poller: Poller::new()?,
+            ports: BTreeMap::new(),
+            dials: BTreeMap::new(),
+            guests: BTreeMap::new(),
+            guests_seen: 0,
+            outcomes: VecDeque::new(),
+            proved: VecDeque::new(),
+            knocking: None,
+            alarm: None,
+        })
+    }
+
+    /// As [`Backend::open_port`](crate::Backend::open_port).
+    pub fn open_port(&mut self, port: PortId, identity: &mut Identity) -> io::Result<()> {
+        let listener = bind(self.role, &self.settings, identity)?;
+        self.poller.add(&listener, LISTENER | u64::from(port.0), Interest::Read)?;
+        let identity = *identity;
+        self.ports.insert(port.0, Port { listener, identity, paused_until: None, starved: false });
+        Ok(())
+    }
+
+    /// As [`Backend::publish`](crate::Backend::publish).
+    pub fn publish(&mut self, port: PortId, identity: &Identity) {
+        if let Some(port) = self.ports.get_mut(&port.0) {
+            port.identity = *identity;
+        }
+    }
+
+    /// As [`Backend::close_port`](crate::Backend::close_port).
+    pub fn close_port(&mut self, port: PortId) {
+        self.ports.remove(&port.0);
+        self.guests.retain(|_, guest| guest.port != port);
+    }
+
+    /// As [`Backend::reaches`](crate::Backend::reaches).
+    pub fn reaches(&self, port: PortId, address: &Address) -> Result<(), &'static str> {
+        if !self.ports.contains_key(&port.0) {
+            return Err("this endpoint has not enabled this transport");
+        }
+        destination(self.role, address).map(drop)
+    }
+
+    /// Forgets a dial. True if there was one; no outcome follows for it.
+    pub fn cancel(&mut self, link: LinkId) -> bool {
+        let before = self.outcomes.len();
+        self.outcomes.retain(|outcome| match outcome {
+            Outcome::Open { link: other, .. } | Outcome::Failed(other, _) => *other != link,
+            Outcome::Knock { .. } => true,
+        });
+        self.take_dial(link).is_some() || self.outcomes.len() != before
+    }
+
+    /// As [`Backend::service`](crate::Backend::service).
+    pub fn service(&mut self, now: u64, readable: bool) -> Option<u64> {
+        if readable {
+            for ready in self.poller.ready() {
+                match ready.token {
+                    token if token & LISTENER != 0 => self.accept_guests(PortId(token as u32), now),
+                    token if token & DIAL != 0 => self.advance_dial(LinkId(token as u32), now),
+                    number => self.advance_guest(number),
+                }
+            }
+        }
+        if self.alarm.is_some_and(|alarm| alarm <= now) {
+            self.alarm = None;
+            self.run_guest_timers(now);
+            self.run_dial_timers(now);
+        }
+        self.alarm
+    }
+
+    /// Whether [`next_outcome`](Self::next_outcome) may have something.
+    #[inline]
+    pub fn is_hot(&self) -> bool {
+        !self.outcomes.is_empty() || !self.proved.is_empty()
+    }
+
+    /// The next attempt that has ended.
+    pub fn next_outcome(&mut self) -> Option<Outcome> {
+        loop {
+            if let Some(outcome) = self.outcomes.pop_front() {
+                return Some(outcome);
+            }
+            let number = self.proved.pop_front()?;
+            if let Some(outcome) = self.decide(number) {
+                return Some(outcome);
+            }
+        }
+    }
+
+    /// Lets in the peer that knocked. `None` if it has gone meanwhile.
+    pub fn welcome(&mut self, parameters: &Parameters) -> Option<Socket> {
+        let mut exchange = self.knocking.take()?;
+        exchange.reply(parameters).and_then(|()| exchange.finish()).ok()
+    }
+
+    /// Turns away the peer that knocked, whose dial then fails.
+    pub fn refuse(&mut self, loss: Loss) {
+        if let Some(exchange) = self.knocking.take() {
+            log::warn!("refused a peer: {loss}");
+            exchange.turn_away(Some(loss));
+        }
+    }
+
+    /// Makes the peer that knocked dial again shortly, unnoticed by its owner.
+    pub fn put_off(&mut self) {
+        if let Some(exchange) = self.knocking.take() {
+            exchange.turn_away(None);
+        }
+    }
+
+    /// Decides on a guest only now, since a dial may have started after its proof came.
+    fn decide(&mut self, number: u64) -> Option<Outcome> {
+        let guest = self.guests.get(&number)?;
+        let (port, peer) = (guest.port, guest.admitted()?);
+        let own = self.ports.get(&port.0)?.identity.life;
+        let can_cross = peer.exact && peer.life.id != own.id;
+        let crossed = self.dials.iter().find(|(_, dial)| can_cross && dial.joins(port, &peer.life));
+        let crossed = crossed.map(|(&link, dial)| (LinkId(link), dial.has_sent_proof()));
+        if matches!(crossed, Some((_, true))) && !keeps_own_attempt(&own, &peer.life) {
+            return None;
+        }
+        let exchange = self.guests.remove(&number)?.exchange;
+        self.poller.remove(&exchange.socket);
+        match crossed {
+            None => {
+                self.knocking = Some(exchange);
+                Some(Outcome::Knock { port, peer })
+            }
+            Some((_, true)) => {
+                exchange.give_way();
+                None
+            }
+            Some((link, false)) => {
+                self.knocking = Some(exchange);
+                let parameters = self.dials.get(&link.0)?.parameters;
+                let socket = self.welcome(&parameters)?;
+                self.take_dial(link);
+                Some(Outcome::Open { link, port, socket, peer })
+            }
+        }
+    }
+
+    fn wake_at(&mut self, time: u64) {
+        self.alarm = Some(self.alarm.map_or(time, |alarm| alarm.min(time)));
+    }
+}
+
+impl AsFd for Admission {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.poller.as_fd()
+    }
+}

@@ -1,0 +1,6 @@
+//! The TCP transport against the transport contract, over real loopback sockets.
+
+mod admission;
+mod frames;
+mod node;
+mod strangers;
