@@ -4,5 +4,6 @@ mod backend;
 pub mod net;
 pub mod os;
 pub mod tcp;
+pub mod udp;
 
 pub use backend::{Backend, Timeouts};

@@ -1,0 +1,156 @@
+//! The UDP transport: the core's reliable datagrams, over one socket for each endpoint.
+
+mod calls;
+mod memory;
+mod sockets;
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use selvedge_core::link::datagram::{Config, Datagrams};
+use selvedge_core::link::handshake::Identity;
+use selvedge_core::transport::{
+    Event, Frame, Header, LinkId, LinkTraits, Outgoing, PortId, Transport,
+};
+use selvedge_core::{Address, Loss, Span};
+
+use self::memory::Memory;
+use self::sockets::Sockets;
+use crate::net::{self, Role, Settings};
+use crate::{Backend, Timeouts, os};
+
+/// The most links at once. Each reserves about 2 KiB of address space.
+const LINKS: u32 = 16_384;
+
+/// Links over UDP, for every endpoint of one domain.
+pub struct Udp {
+    links: Datagrams<'static, Sockets>,
+    settings: Settings,
+    /// What `links` lives in, so it is dropped later.
+    _memory: Memory,
+}
+
+impl Udp {
+    /// A transport with no port open yet, for an engine with these limits.
+    pub fn new(
+        settings: Settings,
+        timeouts: Timeouts,
+        endpoints: u32,
+        connections: u32,
+    ) -> io::Result<Self> {
+        let nanos = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
+        let mut config = Config::new(connections.min(LINKS));
+        (config.ports, config.link_ids, config.strangers) = (endpoints, connections, 1024);
+        (config.window, config.send_buffers, config.reorder_buffers) = (512, 4096, 2048);
+        config.eager_limit = 64 << 10;
+        config.connect = nanos(timeouts.connect);
+        config.liveness = nanos(timeouts.liveness);
+        config.linger = nanos(timeouts.linger);
+
+        let mut memory = Memory::new(calls::INBOX_BYTES + config.storage_bytes())?;
+        // SAFETY: only `links` uses the two parts, and it is dropped before `memory`.
+        let (inbox, storage) = unsafe { memory.split(calls::INBOX_BYTES) };
+        let links = Datagrams::new(Sockets::new()?, config, storage, inbox, os::random()?);
+        Ok(Self { links: links.map_err(io::Error::other)?, settings, _memory: memory })
+    }
+}
+
+impl Backend for Udp {
+    fn name(&self) -> &'static str {
+        "udp"
+    }
+
+    fn open_port(&mut self, port: PortId, identity: &mut Identity) -> io::Result<()> {
+        let socket = net::bind(Role::Udp, &self.settings, identity)?;
+        self.links.network_mut().open(port, socket)
+    }
+
+    fn publish(&mut self, port: PortId, identity: &Identity) {
+        if let Err(error) = self.links.open_port(port, identity) {
+            log::warn!("an endpoint cannot use UDP: {error}");
+        }
+    }
+
+    fn close_port(&mut self, port: PortId) {
+        self.links.close_port(port);
+        self.links.network_mut().close(port);
+    }
+
+    fn reaches(&self, port: PortId, address: &Address) -> Result<(), &'static str> {
+        self.links.network().reaches(port, net::destination(Role::Udp, address)?.ip())
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.links.network().descriptor()
+    }
+
+    fn service(&mut self, now: u64, readable: bool) -> Option<u64> {
+        self.links.network_mut().service(now, readable);
+        self.links.tick(now)
+    }
+
+    #[inline]
+    fn is_hot(&self) -> bool {
+        self.links.network().is_hot() || self.links.has_work()
+    }
+
+    fn prepare_sleep(&mut self) -> bool {
+        self.links.settle();
+        !self.links.has_work() && self.links.network_mut().cool()
+    }
+}
+
+// SAFETY: every span goes to `Datagrams`, which keeps the contract.
+unsafe impl Transport for Udp {
+    fn connect(
+        &mut self,
+        link: LinkId,
+        port: PortId,
+        address: &Address,
+    ) -> Result<Option<LinkTraits>, Loss> {
+        self.reaches(port, address).map_err(|_| Loss::NoRoute)?;
+        self.links.network_mut().warm();
+        match net::destination(Role::Udp, address) {
+            Ok(socket) if address.life().is_none() => {
+                self.links.connect(link, port, &socket.into())
+            }
+            _ => self.links.connect(link, port, address),
+        }
+    }
+
+    fn accept(&mut self, link: Option<LinkId>) {
+        self.links.network_mut().warm();
+        self.links.accept(link);
+    }
+
+    fn close(&mut self, link: LinkId) {
+        self.links.close(link);
+    }
+
+    fn send(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
+        self.links.network_mut().warm();
+        self.links.send(link, frame)
+    }
+
+    fn send_segment(&mut self, link: LinkId, header: Header, body: Span) -> usize {
+        self.links.network_mut().warm();
+        self.links.send_segment(link, header, body)
+    }
+
+    fn flush(&mut self) {
+        self.links.flush();
+    }
+
+    fn next_frame(&mut self) -> Option<Frame> {
+        self.links.next_frame().inspect(|_| self.links.network_mut().warm())
+    }
+
+    fn release(&mut self, link: LinkId) {
+        self.links.release(link);
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        self.links.next_event()
+    }
+}
