@@ -45,6 +45,8 @@ pub struct Tcp {
     /// Links to read in this round. It is over when the engine is told that no frame is left.
     ready: VecDeque<LinkId>,
     is_in_round: bool,
+    /// The engine is making progress, which it ends with a flush.
+    is_polling: bool,
     /// Links that have taken frames since the last flush.
     dirty: Vec<LinkId>,
     events: VecDeque<Event>,
@@ -107,6 +109,7 @@ impl Tcp {
             reading: None,
             ready: VecDeque::new(),
             is_in_round: false,
+            is_polling: false,
             dirty: Vec::new(),
             events: VecDeque::new(),
             admission,
@@ -124,7 +127,8 @@ impl Tcp {
 
     #[inline]
     fn has_work(&self) -> bool {
-        self.reading.is_some()
+        self.is_polling
+            || self.reading.is_some()
             || !self.ready.is_empty()
             || !self.dirty.is_empty()
             || !self.events.is_empty()

@@ -34,7 +34,8 @@ unsafe impl Transport for Tcp {
 
     #[inline]
     fn send(&mut self, id: LinkId, frame: &Outgoing<'_>) -> bool {
-        self.offer(id, |link, pools| link.writer.send(&link.socket, pools, frame))
+        let is_polling = self.is_polling;
+        self.offer(id, |link, pools| link.writer.send(&link.socket, pools, frame, is_polling))
     }
 
     fn send_segment(&mut self, id: LinkId, header: Header, body: Span) -> usize {
@@ -51,10 +52,12 @@ unsafe impl Transport for Tcp {
             });
         }
         self.dirty.clear();
+        self.is_polling = false;
     }
 
     #[inline]
     fn next_frame(&mut self) -> Option<Frame> {
+        self.is_polling = true;
         loop {
             if let Some(frame) = self.next_buffered() {
                 return Some(frame);

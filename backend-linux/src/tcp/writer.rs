@@ -20,7 +20,7 @@ pub(super) struct Writer {
     buffer: Buffer,
     /// The socket was full at the last write.
     is_blocked: bool,
-    /// Frames taken since the last flush, and in the batch before it.
+    /// Frames that the program has posted since the last flush, and in the batch before it.
     batch: u32,
     last_batch: u32,
 }
@@ -34,13 +34,14 @@ impl Writer {
         self.buffer.is_empty()
     }
 
-    /// Takes a whole frame, or is blocked.
+    /// Takes a whole frame, or is blocked. `is_polling` says that a flush is about to follow.
     #[inline]
     pub(super) fn send(
         &mut self,
         socket: &Socket,
         pools: &mut Pools,
         frame: &Outgoing<'_>,
+        is_polling: bool,
     ) -> io::Result<bool> {
         let head = Head { header: frame.header, len: frame.body_len(), is_segment: false };
         assert!(head.len <= FRAME_LIMIT, "the frame is longer than the link's limit");
@@ -48,7 +49,8 @@ impl Writer {
         frame.write_body(body, Span::copy_from);
         // A frame by itself is most likely awaited. One that starts a burst would only cost the
         // burst a second write.
-        let is_alone = self.batch == 1 && self.last_batch < BURST;
+        self.batch = self.batch.saturating_add((!is_polling).into());
+        let is_alone = !is_polling && self.batch == 1 && self.last_batch < BURST;
         if (is_alone || !frame.may_hold) && !self.is_blocked {
             self.write_out(socket, pools)?;
         }
@@ -105,7 +107,9 @@ impl Writer {
     /// Ends a batch.
     #[inline]
     pub(super) fn flush(&mut self, socket: &Socket, pools: &mut Pools) -> io::Result<()> {
-        self.last_batch = std::mem::take(&mut self.batch);
+        if self.batch > 0 {
+            self.last_batch = std::mem::take(&mut self.batch);
+        }
         if self.is_blocked || self.is_empty() { Ok(()) } else { self.write_out(socket, pools) }
     }
 
@@ -147,7 +151,6 @@ impl Writer {
         let room = self.buffer.room().take(len);
         room.take(HEAD_BYTES).write(&head.emit());
         self.buffer.grow(len);
-        self.batch = self.batch.saturating_add(1);
         Ok(Some(room.skip(HEAD_BYTES)))
     }
 

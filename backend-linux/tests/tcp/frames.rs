@@ -74,6 +74,21 @@ fn the_first_frame_leaves_at_once_and_those_behind_it_at_the_flush() {
 }
 
 #[test]
+fn answers_and_the_start_of_a_second_burst_wait_for_the_flush() {
+    let (mut a, mut b) = pair();
+    a.take_frames();
+    for words in [0..1, 1..9, 9..17] {
+        let at_once = words.start as usize + usize::from(words.start == 1);
+        words.clone().for_each(|word| assert!(a.send(LINK, word, b"x")));
+        run([&mut b], |[b]| b.log(LINK).frames.len() >= at_once);
+        idle([&mut b], Duration::from_millis(20));
+        assert_eq!(b.log(LINK).frames.len(), at_once);
+        a.tcp.flush();
+        run([&mut b], |[b]| b.log(LINK).frames.len() == words.end as usize);
+    }
+}
+
+#[test]
 fn an_idle_transport_goes_cold_and_its_descriptor_wakes_only_for_a_frame() {
     let (mut a, mut b) = pair();
     for word in 0..50 {
@@ -82,6 +97,7 @@ fn an_idle_transport_goes_cold_and_its_descriptor_wakes_only_for_a_frame() {
         while b.log(LINK).frames.len() <= word as usize {
             b.tcp.service(0, true);
             b.take_frames();
+            b.tcp.flush();
         }
     }
     assert!(b.tcp.is_hot() && b.tcp.prepare_sleep());

@@ -116,6 +116,10 @@ impl Exchange {
     /// Sets the options of a connection that is made.
     pub(super) fn configure(&self, liveness: Duration) -> io::Result<()> {
         self.socket.set_option(libc::IPPROTO_TCP, libc::TCP_NODELAY, 1)?;
+        if self.socket.local_address()?.ip().is_loopback() {
+            // Nothing is congested there, so a cleverer algorithm would only add to each packet.
+            let _ = self.socket.set_option_to(libc::IPPROTO_TCP, libc::TCP_CONGESTION, b"reno");
+        }
         liveness::keep_alive(&self.socket, liveness)?;
         liveness::limit_waiting(&self.socket, Some(liveness))
     }
