@@ -1,0 +1,76 @@
+//! The host library's side of the transport: listening, timers and sleep.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use selvedge_core::link::handshake::Identity;
+use selvedge_core::transport::PortId;
+use selvedge_core::{Address, Loss};
+use selvedge_linux::Backend;
+
+use super::{ADMISSION, COMPLETIONS, DEVICE, Verbs};
+
+impl Verbs {
+    fn has_work(&self) -> bool {
+        !self.events.is_empty()
+            || self.admission.is_hot()
+            || self.outbox.is_holding()
+            || self.arrival.is_some()
+    }
+}
+
+impl Backend for Verbs {
+    fn name(&self) -> &'static str {
+        "verbs"
+    }
+
+    fn open_port(&mut self, port: PortId, identity: &mut Identity) -> io::Result<()> {
+        self.admission.open_port(port, identity)
+    }
+
+    fn publish(&mut self, port: PortId, identity: &Identity) {
+        self.admission.publish(port, identity);
+    }
+
+    fn close_port(&mut self, port: PortId) {
+        self.admission.close_port(port);
+        self.stop_all(Loss::Removed, |connection| {
+            connection.port == port && connection.link.is_none()
+        });
+    }
+
+    fn reaches(&self, port: PortId, address: &Address) -> Result<(), &'static str> {
+        if self.broken {
+            return Err("the RDMA device has failed");
+        }
+        self.admission.reaches(port, address)
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.poller.as_fd()
+    }
+
+    fn service(&mut self, now: u64, readable: bool) -> Option<u64> {
+        let mut knocked = false;
+        for ready in readable.then(|| self.poller.ready()).into_iter().flatten() {
+            match ready.token {
+                ADMISSION => knocked = true,
+                COMPLETIONS => self.completions.take_wakeup(),
+                DEVICE => self.heed_device(),
+                number => self.read_socket(number as u32),
+            }
+        }
+        if self.alarm.is_some_and(|alarm| alarm <= now) {
+            self.run_timers(now);
+        }
+        self.admission.service(now, knocked).into_iter().chain(self.alarm).min()
+    }
+
+    fn is_hot(&self) -> bool {
+        self.connections.len() > 0 || self.has_work()
+    }
+
+    fn prepare_sleep(&mut self) -> bool {
+        !self.has_work() && (self.connections.len() == 0 || self.completions.prepare_sleep())
+    }
+}

@@ -1,0 +1,154 @@
+//! One queue pair with its state, and the table of them.
+
+use std::ops::{Index, IndexMut};
+
+use selvedge_core::transport::{LinkId, PortId};
+use selvedge_core::{Address, Loss};
+use selvedge_linux::net::Socket;
+
+use super::copy::Copies;
+use super::sending::SendQueue;
+use crate::ibv::QueuePair;
+
+/// Where a connection is in its life. `lifecycle` makes every transition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// Admission is under way.
+    Dialling,
+    /// The queue pair is connected, and the peer has yet to say that its own is.
+    Greeting,
+    /// An empty write is under way, to show that the fabric joins the two.
+    Probing,
+    Open,
+    /// Frames already taken are still leaving.
+    Closing,
+    /// The queue pair is stopped, but may still hold a buffer of the shared queue.
+    Stopping(Loss),
+    /// A marker is following its last receive through the completion queue.
+    Draining(Loss),
+}
+
+pub(super) struct Connection {
+    // First, so that it stops before the memory that it uses is let go.
+    pub pair: QueuePair,
+    pub stage: Stage,
+    /// When the stage has lasted too long.
+    pub deadline: Option<u64>,
+    pub port: PortId,
+    pub address: Address,
+    /// None until the engine has accepted an incoming connection.
+    pub link: Option<LinkId>,
+    /// Whether the engine was told that it is open.
+    pub announced: bool,
+    /// The peer's number for the connection.
+    pub peer_number: u32,
+    /// What admitted the peer. Its end tells of the peer's.
+    pub socket: Option<Socket>,
+    pub sends: SendQueue,
+    pub copies: Copies,
+}
+
+impl Connection {
+    pub fn new(pair: QueuePair, port: PortId, address: Address) -> Self {
+        Self {
+            pair,
+            stage: Stage::Dialling,
+            deadline: None,
+            port,
+            address,
+            link: None,
+            announced: false,
+            peer_number: 0,
+            socket: None,
+            sends: SendQueue::new(),
+            copies: Copies::default(),
+        }
+    }
+}
+
+/// Connections by number, and by the engine's link.
+#[derive(Default)]
+pub(super) struct Connections {
+    slots: Vec<Option<Connection>>,
+    vacant: Vec<u32>,
+    of_link: Vec<Option<u32>>,
+}
+
+impl Connections {
+    pub fn insert(&mut self, connection: Connection) -> u32 {
+        let number = self.vacant.pop().unwrap_or_else(|| {
+            self.slots.push(None);
+            self.slots.len() as u32 - 1
+        });
+        self.slots[number as usize] = Some(connection);
+        number
+    }
+
+    pub fn remove(&mut self, number: u32) -> Option<Connection> {
+        let connection = self.slots[number as usize].take()?;
+        if let Some(link) = connection.link {
+            self.of_link[link.0 as usize] = None;
+        }
+        self.vacant.push(number);
+        Some(connection)
+    }
+
+    pub fn bind(&mut self, number: u32, link: LinkId) {
+        let at = link.0 as usize;
+        self.of_link.resize(self.of_link.len().max(at + 1), None);
+        self.of_link[at] = Some(number);
+        self[number].link = Some(link);
+    }
+
+    #[inline]
+    pub fn of_link(&self, link: LinkId) -> Option<u32> {
+        *self.of_link.get(link.0 as usize)?
+    }
+
+    /// The link's connection, if it takes new work.
+    #[inline]
+    pub fn open(&self, link: LinkId) -> Option<u32> {
+        self.of_link(link).filter(|&number| self[number].stage == Stage::Open)
+    }
+
+    #[inline]
+    pub fn get(&self, number: u32) -> Option<&Connection> {
+        self.slots.get(number as usize)?.as_ref()
+    }
+
+    /// Whether `number`, which may be stale or the peer's invention, goes with this queue pair.
+    #[inline]
+    pub fn has_pair(&self, number: u32, pair: u32) -> bool {
+        self.get(number).is_some_and(|connection| connection.pair.number() == pair)
+    }
+
+    /// Every number that may be in use.
+    pub fn numbers(&self) -> std::ops::Range<u32> {
+        0..self.slots.len() as u32
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Connection> {
+        self.slots.iter().flatten()
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.slots.len() - self.vacant.len()
+    }
+}
+
+impl Index<u32> for Connections {
+    type Output = Connection;
+
+    #[inline]
+    fn index(&self, number: u32) -> &Connection {
+        self.get(number).expect("the connection is in use")
+    }
+}
+
+impl IndexMut<u32> for Connections {
+    #[inline]
+    fn index_mut(&mut self, number: u32) -> &mut Connection {
+        self.slots[number as usize].as_mut().expect("the connection is in use")
+    }
+}

@@ -1,0 +1,305 @@
+//! How a connection goes through its stages.
+//!
+//! A link is announced only once a packet has crossed the fabric, so that the caller can still
+//! fall back to another transport. A queue pair is destroyed only once every receive that it took
+//! has come out of the completion queue, so that no frame is lost and no buffer leaks.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use selvedge_core::link::handshake::{Admitted, PARAMETER_BYTES, Parameters};
+use selvedge_core::transport::{Event, LinkId, PortId};
+use selvedge_core::{Address, Loss};
+use selvedge_linux::net::{Outcome, Socket};
+use selvedge_linux::os::{self, Interest};
+
+use super::Verbs;
+use super::connection::{Connection, Stage};
+use super::sending::SEND_DEPTH;
+use crate::ibv::{Contact, Error, QueuePair};
+
+/// The one byte that each side writes to the socket: "my queue pair is connected".
+const READY: u8 = b'R';
+/// Longer than a device goes on retrying.
+const PROBE_LIMIT: Duration = Duration::from_secs(3);
+/// How long a stopped queue pair may take over each step of draining.
+const DRAIN_LIMIT: Duration = Duration::from_secs(1);
+/// Soft-RoCE has no last-WQE event. It lets go in a task that stopping has scheduled already.
+const SOFTWARE_DRAIN: Duration = Duration::from_millis(2);
+
+impl Verbs {
+    pub(super) fn dial(
+        &mut self,
+        link: LinkId,
+        port: PortId,
+        address: &Address,
+    ) -> Result<(), Loss> {
+        let number = self.add_connection(port, *address)?;
+        match self.admission.dial(link, port, address, self.parameters(number)) {
+            Ok(()) => {
+                self.connections.bind(number, link);
+                Ok(())
+            }
+            Err(loss) => {
+                self.finish(number, loss);
+                Err(loss)
+            }
+        }
+    }
+
+    /// Acts on the handshakes that have ended.
+    pub(super) fn admit(&mut self) {
+        while let Some(outcome) = self.admission.next_outcome() {
+            match outcome {
+                Outcome::Knock { port, peer } => self.answer_knock(port, &peer),
+                Outcome::Open { link, socket, peer, .. } => {
+                    let Some(number) = self.connections.of_link(link) else { continue };
+                    match self.join(number, &peer) {
+                        Ok(()) => self.greet(number, socket),
+                        Err(loss) => self.finish(number, loss),
+                    }
+                }
+                Outcome::Failed(link, loss) => {
+                    if let Some(number) = self.connections.of_link(link) {
+                        self.finish(number, loss);
+                    }
+                }
+            }
+        }
+    }
+
+    fn answer_knock(&mut self, port: PortId, peer: &Admitted) {
+        let number = match self.add_connection(port, peer.life.into()) {
+            Ok(number) => number,
+            Err(loss) => return self.admission.refuse(loss),
+        };
+        if let Err(loss) = self.join(number, peer) {
+            self.admission.refuse(loss);
+            return self.finish(number, loss);
+        }
+        match self.admission.welcome(&self.parameters(number)) {
+            Some(socket) => self.greet(number, socket),
+            None => self.finish(number, Loss::HungUp),
+        }
+    }
+
+    /// Makes a queue pair, and room for all that it can cause.
+    fn add_connection(&mut self, port: PortId, address: Address) -> Result<u32, Loss> {
+        if self.broken {
+            return Err(Loss::Failed);
+        }
+        let count = self.connections.len() + 1;
+        // When a queue pair fails, even its unsignalled sends complete.
+        let completions = self.inbox.depth() + count * SEND_DEPTH as usize;
+        self.completions.reserve(completions).map_err(|error| {
+            log::warn!("{} cannot serve {count} links: {error}", self.device.name());
+            Loss::TooManyPeers
+        })?;
+        self.outbox.reserve(&self.device, count).map_err(loss_of)?;
+        self.events.reserve(4 * count);
+        let pair =
+            QueuePair::new(self.inbox.queue(), &self.completions, SEND_DEPTH).map_err(loss_of)?;
+        Ok(self.connections.insert(Connection::new(pair, port, address)))
+    }
+
+    fn parameters(&self, number: u32) -> Parameters {
+        let mut parameters = [0; PARAMETER_BYTES];
+        parameters[..4].copy_from_slice(&number.to_le_bytes());
+        let contact = self.connections[number].pair.contact();
+        parameters[4..][..Contact::BYTES].copy_from_slice(&contact.to_bytes());
+        parameters
+    }
+
+    fn join(&mut self, number: u32, peer: &Admitted) -> Result<(), Loss> {
+        let [a, b, c, d, contact @ ..] = peer.parameters;
+        let connection = &mut self.connections[number];
+        connection.peer_number = u32::from_le_bytes([a, b, c, d]);
+        connection.address = peer.life.into();
+        connection.pair.connect(&Contact::from_bytes(&contact).ok_or(Loss::Nonsense)?).map_err(
+            |error| {
+                log::warn!("no RDMA path to {:?}: {error}", connection.address);
+                Loss::NoRoute
+            },
+        )
+    }
+
+    fn greet(&mut self, number: u32, socket: Socket) {
+        let watched = self.poller.add(&socket, number.into(), Interest::Read);
+        let greeted = watched.and_then(|()| socket.send(&[READY]));
+        self.connections[number].socket = Some(socket);
+        self.enter(number, Stage::Greeting, None);
+        if let Err(error) = greeted {
+            self.stop(number, os::loss_of(&error));
+        }
+    }
+
+    pub(super) fn read_socket(&mut self, number: u32) {
+        let Some(Connection { socket: Some(socket), stage, .. }) = self.connections.get(number)
+        else {
+            return;
+        };
+        let mut bytes = [0; 2];
+        match socket.receive(&mut bytes).map(|len| &bytes[..len]) {
+            Ok([READY]) if *stage == Stage::Greeting => {
+                self.enter(number, Stage::Probing, Some(PROBE_LIMIT));
+                self.post_marker(number);
+            }
+            // The peer's first frame overtook it.
+            Ok([READY]) => {}
+            Ok([]) => self.stop(number, Loss::HungUp),
+            Ok(_) => self.stop(number, Loss::Nonsense),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+            Err(error) => self.stop(number, os::loss_of(&error)),
+        }
+    }
+
+    /// The fabric joins the two sides: the probe has come back, or a frame has come.
+    pub(super) fn announce(&mut self, number: u32) {
+        self.enter(number, Stage::Open, None);
+        let (traits, connection) = (self.traits(), &mut self.connections[number]);
+        let Connection { port, address, link, .. } = *connection;
+        connection.announced = true;
+        let event = match link {
+            Some(link) => Event::Opened { link, address, traits },
+            None => Event::Incoming { port, address, traits },
+        };
+        self.events.push_back((event, number));
+        self.announcements += 1;
+    }
+
+    /// Everything that the connection has posted has completed.
+    pub(super) fn on_idle(&mut self, number: u32) {
+        match self.connections[number].stage {
+            Stage::Probing => self.announce(number),
+            Stage::Closing => self.stop(number, Loss::Removed),
+            Stage::Draining(loss) => self.finish(number, loss),
+            _ => {}
+        }
+    }
+
+    /// Ends a connection once the frames that it has taken have left.
+    pub(super) fn wind_down(&mut self, number: u32) {
+        if self.connections[number].stage != Stage::Open {
+            return self.stop(number, Loss::Removed);
+        }
+        self.enter(number, Stage::Closing, Some(self.timeouts.linger));
+        self.post_marker(number);
+    }
+
+    /// Ends a connection now. Frames that have arrived are still offered.
+    pub(super) fn stop(&mut self, number: u32, loss: Loss) {
+        let connection = &mut self.connections[number];
+        match connection.stage {
+            Stage::Stopping(_) | Stage::Draining(_) => return,
+            Stage::Dialling => {
+                connection.link.map(|link| self.admission.cancel(link));
+                return self.finish(number, loss);
+            }
+            _ => {}
+        }
+        if let Err(error) = connection.pair.stop() {
+            log::warn!("cannot stop the queue pair to {:?}: {error}", connection.address);
+        }
+        if let Some(socket) = connection.socket.take() {
+            self.poller.remove(&socket);
+        }
+        let drained = connection.pair.saw_last_receive();
+        let limit = if self.device.is_software() { SOFTWARE_DRAIN } else { DRAIN_LIMIT };
+        self.enter(number, Stage::Stopping(loss), Some(limit));
+        if drained {
+            self.drain(number, loss);
+        }
+    }
+
+    fn drain(&mut self, number: u32, loss: Loss) {
+        self.enter(number, Stage::Draining(loss), Some(DRAIN_LIMIT));
+        self.post_marker(number);
+    }
+
+    /// Destroys the queue pair, and only then lets go of the memory that it could reach.
+    fn finish(&mut self, number: u32, loss: Loss) {
+        self.report(number, |link| Event::Lost(link, loss));
+        if let Some(Connection { pair, mut sends, .. }) = self.connections.remove(number) {
+            drop(pair);
+            self.outbox.forget(number, &mut sends);
+        }
+    }
+
+    /// Acts on the device's asynchronous events.
+    pub(super) fn heed_device(&mut self) {
+        self.device.take_events();
+        if self.device.is_broken() {
+            return self.break_down();
+        }
+        for number in self.connections.numbers() {
+            let Some(connection) = self.connections.get(number) else { continue };
+            match connection.stage {
+                Stage::Stopping(loss) if connection.pair.saw_last_receive() => {
+                    self.drain(number, loss)
+                }
+                _ if connection.pair.has_failed() => self.stop(number, Loss::Failed),
+                _ => {}
+            }
+        }
+    }
+
+    /// What all links share has failed.
+    pub(super) fn break_down(&mut self) {
+        self.broken = true;
+        self.poller.remove(self.device.descriptor());
+        self.stop_all(Loss::Failed, |_| true);
+    }
+
+    pub(super) fn stop_all(&mut self, loss: Loss, which: impl Fn(&Connection) -> bool) {
+        for number in self.connections.numbers() {
+            if self.connections.get(number).is_some_and(&which) {
+                self.stop(number, loss);
+            }
+        }
+    }
+
+    pub(super) fn run_timers(&mut self, now: u64) {
+        self.alarm = None;
+        // A process that was suspended must first read what has completed meanwhile.
+        let settled =
+            self.arrival.is_none() && self.announcements == 0 && self.completions.is_empty();
+        for number in self.connections.numbers() {
+            let Some(&Connection { stage, deadline: Some(deadline), address, .. }) =
+                self.connections.get(number)
+            else {
+                continue;
+            };
+            match stage {
+                _ if now < deadline => self.wake_at(deadline),
+                Stage::Closing => self.stop(number, Loss::Removed),
+                Stage::Stopping(loss) => self.drain(number, loss),
+                _ if !settled => self.wake_at(now),
+                Stage::Draining(loss) => self.finish(number, loss),
+                _ => {
+                    log::warn!("{address:?} answers on TCP but not through {}", self.device);
+                    self.stop(number, Loss::NoRoute);
+                }
+            }
+        }
+    }
+
+    fn enter(&mut self, number: u32, stage: Stage, limit: Option<Duration>) {
+        let nanos = |limit: Duration| limit.as_nanos().try_into().unwrap_or(u64::MAX);
+        let deadline = limit.map(|limit| os::now().saturating_add(nanos(limit)));
+        let connection = &mut self.connections[number];
+        (connection.stage, connection.deadline) = (stage, deadline);
+        if let Some(deadline) = deadline {
+            self.wake_at(deadline);
+        }
+    }
+
+    fn wake_at(&mut self, time: u64) {
+        self.alarm = Some(self.alarm.map_or(time, |alarm| alarm.min(time)));
+    }
+}
+
+fn loss_of(error: Error) -> Loss {
+    log::warn!("cannot make a verbs link: {error}");
+    if matches!(error, Error::LockedMemory { .. }) { Loss::NoMemory } else { Loss::Failed }
+}

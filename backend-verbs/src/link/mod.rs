@@ -1,0 +1,158 @@
+//! The transport: one reliable-connected queue pair for each link.
+//!
+//! All queue pairs share one receive queue and one completion queue, so a poll and the memory for
+//! receiving cost the same for any number of peers. A frame is one send: the header, then the
+//! body, with the receiver's own number for the connection as immediate data.
+
+mod backend;
+mod connection;
+mod copy;
+mod lifecycle;
+mod receiving;
+mod sending;
+mod transport;
+
+use std::collections::VecDeque;
+use std::io;
+
+use selvedge_core::transport::{Event, HEADER_BYTES, LinkId, LinkTraits};
+use selvedge_linux::Timeouts;
+use selvedge_linux::net::{self, Admission, Role};
+use selvedge_linux::os::{Interest, Poller};
+
+use self::connection::Connections;
+use self::copy::Registrar;
+use self::receiving::{Arrival, Inbox};
+use self::sending::Outbox;
+use crate::ibv::{Choice, CompletionQueue, Device, Error};
+
+/// The length of every send and receive buffer. It is part of the wire format.
+const BUFFER_BYTES: usize = 8192 + 256;
+/// Enough for the default receive queue and 30 links. It grows with more.
+const FIRST_COMPLETIONS: usize = 4095;
+
+// The poller's tokens. A connection's socket has the connection's number.
+const ADMISSION: u64 = u64::MAX;
+const COMPLETIONS: u64 = u64::MAX - 1;
+const DEVICE: u64 = u64::MAX - 2;
+
+/// The transport's settings.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The device and its port.
+    pub choice: Choice,
+    /// How many buffers, of 8.25 KiB each, the shared receive queue holds.
+    pub receive_depth: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { choice: Choice::default(), receive_depth: 256 }
+    }
+}
+
+/// What the transport holds at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Queue pairs, with those that are being set up or torn down.
+    pub queue_pairs: usize,
+    /// Buffers in the shared receive queue.
+    pub receives_posted: usize,
+    /// Send buffers that wait for an acknowledgement.
+    pub sends_buffered: usize,
+    /// Registrations that were made for one transfer.
+    pub transient_registrations: usize,
+}
+
+/// Selvedge's transport for InfiniBand and RoCE.
+pub struct Verbs {
+    // First, so that the queue pairs stop before the memory that they use is freed.
+    connections: Connections,
+    inbox: Inbox,
+    outbox: Outbox,
+    registrar: Registrar,
+    completions: CompletionQueue,
+    /// The frame that is being offered, or that waits for its link to be announced.
+    arrival: Option<Arrival>,
+    /// Each with the connection that it is about.
+    events: VecDeque<(Event, u32)>,
+    /// Queued events that open a link. No frame is offered before them.
+    announcements: usize,
+    /// The connection that awaits `accept`.
+    incoming: Option<u32>,
+    /// No connection's deadline is before this.
+    alarm: Option<u64>,
+    broken: bool,
+    admission: Admission,
+    poller: Poller,
+    timeouts: Timeouts,
+    device: Device,
+}
+
+impl Verbs {
+    /// Opens a device and fills its receive queue. `network` says where to listen for the TCP
+    /// connections that set links up. An error names what is missing, and its remedy.
+    pub fn open(
+        settings: &Settings,
+        network: net::Settings,
+        timeouts: Timeouts,
+    ) -> io::Result<Self> {
+        if settings.receive_depth == 0 {
+            return Err(Error::setting("verbs_receive_depth", "it must be at least 1").into());
+        }
+        let device = Device::open(&settings.choice)?;
+        let completions = CompletionQueue::new(&device, FIRST_COMPLETIONS)?;
+        let admission = Admission::new(Role::Verbs, network, timeouts)?;
+        let poller = Poller::new()?;
+        poller.add(&admission, ADMISSION, Interest::Read)?;
+        poller.add(completions.descriptor(), COMPLETIONS, Interest::Read)?;
+        poller.add(device.descriptor(), DEVICE, Interest::Read)?;
+        Ok(Self {
+            connections: Connections::default(),
+            inbox: Inbox::new(&device, settings.receive_depth)?,
+            outbox: Outbox::new(&device)?,
+            registrar: Registrar::new(&device),
+            completions,
+            arrival: None,
+            events: VecDeque::new(),
+            announcements: 0,
+            incoming: None,
+            alarm: None,
+            broken: false,
+            admission,
+            poller,
+            timeouts,
+            device,
+        })
+    }
+
+    /// The device. It displays as its name, port, GID and MTU.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// What the transport holds now.
+    pub fn usage(&self) -> Usage {
+        Usage {
+            queue_pairs: self.connections.len(),
+            receives_posted: self.inbox.posted(),
+            sends_buffered: self.outbox.buffers_in_use(),
+            transient_registrations: self.connections.iter().map(|c| c.copies.transient()).sum(),
+        }
+    }
+
+    fn traits(&self) -> LinkTraits {
+        let mut traits = LinkTraits::new(BUFFER_BYTES - HEADER_BYTES, 32 << 10);
+        // Frames queue behind a copy, and a region cannot be removed during one.
+        traits.copy_limit = self.device.port().max_message.min(4 << 20);
+        traits
+    }
+
+    fn report(&mut self, connection: u32, event: impl FnOnce(LinkId) -> Event) {
+        if let Some(link) = self.connections[connection].link {
+            self.events.push_back((event(link), connection));
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Completions on their way in, and the buffers that go back to the shared receive queue.
+
+use selvedge_core::Loss;
+use selvedge_core::transport::{Frame, HEADER_BYTES, Header};
+
+use super::connection::Stage;
+use super::{BUFFER_BYTES, Verbs};
+use crate::ibv::abi::*;
+use crate::ibv::{Buffer, Completion, Device, Error, ReceiveQueue, Status, Work};
+use crate::srq::{self, Capacity, Flags, Receive};
+
+/// A frame, in a buffer that is out of the queue.
+pub(super) struct Arrival {
+    connection: u32,
+    len: usize,
+    receive: Receive<Buffer>,
+}
+
+/// The shared receive queue, kept full.
+pub(super) struct Inbox {
+    queue: ReceiveQueue,
+    depth: usize,
+    /// How many used buffers go back in one call.
+    refill: usize,
+}
+
+impl Inbox {
+    pub fn new(device: &Device, depth: usize) -> Result<Self, Error> {
+        let queue = device.receive_queue(Capacity { depth, list_limit: 1 })?;
+        let depth = depth.min(queue.capacity().depth);
+        let mut this = Self { queue, depth, refill: (depth / 8).clamp(1, 16) };
+        for buffers in device.buffers(depth, BUFFER_BYTES)? {
+            this.put_back(Receive { buffers, context: 0 }).map_err(|error| Error::Call {
+                name: "ibv_post_srq_recv",
+                cause: std::io::Error::other(error),
+            })?;
+        }
+        Ok(this)
+    }
+
+    pub fn queue(&self) -> &ReceiveQueue {
+        &self.queue
+    }
+
+    pub fn depth(&self) -> usize {
+        self.depth
+    }
+
+    pub fn posted(&self) -> usize {
+        self.queue.capacity().depth - self.queue.free()
+    }
+
+    #[inline]
+    fn put_back(&mut self, receive: Receive<Buffer>) -> Result<(), srq::Error> {
+        let flags = if self.queue.held() + 1 < self.refill { Flags::MORE } else { Flags::empty() };
+        Ok(self.queue.post(receive, flags)?)
+    }
+}
+
+impl Verbs {
+    /// Handles completions until one is a frame that the engine can have.
+    #[inline]
+    pub(super) fn poll_frame(&mut self) -> Option<Frame> {
+        while self.announcements == 0 {
+            let Some(Arrival { connection: number, len, receive }) = &self.arrival else {
+                let completion = self.completions.poll()?;
+                self.on_completion(completion);
+                continue;
+            };
+            let connection = &self.connections[*number];
+            match (connection.link, connection.stage) {
+                (Some(link), _) if connection.announced => {
+                    let (bytes, mut header) =
+                        (receive.buffers.span().take(*len), [0; HEADER_BYTES]);
+                    let body = bytes.skip(bytes.read(&mut header));
+                    return Some(Frame {
+                        link,
+                        header: Header::from_bytes(&header),
+                        body,
+                        rest: 0,
+                    });
+                }
+                (_, Stage::Greeting | Stage::Probing) => self.announce(*number),
+                _ => self.release_frame(),
+            }
+        }
+        None
+    }
+
+    #[inline]
+    pub(super) fn release_frame(&mut self) {
+        if let Some(arrival) = self.arrival.take() {
+            self.recycle(arrival.receive);
+        }
+    }
+
+    #[inline]
+    fn on_completion(&mut self, Completion { work, queue_pair, outcome, immediate }: Completion) {
+        if let Err(status) = outcome {
+            self.fail_pair(queue_pair, Some(status));
+        }
+        match work {
+            Work::Send(id) => {
+                let number = (id >> 32) as u32;
+                if self.connections.has_pair(number, queue_pair) {
+                    self.on_sent(number, id as u32);
+                }
+            }
+            Work::Receive(finished) => {
+                let Ok(receive) = self.inbox.queue.complete(finished) else { return };
+                let number =
+                    immediate.filter(|&number| self.connections.has_pair(number, queue_pair));
+                if let (Some(connection), Ok(len @ HEADER_BYTES..)) = (number, outcome) {
+                    self.arrival = Some(Arrival { connection, len, receive });
+                } else {
+                    self.recycle(receive);
+                    self.fail_pair(queue_pair, None);
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn recycle(&mut self, receive: Receive<Buffer>) {
+        if let Err(error) = self.inbox.put_back(receive) {
+            log::warn!("cannot refill the receive queue of {}: {error}", self.device.name());
+            self.break_down();
+        }
+    }
+
+    /// Stops the connection whose work failed with `status`, or that sent something unreadable.
+    #[cold]
+    fn fail_pair(&mut self, pair: u32, status: Option<Status>) {
+        let mut numbers = self.connections.numbers();
+        let Some(number) = numbers.find(|&number| self.connections.has_pair(number, pair)) else {
+            return;
+        };
+        let connection = &self.connections[number];
+        let loss = match (connection.stage, status.map(|status| status.0)) {
+            (Stage::Stopping(_) | Stage::Draining(_), _) => return,
+            (Stage::Probing, Some(IBV_WC_RETRY_EXC_ERR)) => Loss::NoRoute,
+            (_, Some(IBV_WC_RETRY_EXC_ERR)) => Loss::Silent,
+            (
+                _,
+                None | Some(IBV_WC_LOC_LEN_ERR | IBV_WC_REM_ACCESS_ERR | IBV_WC_REM_INV_REQ_ERR),
+            ) => Loss::Nonsense,
+            _ => Loss::Failed,
+        };
+        match status {
+            Some(status) => {
+                log::warn!("the queue pair to {:?} failed: {status}", connection.address)
+            }
+            None => log::warn!("{:?} sent something that is not a frame", connection.address),
+        }
+        self.stop(number, loss);
+    }
+}

@@ -1,0 +1,92 @@
+//! The engine's side of the transport.
+
+use selvedge_core::transport::{
+    CopyJob, CopyStart, Direction, Event, Frame, HEADER_BYTES, Header, LinkId, LinkTraits, Loan,
+    Outgoing, PortId, Transport,
+};
+use selvedge_core::{Address, Loss, Span};
+
+use super::Verbs;
+
+/// With its header, a segment fills whole packets at any MTU.
+const SEGMENT_BYTES: usize = 8192 - HEADER_BYTES;
+
+// SAFETY: frames are copied before a call returns. The device reaches the caller's memory only
+// through a loan or a copy, and those end, or their queue pair is destroyed, before it is told so.
+unsafe impl Transport for Verbs {
+    fn connect(
+        &mut self,
+        link: LinkId,
+        port: PortId,
+        address: &Address,
+    ) -> Result<Option<LinkTraits>, Loss> {
+        self.dial(link, port, address).map(|()| None)
+    }
+
+    fn accept(&mut self, link: Option<LinkId>) {
+        match (self.incoming.take(), link) {
+            (Some(number), Some(link)) => self.connections.bind(number, link),
+            (Some(number), None) => self.stop(number, Loss::Refused),
+            (None, _) => {}
+        }
+    }
+
+    fn close(&mut self, link: LinkId) {
+        if let Some(number) = self.connections.of_link(link) {
+            self.wind_down(number);
+        }
+    }
+
+    fn send(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
+        let write = |to| frame.write_body(to, Span::copy_from);
+        let taken = self.chain_frame(link, frame.header, frame.body_len(), write);
+        if !frame.may_hold {
+            self.post_chain();
+        }
+        taken
+    }
+
+    fn send_segment(&mut self, link: LinkId, header: Header, body: Span) -> usize {
+        let body = body.take(SEGMENT_BYTES);
+        let taken = self.chain_frame(link, header, body.len(), |to| _ = to.copy_from(body));
+        if taken { body.len() } else { 0 }
+    }
+
+    fn flush(&mut self) {
+        if self.outbox.is_holding() {
+            self.post_chain();
+        }
+    }
+
+    fn next_frame(&mut self) -> Option<Frame> {
+        self.poll_frame()
+    }
+
+    fn release(&mut self, _: LinkId) {
+        self.release_frame();
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        if self.admission.is_hot() {
+            self.admit();
+        }
+        let (event, number) = self.events.pop_front()?;
+        if matches!(event, Event::Incoming { .. } | Event::Opened { .. }) {
+            self.announcements -= 1;
+            self.incoming = matches!(event, Event::Incoming { .. }).then_some(number);
+        }
+        Some(event)
+    }
+
+    fn lend(&mut self, link: LinkId, span: Span, peer_will: Direction) -> Option<Loan> {
+        self.make_loan(link, span, peer_will)
+    }
+
+    fn reclaim(&mut self, link: LinkId, loan: Loan) {
+        self.end_loan(link, loan);
+    }
+
+    fn start_copy(&mut self, link: LinkId, job: &CopyJob) -> CopyStart {
+        self.post_copy(link, job)
+    }
+}

@@ -1,0 +1,241 @@
+//! The transport's contract, below the engine.
+
+use selvedge_core::transport::{CopyJob, CopyStart, Direction, LinkId, Loan, Transport};
+use selvedge_core::{Loss, Span};
+use selvedge_linux::{Backend, os};
+
+use crate::node::Node;
+use crate::{is_readable, until};
+
+/// Lengths on both sides of the inline limit, of a packet and of the frame limit.
+fn body(word: u64) -> Vec<u8> {
+    let len = [0, 8, 195, 196, 197, 1000, 4072, 4073, 8424][word as usize % 9];
+    (0..len).map(|at| (at as u64 * 31 + word) as u8).collect()
+}
+
+fn span(bytes: &mut [u8]) -> Span {
+    // SAFETY: each test keeps its buffers until their transfers have ended.
+    unsafe { Span::new(bytes.as_mut_ptr(), bytes.len()) }
+}
+
+fn copy(node: &mut Node, link: LinkId, direction: Direction, local: &mut [u8], remote: Loan) {
+    let job = CopyJob { direction, local: span(local), remote, may_share: false };
+    assert_eq!(node.verbs.start_copy(link, &job), CopyStart::Started(None));
+}
+
+/// Sends until the link refuses for good, because its peer takes nothing. Returns how many.
+fn stall(node: &mut Node, link: LinkId) -> u64 {
+    let mut sent = 0;
+    for _ in 0..20 {
+        while node.send(link, sent, &[1; 8000]) {
+            sent += 1;
+        }
+        node.poll();
+    }
+    sent
+}
+
+#[test]
+fn sixteen_senders_flood_32_slots_and_nothing_is_lost() {
+    const EACH: u64 = 200;
+    let mut receiver = Node::new(32);
+    let mut senders: Vec<_> = (0..16).map(|_| (Node::new(1), 0)).collect();
+    senders.iter_mut().for_each(|(sender, _)| _ = sender.connect(&mut receiver));
+    let mut heard = [0; 16];
+    until(|| {
+        for (sender, sent) in &mut senders {
+            while *sent < EACH && sender.send(LinkId(0), *sent, &body(*sent)) {
+                *sent += 1;
+            }
+            sender.poll();
+        }
+        receiver.poll();
+        for (link, word, bytes) in receiver.frames.drain(..) {
+            assert!(word == heard[link.0 as usize] && bytes == body(word));
+            heard[link.0 as usize] += 1;
+        }
+        (heard == [EACH; 16]).then_some(())
+    });
+    assert!(senders.iter().all(|(sender, _)| sender.lost.is_empty() && sender.writable > 0));
+    assert_eq!((receiver.lost.len(), receiver.verbs.usage().receives_posted), (0, 32));
+}
+
+#[test]
+fn peers_that_take_nothing_hold_up_only_themselves() {
+    let (mut sender, mut asleep, mut awake) = (Node::new(8), Node::new(1), Node::new(8));
+    let stalled = [(); 4].map(|()| sender.connect(&mut asleep).0);
+    let (link, _) = sender.connect(&mut awake);
+    let sent: u64 = stalled.iter().map(|&link| stall(&mut sender, link)).sum();
+    assert_eq!(sender.verbs.usage().sends_buffered, 112 + 4, "every shared buffer is taken");
+    sender.check(link, &mut awake);
+
+    asleep.until(|asleep| (asleep.frames.len() as u64 == sent).then_some(()));
+    sender.until(|sender| (sender.verbs.usage().sends_buffered == 0).then_some(()));
+}
+
+#[test]
+fn closing_delivers_what_was_taken_first() {
+    let (mut sender, mut receiver) = (Node::new(8), Node::new(8));
+    let (link, far) = sender.connect(&mut receiver);
+    assert!((0..50).all(|word| sender.send(link, word, &body(word))));
+    sender.verbs.close(link);
+    receiver.until(|receiver| {
+        sender.poll();
+        (receiver.lost.len() + sender.lost.len() == 2).then_some(())
+    });
+    assert!(receiver.frames.into_iter().eq((0..50).map(|word| (far, word, body(word)))));
+    assert_eq!((sender.lost[0], receiver.lost[0]), ((link, Loss::Removed), (far, Loss::HungUp)));
+}
+
+#[test]
+fn a_queue_pair_that_is_torn_down_under_fire_leaks_no_buffer() {
+    let (mut receiver, mut bystander) = (Node::new(4), Node::new(4));
+    let (link, _) = bystander.connect(&mut receiver);
+    for round in 0..10 {
+        let mut sender = Node::new(4);
+        let (out, far) = sender.connect(&mut receiver);
+        stall(&mut sender, out);
+        receiver.poll();
+        match round % 2 {
+            0 => drop(sender),
+            _ => receiver.verbs.close(far),
+        }
+        assert_eq!(receiver.until(|receiver| receiver.lost.pop()).0, far);
+        receiver.frames.clear();
+    }
+    // Four frames land while the receiver makes no call, so the device has all four buffers.
+    assert!((0..4).all(|word| bystander.send(link, word, &[0; 1000])));
+    bystander.until(|bystander| (bystander.verbs.usage().sends_buffered == 0).then_some(()));
+    assert_eq!(receiver.verbs.usage().queue_pairs, 1);
+}
+
+#[test]
+fn a_loan_can_be_pulled_from_or_pushed_into() {
+    let (mut lender, mut copier) = (Node::new(8), Node::new(8));
+    let (out, back) = lender.connect(&mut copier);
+    for direction in [Direction::Pull, Direction::Push] {
+        let mut lent: Vec<u8> = (0..300_000).map(|at| (at % 251) as u8).collect();
+        let (mut local, mut expected) = (vec![9; 299_000], lent.clone());
+        let loan = lender.verbs.lend(out, span(&mut lent), direction).unwrap();
+        copy(&mut copier, back, direction, &mut local, Loan { address: loan.address + 7, ..loan });
+        copier.until(|copier| (std::mem::take(&mut copier.copied) == 1).then_some(()));
+        lender.verbs.reclaim(out, loan);
+        if direction == Direction::Push {
+            expected[7..299_007].fill(9);
+        }
+        assert!(lent == expected && local == expected[7..299_007]);
+    }
+    assert_eq!([&lender, &copier].map(|node| node.verbs.usage().transient_registrations), [0, 0]);
+    assert_eq!(lender.verbs.lend(out, span(&mut [0; 1000]), Direction::Pull), None);
+}
+
+#[test]
+fn a_copy_beyond_its_loan_fails_only_its_own_link() {
+    let (mut lender, mut copier) = (Node::new(8), Node::new(8));
+    let (sound, _) = lender.connect(&mut copier);
+    for (direction, offset, reclaimed) in
+        [(Direction::Pull, 0, true), (Direction::Pull, 299_999, false), (Direction::Push, 0, false)]
+    {
+        let (out, back) = lender.connect(&mut copier);
+        let (mut lent, mut local) = (vec![1; 300_000], [2; 64]);
+        let loan = lender.verbs.lend(out, span(&mut lent), Direction::Pull).unwrap();
+        if reclaimed {
+            lender.verbs.reclaim(out, loan);
+        }
+        copy(
+            &mut copier,
+            back,
+            direction,
+            &mut local,
+            Loan { address: loan.address + offset, ..loan },
+        );
+        assert_eq!(copier.until(|copier| copier.lost.pop()), (back, Loss::Nonsense));
+        assert_eq!(lender.until(|lender| lender.lost.pop()).0, out);
+        assert!(copier.copied == 0 && local == [2; 64] && lent == [1; 300_000]);
+        lender.check(sound, &mut copier);
+    }
+    for usage in [lender.verbs.usage(), copier.verbs.usage()] {
+        assert_eq!(
+            (usage.queue_pairs, usage.receives_posted, usage.transient_registrations),
+            (1, 8, 0)
+        );
+    }
+}
+
+#[test]
+fn crossed_dials_give_one_link_and_an_endpoint_can_dial_itself() {
+    let (mut a, mut b) = (Node::new(8), Node::new(8));
+    let (ab, ba) = (a.dial(&b.address), b.dial(&a.address));
+    a.until(|a| {
+        b.poll();
+        (a.open == [ab] && b.open == [ba]).then_some(())
+    });
+    a.check(ab, &mut b);
+    b.check(ba, &mut a);
+
+    let own = a.dial(&a.address.clone());
+    a.until(|a| (a.open.len() == 3).then_some(()));
+    assert!(a.send(own, 5, b"me"));
+    assert_eq!(a.until(|a| a.frames.pop_front()), (LinkId(2), 5, b"me".into()));
+}
+
+#[test]
+fn links_outgrow_the_first_completion_queue_and_send_buffers() {
+    let (mut a, mut b) = (Node::new(64), Node::new(64));
+    let links: Vec<_> = (0..40).map(|_| a.connect(&mut b).0).collect();
+    links.iter().for_each(|&link| a.check(link, &mut b));
+    // Forty full send queues, all flushed at once, are more completions than there was room for.
+    for _ in 0..2 {
+        links.iter().for_each(|&link| while a.send(link, 0, b"") {});
+        a.poll();
+    }
+    drop(b);
+    a.until(|a| (a.lost.len() == 40).then_some(()));
+    let mut next = Node::new(8);
+    let (link, _) = a.connect(&mut next);
+    a.check(link, &mut next);
+}
+
+#[test]
+fn a_sleeper_wakes_for_a_frame_and_for_a_death_and_not_otherwise() {
+    let (mut sleeper, mut other) = (Node::new(8), Node::new(8));
+    let (link, _) = other.connect(&mut sleeper);
+    let fall_asleep = |node: &mut Node| {
+        node.until(|node| {
+            (node.verbs.prepare_sleep() && !is_readable(node.verbs.descriptor(), 50)).then_some(())
+        });
+        assert!(node.verbs.service(os::now() + 10_000_000_000, false).is_none());
+    };
+    for _ in 0..3 {
+        fall_asleep(&mut sleeper);
+        assert!(other.send(link, 0, b"wake"));
+        other.poll();
+        assert!(is_readable(sleeper.verbs.descriptor(), 60_000));
+        assert!(!sleeper.verbs.prepare_sleep());
+        sleeper.until(|sleeper| sleeper.frames.pop_front());
+    }
+    fall_asleep(&mut sleeper);
+    drop(other);
+    assert!(is_readable(sleeper.verbs.descriptor(), 60_000));
+    assert_eq!(sleeper.until(|sleeper| sleeper.lost.pop()).1, Loss::HungUp);
+}
+
+#[test]
+fn a_forked_child_that_drops_the_transport_disturbs_nothing() {
+    let (mut parent, mut other) = (Node::new(8), Node::new(8));
+    let (link, back) = parent.connect(&mut other);
+    let mut status = -1;
+    // SAFETY: the child only frees memory and exits, and the parent waits for that one child.
+    unsafe {
+        match libc::fork() {
+            0 => {
+                drop(parent);
+                libc::_exit(0)
+            }
+            child => assert!(child > 0 && libc::waitpid(child, &mut status, 0) == child),
+        }
+    }
+    assert_eq!(status, 0);
+    parent.check(link, &mut other);
+    other.check(back, &mut parent);
+}
