@@ -1,0 +1,129 @@
+//! The side of a ring that reads frames.
+
+use super::*;
+use crate::memory::Span;
+use crate::transport::{HEADER_BYTES, Header};
+
+/// The ring holds something that no writer would write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Corrupt;
+
+/// A frame in the ring.
+#[derive(Clone, Copy, Debug)]
+pub struct Slot {
+    /// A private copy of its header.
+    pub header: Header,
+    /// The word that the writer's transport put with it.
+    pub note: u32,
+    /// Its body, until it is released.
+    pub body: Span,
+}
+
+/// Reads frames out of a ring.
+#[derive(Debug)]
+pub struct Reader<W> {
+    window: W,
+    cursor: Cursor,
+    /// The footprint of the frame that was last offered.
+    offered: usize,
+    /// The line count at which the writer is next told.
+    next_report: u32,
+    park: u32,
+    /// The writer's count of sleeps that was last signalled for.
+    signalled: u32,
+}
+
+impl<W: Window> Reader<W> {
+    /// The reader of a ring that has never been read.
+    pub fn new(window: W) -> Self {
+        let cursor = Cursor::new(&window);
+        Self {
+            window,
+            cursor,
+            offered: 0,
+            next_report: cursor.capacity() / 4,
+            park: 0,
+            signalled: 0,
+        }
+    }
+
+    /// The window. Replace it if the same memory has moved.
+    #[inline(always)]
+    pub fn window_mut(&mut self) -> &mut W {
+        &mut self.window
+    }
+
+    /// Whether [`peek`](Self::peek) has anything to look at.
+    #[inline(always)]
+    pub fn has_input(&self) -> bool {
+        self.window.load(self.cursor.at) ^ self.cursor.lap < ONE_LAP
+    }
+
+    /// The next frame, until it is [released](Self::release). A mark that ends the lap early is
+    /// offered as `None`, and is released like a frame. Call it only when there
+    /// [is input](Self::has_input).
+    #[inline(always)]
+    pub fn peek(&mut self) -> Result<Option<Slot>, Corrupt> {
+        let Cursor { at, end, lap, .. } = self.cursor;
+        let low = self.window.load(at) ^ lap;
+        if low >= SKIP || footprint(low as usize) > end - at {
+            self.offered = end - at;
+            return if low == SKIP && at > CONTROL_BYTES { Ok(None) } else { Err(Corrupt) };
+        }
+        let len = low as usize;
+        self.offered = footprint(len);
+        self.window.invalidate(at, self.offered);
+        let frame = self.window.span(at, BODY + len);
+        let (mut note, mut header) = ([0; 4], [0; HEADER_BYTES]);
+        frame.skip(NOTE).read(&mut note);
+        for (nth, word) in header.chunks_exact_mut(8).enumerate() {
+            frame.skip(HEADER + 8 * nth).read(word);
+        }
+        Ok(Some(Slot {
+            header: Header::from_bytes(&header),
+            note: u32::from_le_bytes(note),
+            body: frame.skip(BODY),
+        }))
+    }
+
+    /// Moves past what was last offered. True when it is time to [`report`](Self::report).
+    #[inline(always)]
+    pub fn release(&mut self) -> bool {
+        self.cursor.advance(core::mem::take(&mut self.offered));
+        self.cursor.lines.wrapping_sub(self.next_report) as i32 >= 0
+    }
+
+    /// Tells the writer which lines are free, and passes it `word`. True if it must be signalled.
+    pub fn report(&mut self, word: u32) -> bool {
+        self.next_report = self.cursor.lines.wrapping_add(self.cursor.capacity() / 4);
+        self.window.store(REPORT, word);
+        self.window.store(CONSUMED, self.cursor.lines);
+        self.window.fence();
+        let starved = self.window.load(STARVED);
+        core::mem::replace(&mut self.signalled, starved) != starved
+    }
+
+    /// A count that moves whenever something is read.
+    pub fn position(&self) -> u32 {
+        self.cursor.lines
+    }
+
+    /// Asks to be signalled for the next frame. True if the writer may be relaxed: then force a
+    /// barrier on it. Either way, look at [`has_input`](Self::has_input) again before sleeping.
+    pub fn park(&mut self) -> bool {
+        let relaxed = self.park & STRICT == 0;
+        // The top bit stays clear, so the word never equals a writer's initial `relaxed`.
+        self.park = ((self.park | STRICT) + 2) & (u32::MAX >> 1);
+        self.window.store(PARK, self.park);
+        self.window.fence();
+        relaxed
+    }
+
+    /// Lets the writer skip its fence until the next [`park`](Self::park).
+    pub fn relax(&mut self) {
+        if self.park & STRICT != 0 {
+            self.park -= STRICT;
+            self.window.store(PARK, self.park);
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The side of a ring that writes frames.
+
+use core::sync::atomic::{Ordering, compiler_fence};
+
+use super::*;
+use crate::memory::Span;
+use crate::transport::Header;
+
+/// Writes frames into a ring.
+#[derive(Debug)]
+pub struct Writer<W> {
+    window: W,
+    cursor: Cursor,
+    /// The bytes that are known to be free before the end of the lap.
+    room: usize,
+    /// The park word that calls for no fence and no signal.
+    relaxed: u32,
+    /// The park count that was last signalled for.
+    signalled: u32,
+    consumed: u32,
+    starved: u32,
+    can_relax: bool,
+}
+
+impl<W: Window> Writer<W> {
+    /// The writer of a ring that has never been used.
+    pub fn new(window: W) -> Self {
+        let cursor = Cursor::new(&window);
+        Self {
+            window,
+            cursor,
+            room: 0,
+            relaxed: u32::MAX,
+            signalled: 0,
+            consumed: 0,
+            starved: 0,
+            can_relax: false,
+        }
+    }
+
+    /// The window. Replace it if the same memory has moved.
+    #[inline(always)]
+    pub fn window_mut(&mut self) -> &mut W {
+        &mut self.window
+    }
+
+    /// Lets the reader relax this side: it has a way to force a barrier here.
+    pub fn allow_relaxing(&mut self) {
+        self.can_relax = true;
+    }
+
+    /// Writes a frame if there is room. `fill` writes its body of `len` bytes, which is at most
+    /// [`body_limit`]; `note` is for the transport. Ask [`needs_signal`](Self::needs_signal)
+    /// afterwards, even after a refusal.
+    #[inline(always)]
+    pub fn write(
+        &mut self,
+        header: Header,
+        note: u32,
+        len: usize,
+        fill: impl FnOnce(Span),
+    ) -> bool {
+        if !self.has_room(len) {
+            return false;
+        }
+        let (at, bytes) = (self.cursor.at, footprint(len));
+        let frame = self.window.span(at, bytes);
+        fill(frame.skip(BODY).take(len));
+        frame.skip(NOTE).write(&note.to_le_bytes());
+        for (nth, word) in header.0.into_iter().enumerate() {
+            frame.skip(HEADER + 8 * nth).write(&word.to_le_bytes());
+        }
+        self.window.clean(at, bytes);
+        self.room -= bytes;
+        self.publish(len as u32, bytes);
+        true
+    }
+
+    /// Whether a frame with a body of `len` would be written now.
+    #[inline(always)]
+    pub fn has_room(&mut self, len: usize) -> bool {
+        footprint(len) <= self.room || self.find_room(footprint(len))
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, low: u32, bytes: usize) {
+        let Cursor { at, lap, .. } = self.cursor;
+        self.cursor.advance(bytes);
+        // The next line may hold old payload that looks like the stamp which the reader expects.
+        if self.window.load(self.cursor.at) ^ self.cursor.lap < ONE_LAP {
+            self.window.store(self.cursor.at, !self.cursor.lap);
+        }
+        self.window.store(at, lap | low);
+    }
+
+    #[inline(never)]
+    fn find_room(&mut self, bytes: usize) -> bool {
+        self.consumed = self.window.load(CONSUMED);
+        let free = |this: &Self| {
+            let used = this.cursor.lines.wrapping_sub(this.consumed);
+            (this.cursor.capacity() - 1).saturating_sub(used) as usize * LINE
+        };
+        let rest = self.cursor.end - self.cursor.at;
+        if bytes > rest && free(self) >= rest {
+            self.publish(SKIP, rest);
+        }
+        self.room = free(self).min(self.cursor.end - self.cursor.at);
+        bytes <= self.room
+    }
+
+    /// Whether the reader has parked, and must be told that something was written.
+    #[inline(always)]
+    pub fn needs_signal(&mut self) -> bool {
+        compiler_fence(Ordering::SeqCst);
+        self.window.load(PARK) != self.relaxed && self.needs_signal_strictly()
+    }
+
+    #[inline(never)]
+    fn needs_signal_strictly(&mut self) -> bool {
+        self.window.fence();
+        let park = self.window.load(PARK);
+        if park & STRICT == 0 && self.can_relax {
+            self.relaxed = park;
+        }
+        core::mem::replace(&mut self.signalled, park >> 1) != park >> 1
+    }
+
+    /// Whether the reader has freed lines since the last refusal.
+    #[inline]
+    pub fn has_moved(&self) -> bool {
+        self.window.load(CONSUMED) != self.consumed
+    }
+
+    /// Whether the reader claims to have read what was never written.
+    pub fn is_corrupt(&self) -> bool {
+        self.cursor.lines.wrapping_sub(self.consumed) >= self.cursor.capacity()
+    }
+
+    /// The word that the reader last [reported](Reader::report).
+    #[inline]
+    pub fn report(&self) -> u32 {
+        self.window.load(REPORT)
+    }
+
+    /// Asks to be signalled when the reader next frees lines or reports. Look again afterwards.
+    pub fn await_room(&mut self) {
+        self.starved = self.starved.wrapping_add(1);
+        self.window.store(STARVED, self.starved);
+        self.window.fence();
+    }
+}
