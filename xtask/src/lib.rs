@@ -1,5 +1,6 @@
 //! The project's one development tool, run as `cargo xtask`.
 
+pub mod bench;
 pub mod commands;
 pub mod stages;
 pub mod support;

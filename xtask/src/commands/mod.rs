@@ -1,5 +1,6 @@
 //! The subcommands, one to a module.
 
+mod bench;
 mod test;
 
 use anyhow::Result;
@@ -10,6 +11,8 @@ use anyhow::Result;
 pub enum Task {
     /// Run every check, or only the named stages
     Test(test::Args),
+    /// Install the peers, and measure Selvedge beside them
+    Bench(bench::Args),
 }
 
 impl Task {
@@ -17,6 +20,7 @@ impl Task {
     pub fn run(self) -> Result<()> {
         match self {
             Task::Test(args) => test::run(&args),
+            Task::Bench(args) => bench::run(&args),
         }
     }
 }

@@ -1,0 +1,129 @@
+//! Builds the programs that the benchmarks run, and installs the libraries under them.
+//!
+//! The peers come from conda-forge. Without micromamba they are Debian's, which
+//! are older; the results name the versions.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::support::{
+    BUILD_LIMIT, CondaEnv, MPICH, PEERS, Run, Tools, Unavailable, cargo, root, seconds, target_dir,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Program {
+    Selvedge,
+    Libfabric,
+    /// The libfabric client, with Selvedge's provider built.
+    Provider,
+    Ucx,
+    Perftest,
+    OpenMpi,
+    Mpich,
+    Socket,
+    Memory,
+}
+
+/// The program and its first arguments.
+pub type Launcher = Vec<OsString>;
+
+/// Where the release build of the provider is.
+pub fn provider_dir() -> PathBuf {
+    target_dir().join("release")
+}
+
+impl Program {
+    pub fn build(self, tools: &Tools) -> Result<Launcher> {
+        match self {
+            Self::Selvedge => {
+                cargo("build --release --package selvedge").run(BUILD_LIMIT)?;
+                let path = target_dir().join("release/selvedge");
+                Ok(vec![path.into(), "bench".into(), "--json".into()])
+            }
+            Self::Libfabric => {
+                tools.debian(&["libfabric-dev"], "compile the libfabric client")?;
+                let prefix = install(tools, &PEERS, &[])?;
+                let flags = link(prefix.as_deref(), &["-l:libfabric.so.1"]);
+                Ok(vec![compile("libfabric", &["fork.c", "libfabric.c"], &flags)?])
+            }
+            Self::Provider => build_provider().and_then(|()| Self::Libfabric.build(tools)),
+            Self::Ucx => {
+                let prefix = install(tools, &PEERS, &["libucx-dev"])?;
+                let flags = link(prefix.as_deref(), &["-lucp", "-lucs"]);
+                Ok(vec![compile("ucx", &["fork.c", "ucx.c"], &flags)?])
+            }
+            Self::Perftest => {
+                let prefix = install(tools, &PEERS, &["ucx-utils"])?;
+                Ok(vec![prefix.unwrap_or("/usr".into()).join("bin/ucx_perftest").into()])
+            }
+            Self::OpenMpi => {
+                let prefix = install(tools, &PEERS, &["libopenmpi-dev", "openmpi-bin"])?;
+                mpi("openmpi", prefix, "--allow-run-as-root --oversubscribe --bind-to none -n 2")
+            }
+            Self::Mpich => mpi("mpich", Some(tools.conda(&MPICH)?), "-iface lo -n 2"),
+            Self::Socket => Ok(vec![compile("socket", &["fork.c", "socket.c"], &[])?]),
+            Self::Memory => Ok(vec![compile("memory", &["fork.c", "memory.c"], &[])?]),
+        }
+    }
+}
+
+fn build_provider() -> Result<()> {
+    cargo("build --release --package selvedge-provider").run(BUILD_LIMIT)
+}
+
+/// The conda environment's folder, or `None` where Debian's packages stand in for it.
+fn install(tools: &Tools, env: &CondaEnv, debian: &[&str]) -> Result<Option<PathBuf>> {
+    match tools.conda(env) {
+        Err(error) if error.is::<Unavailable>() => {
+            tools.debian(debian, "measure the peers").map(|()| None)
+        }
+        prefix => prefix.map(Some),
+    }
+}
+
+fn link(prefix: Option<&Path>, libraries: &[&str]) -> Vec<String> {
+    let folders = prefix.map(Path::display).into_iter().flat_map(|prefix| {
+        [
+            format!("-isystem{prefix}/include"),
+            format!("-L{prefix}/lib"),
+            format!("-Wl,-rpath,{prefix}/lib"),
+        ]
+    });
+    folders.chain(libraries.iter().map(|&library| library.into())).collect()
+}
+
+fn mpi(name: &str, prefix: Option<PathBuf>, launch: &str) -> Result<Launcher> {
+    build_provider()?;
+    let (launcher, flags) = match prefix {
+        Some(prefix) => (prefix.join("bin/mpiexec"), link(Some(&prefix), &["-lmpi"])),
+        None => {
+            let ask = |what| Command::new("mpicc.openmpi").arg(what).read(seconds(60));
+            let flags = ask("--showme:compile")? + " " + &ask("--showme:link")?;
+            ("mpiexec.openmpi".into(), flags.split_whitespace().map(String::from).collect())
+        }
+    };
+    let mut words = vec![launcher.into()];
+    words.extend(launch.split(' ').map(OsString::from));
+    words.push(compile(name, &["mpi.c"], &flags)?);
+    Ok(words)
+}
+
+fn compile(name: &str, sources: &[&str], flags: &[String]) -> Result<OsString> {
+    let folder = target_dir().join("bench/clients");
+    fs::create_dir_all(&folder)?;
+    let output = folder.join(name);
+    Command::new("cc")
+        .current_dir(root().join("xtask/clients"))
+        .args(["-std=gnu11", "-O2", "-flto", "-Wall", "-Wextra"])
+        .args(["main.c", "tests.c", "buffers.c", "defaults.c"])
+        .args(sources)
+        .args(flags)
+        .arg("-o")
+        .arg(&output)
+        .run(BUILD_LIMIT)?;
+    Ok(output.into())
+}

@@ -1,0 +1,14 @@
+//! Selvedge beside libfabric, UCX and the hardware, in one run.
+//!
+//! `rows` says what is compared and `stacks` says how each contender is set up.
+//! `runner` measures, `results` does the arithmetic, and `table` and `plot` show it.
+
+mod clients;
+mod machine;
+mod perftest;
+pub mod plot;
+pub mod results;
+pub mod rows;
+pub mod runner;
+mod stacks;
+pub mod table;

@@ -1,0 +1,265 @@
+//! What a run measured, as it is stored, and the ratios that follow from it.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+/// The version of the stored form.
+const FORMAT: u32 = 1;
+
+/// One run.
+#[derive(Serialize, Deserialize)]
+pub struct Results {
+    format: u32,
+    pub(super) machine: Machine,
+    /// The libraries that took part, as they name themselves.
+    pub(super) versions: BTreeSet<String>,
+    /// In the order measured.
+    pub rows: Vec<Measured>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Machine {
+    pub cpu: String,
+    pub cores: [usize; 2],
+    pub kernel: String,
+    pub commit: String,
+}
+
+/// One row's figures.
+#[derive(Serialize, Deserialize)]
+pub struct Measured {
+    /// The row's name.
+    pub name: String,
+    pub(super) metric: Metric,
+    pub(super) goal: Goal,
+    /// Selvedge's comes first.
+    pub(super) series: Vec<Series>,
+}
+
+/// One contender's figure in each round, or why it has none.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Series {
+    pub label: String,
+    pub role: Role,
+    pub rounds: Vec<f64>,
+    pub absent: Option<Absence>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Absence {
+    /// It is not installed, or cannot do this work.
+    Unavailable(String),
+    Failed(String),
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Role {
+    Subject,
+    Rival,
+    /// Shown, but no part of the ratio.
+    Beside,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum Metric {
+    #[serde(rename = "latency_us")]
+    Latency,
+    #[serde(rename = "messages_per_s")]
+    Messages,
+    #[serde(rename = "bytes_per_s")]
+    Bytes,
+}
+
+impl Metric {
+    /// The field of a client's result that holds it.
+    pub fn field(self) -> &'static str {
+        match self {
+            Self::Latency => "latency_us",
+            Self::Messages => "messages_per_s",
+            Self::Bytes => "bytes_per_s",
+        }
+    }
+
+    fn speed(self, figure: f64) -> f64 {
+        if self == Self::Latency { 1.0 / figure } else { figure }
+    }
+}
+
+/// The targets for a row's ratio: a least speed-up, or with `cost` a greatest slow-down.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Goal {
+    pub cost: bool,
+    pub first: Option<f64>,
+    #[serde(rename = "final")]
+    pub last: Option<f64>,
+}
+
+impl Goal {
+    pub fn is_met(self, target: f64, ratio: f64) -> bool {
+        if self.cost { ratio <= target } else { ratio >= target }
+    }
+}
+
+/// The per-round ratios of one row.
+pub(super) struct Ratio {
+    pub median: f64,
+    pub least: f64,
+    pub most: f64,
+}
+
+impl Results {
+    pub(super) fn new(machine: Machine) -> Self {
+        Self { format: FORMAT, machine, versions: BTreeSet::new(), rows: Vec::new() }
+    }
+
+    /// Reads a stored run.
+    pub fn load(path: &Path) -> Result<Self> {
+        let read = || {
+            let stored: serde_json::Value = serde_json::from_slice(&fs::read(path)?)?;
+            let format = &stored["format"];
+            ensure!(format == FORMAT, "its format is {format}, and this xtask reads {FORMAT}");
+            Ok(serde_json::from_value(stored)?)
+        };
+        read().with_context(|| format!("cannot read results from {}", path.display()))
+    }
+
+    /// Writes the run as JSON.
+    pub fn store(&self, path: &Path) -> Result<()> {
+        fs::write(path, serde_json::to_string(self)? + "\n")
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Takes in a later run on the same processor. Its rows replace those of the same name.
+    pub fn merge(&mut self, later: Self) -> Result<()> {
+        let (ours, theirs) = (&self.machine.cpu, &later.machine.cpu);
+        ensure!(ours == theirs, "these runs are from different processors: {ours} and {theirs}");
+        if !self.machine.commit.contains(&later.machine.commit) {
+            self.machine.commit += &format!(", {}", later.machine.commit);
+        }
+        self.versions.extend(later.versions);
+        for row in later.rows {
+            match self.rows.iter_mut().find(|earlier| earlier.name == row.name) {
+                Some(earlier) => *earlier = row,
+                None => self.rows.push(row),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Series {
+    pub fn median(&self) -> Option<f64> {
+        if self.absent.is_some() { None } else { median(&mut self.rounds.clone()) }
+    }
+}
+
+impl Measured {
+    /// Whether Selvedge itself failed, as opposed to missing a target.
+    pub fn failed(&self) -> bool {
+        self.subject().is_some_and(|series| matches!(series.absent, Some(Absence::Failed(_))))
+    }
+
+    pub(super) fn subject(&self) -> Option<&Series> {
+        self.series.first()
+    }
+
+    /// The rival with the best median.
+    pub(super) fn best_rival(&self) -> Option<&Series> {
+        let rivals = self.series.iter().filter(|series| series.role == Role::Rival);
+        let speeds = rivals.filter_map(|rival| Some((self.metric.speed(rival.median()?), rival)));
+        speeds.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, rival)| rival)
+    }
+
+    /// Each round is compared with the same round of the best rival, so that drift cancels.
+    pub(super) fn ratio(&self) -> Option<Ratio> {
+        let subject = self.subject().filter(|subject| subject.absent.is_none())?;
+        let mut ratios: Vec<f64> = std::iter::zip(&subject.rounds, &self.best_rival()?.rounds)
+            .map(|(&ours, &theirs)| self.metric.speed(ours) / self.metric.speed(theirs))
+            .map(|speedup| if self.goal.cost { 1.0 / speedup } else { speedup })
+            .collect();
+        let median = median(&mut ratios)?;
+        Some(Ratio { median, least: ratios[0], most: ratios[ratios.len() - 1] })
+    }
+}
+
+/// Leaves `values` sorted.
+fn median(values: &mut [f64]) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    let upper = values.get(values.len() / 2)?;
+    Some((values[(values.len() - 1) / 2] + upper) / 2.0)
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+
+    pub fn row(metric: Metric, series: &[(&str, Role, &[f64])]) -> Measured {
+        let series = series.iter().map(|&(label, role, rounds)| Series {
+            label: label.into(),
+            role,
+            rounds: rounds.into(),
+            absent: None,
+        });
+        Measured { name: "a/b/8".into(), metric, goal: Goal::default(), series: series.collect() }
+    }
+
+    pub fn results(cpu: &str, rows: Vec<Measured>) -> Results {
+        let (kernel, commit) = (String::new(), String::new());
+        Results { rows, ..Results::new(Machine { cpu: cpu.into(), cores: [0, 1], kernel, commit }) }
+    }
+
+    #[test]
+    fn ratio_is_the_median_of_rounds_against_the_best_rival() {
+        let row = row(
+            Metric::Latency,
+            &[
+                ("ours", Role::Subject, &[1.0, 2.0, 4.0]),
+                ("slow", Role::Rival, &[0.5, 9.0, 9.0]),
+                ("best", Role::Rival, &[4.0, 1.0, 4.0]),
+                ("hardware", Role::Beside, &[0.1, 0.1, 0.1]),
+            ],
+        );
+        let ratio = row.ratio().unwrap();
+        assert_eq!(row.best_rival().unwrap().label, "best");
+        assert_eq!((ratio.least, ratio.median, ratio.most), (0.5, 1.0, 4.0));
+    }
+
+    #[test]
+    fn higher_rate_is_a_speedup_and_a_lower_cost() {
+        let mut row =
+            row(Metric::Bytes, &[("ours", Role::Subject, &[8.0]), ("peer", Role::Rival, &[2.0])]);
+        assert_eq!(row.ratio().unwrap().median, 4.0);
+        row.goal.cost = true;
+        assert_eq!(row.ratio().unwrap().median, 0.25);
+    }
+
+    #[test]
+    fn failure_in_a_late_round_leaves_no_ratio() {
+        let mut row =
+            row(Metric::Bytes, &[("ours", Role::Subject, &[8.0]), ("peer", Role::Rival, &[2.0])]);
+        row.series[0].absent = Some(Absence::Failed("crashed".into()));
+        assert!(row.failed() && row.ratio().is_none());
+    }
+
+    #[test]
+    fn stored_runs_merge_by_row_name_on_one_processor() {
+        let run =
+            |cpu, figure| results(cpu, vec![row(Metric::Bytes, &[("", Role::Subject, &[figure])])]);
+        let file = tempfile::NamedTempFile::new().unwrap();
+        run("one", 1.0).store(file.path()).unwrap();
+        let mut merged = Results::load(file.path()).unwrap();
+        merged.merge(run("one", 2.0)).unwrap();
+        assert!(merged.merge(run("other", 3.0)).is_err());
+        assert_eq!((merged.rows.len(), merged.rows[0].series[0].median()), (1, Some(2.0)));
+
+        fs::write(file.path(), r#"{"format":2}"#).unwrap();
+        let error = Results::load(file.path()).err().unwrap();
+        assert!(format!("{error:#}").contains("its format is 2"));
+    }
+}

@@ -1,0 +1,254 @@
+//! The table of comparisons. A new row is one entry here.
+
+use super::results::{Goal, Metric, Role};
+use super::stacks::*;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+/// What a contender is asked to do: `TEST --size SIZE FLAGS`.
+#[derive(Clone, Copy)]
+pub(super) struct Work {
+    pub test: &'static str,
+    pub size: usize,
+    pub flags: &'static str,
+}
+
+const fn work(test: &'static str, size: usize) -> Work {
+    Work { test, size, flags: "" }
+}
+
+impl Work {
+    const fn with(self, flags: &'static str) -> Self {
+        Self { flags, ..self }
+    }
+
+    fn metric(self) -> Metric {
+        let streams = ["rate", "write", "duplex", "unexpected", "incast"].contains(&self.test);
+        match (streams, self.size < KIB) {
+            (false, _) => Metric::Latency,
+            (true, true) => Metric::Messages,
+            (true, false) => Metric::Bytes,
+        }
+    }
+}
+
+pub(super) struct Entry {
+    pub role: Role,
+    pub stack: Stack,
+    pub work: Work,
+    /// Multiplies the figure, to turn half a round trip into a whole one.
+    pub scale: f64,
+}
+
+/// One comparison: Selvedge, the rivals that it is judged against, and others shown beside them.
+pub struct Row {
+    /// `GROUP/TEST/SIZE`, then any flags.
+    pub name: String,
+    pub(super) metric: Metric,
+    pub(super) goal: Goal,
+    pub(super) entries: Vec<Entry>,
+}
+
+impl Row {
+    fn new(group: &str, subject: Stack, work: Work) -> Self {
+        let flags = work.flags.split_whitespace().filter_map(|word| word.strip_prefix("--"));
+        let flags: String = flags.flat_map(|flag| ["/", flag]).collect();
+        let name = format!("{group}/{}/{}{flags}", work.test, short_size(work.size));
+        let row = Self { name, metric: work.metric(), goal: Goal::default(), entries: Vec::new() };
+        row.add(Role::Subject, subject, work, 1.0)
+    }
+
+    /// Whether `filter` is some run of whole parts of the name.
+    pub fn matches(&self, filter: &str) -> bool {
+        format!("/{}/", self.name).contains(&format!("/{}/", filter.trim_matches('/')))
+    }
+
+    fn add(mut self, role: Role, stack: Stack, work: Work, scale: f64) -> Self {
+        self.entries.push(Entry { role, stack, work, scale });
+        self
+    }
+
+    fn same_work(self, role: Role, stacks: &[Stack]) -> Self {
+        let work = self.entries[0].work;
+        stacks.iter().fold(self, |row, &stack| row.add(role, stack, work, 1.0))
+    }
+
+    fn rivals(self, stacks: &[Stack]) -> Self {
+        self.same_work(Role::Rival, stacks)
+    }
+
+    fn beside(self, stacks: &[Stack]) -> Self {
+        self.same_work(Role::Beside, stacks)
+    }
+
+    /// Judges Selvedge against itself, doing other work.
+    fn against_own(self, label: &'static str, work: Work, scale: f64) -> Self {
+        let stack = Stack { label, ..self.entries[0].stack };
+        self.add(Role::Rival, stack, work, scale)
+    }
+
+    fn faster(self, first: impl Into<Option<f64>>, last: impl Into<Option<f64>>) -> Self {
+        Self { goal: Goal { cost: false, first: first.into(), last: last.into() }, ..self }
+    }
+
+    fn within(self, first: f64, last: impl Into<Option<f64>>) -> Self {
+        Self { goal: Goal { cost: true, first: Some(first), last: last.into() }, ..self }
+    }
+
+    fn in_bytes(self) -> Self {
+        Self { metric: Metric::Bytes, ..self }
+    }
+}
+
+/// `4096` as `4K`.
+pub(super) fn short_size(size: usize) -> String {
+    match size {
+        _ if size >= MIB && size.is_multiple_of(MIB) => format!("{}M", size / MIB),
+        _ if size >= KIB && size.is_multiple_of(KIB) => format!("{}K", size / KIB),
+        _ => size.to_string(),
+    }
+}
+
+const PING: Work = work("latency", 8);
+const FI_LOCAL: [Stack; 2] = [FI_SHM, FI_SM2];
+const LOCAL: [Stack; 3] = [FI_SHM, FI_SM2, UCX_SHM];
+
+/// Every row, the headline ones first.
+pub fn all() -> Vec<Row> {
+    [shm, one_sided, sockets, provider, mpi, programs, sweep]
+        .iter()
+        .flat_map(|rows| rows())
+        .collect()
+}
+
+fn shm() -> Vec<Row> {
+    let row = |work| Row::new("shm", SHM, work);
+    let race = |work| row(work).rivals(&LOCAL).rivals(&[PERFTEST_SHM]);
+    let flat = |work| row(work).against_own("own latency", PING, 1.0);
+    vec![
+        race(PING).beside(&[CACHE_LINE]).faster(1.0, 1.2),
+        race(work("latency", 4 * KIB)).faster(1.0, 1.3),
+        race(work("rate", 8)).faster(1.0, 2.0),
+        race(work("rate", 4 * KIB)).faster(1.0, 1.3),
+        race(work("rate", 64 * KIB)).faster(1.0, 1.5),
+        race(work("rate", MIB)).add(Role::Beside, MEMCPY, work("copy", MIB), 1.0).faster(1.2, 2.0),
+        flat(work("deep", 1000)).beside(&LOCAL).within(1.2, 1.1),
+        flat(work("deep", 100_000)).within(1.2, 1.1),
+        flat(work("crowd", 256)).within(1.2, 1.1),
+        flat(PING.with("--idle-tcp")).within(1.1, None),
+    ]
+}
+
+fn one_sided() -> Vec<Row> {
+    let row = |work| Row::new("access", SHM, work);
+    let round_trip = |work| row(work).against_own("own round trip", PING, 2.0).within(1.2, None);
+    let writes = |size| {
+        row(work("write", size)).rivals(&[FI_SHM, FI_SHM_READ_BACK]).beside(&[UCX_SHM, UCX_MAPPED])
+    };
+    let (read, trigger) = (work("read", 8), work("trigger", 8));
+    vec![
+        round_trip(read).beside(&[FI_SHM, UCX_SHM, UCX_MAPPED]),
+        round_trip(work("atomic", 8)).beside(&[FI_SHM, UCX_SHM, UCX_MAPPED]),
+        writes(8),
+        writes(MIB).faster(1.0, None),
+        Row::new("access/own", SHM, work("write", MIB))
+            .against_own("own messages", work("rate", MIB), 1.0)
+            .faster(0.6, None),
+        row(trigger).against_own("own latency", PING, 1.0),
+        row(read.with("--regions 65536")).against_own("one region", read, 1.0).within(1.5, None),
+        row(trigger.with("--waiting 65536"))
+            .against_own("one trigger", trigger, 1.0)
+            .within(1.5, None),
+    ]
+}
+
+fn sockets() -> Vec<Row> {
+    let rivals = [FI_TCP, FI_RXM, UCX_TCP, PERFTEST_TCP];
+    let tcp = |work| Row::new("tcp", TCP, work).rivals(&rivals).beside(&[BARE_TCP]);
+    let udp = |work| Row::new("udp", UDP, work).rivals(&[FI_RXD]);
+    vec![
+        tcp(PING).faster(1.0, 1.1),
+        tcp(work("rate", 8)).faster(5.0, 20.0),
+        tcp(work("rate", MIB)).faster(1.0, 1.1),
+        udp(PING).beside(&[BARE_UDP]),
+        udp(work("rate", 8)).beside(&[BARE_UDP]),
+        udp(work("rate", KIB)).beside(&[BARE_UDP]),
+        udp(work("rate", MIB)),
+    ]
+}
+
+fn provider() -> Vec<Row> {
+    let row = |work| Row::new("provider", FI_SELVEDGE, work).rivals(&FI_LOCAL);
+    vec![
+        row(PING).faster(1.3, 1.8),
+        row(work("rate", 8)).faster(1.3, 3.0),
+        row(work("rate", MIB)).faster(1.3, 2.0),
+    ]
+}
+
+fn mpi() -> Vec<Row> {
+    let row =
+        |group, [ours, others @ ..]: [Stack; 3], work| Row::new(group, ours, work).rivals(&others);
+    let headline = [(PING, 1.0), (work("rate", 8), 1.2), (work("rate", MIB), 1.8)];
+    let mut rows = Vec::new();
+    rows.extend(headline.map(|(work, last)| row("openmpi", OPEN_MPI, work).faster(None, last)));
+    for test in ["allreduce", "alltoall", "halo"] {
+        let sizes = [8, 64 * KIB];
+        rows.extend(sizes.map(|size| row("openmpi", OPEN_MPI, work(test, size)).faster(None, 1.0)));
+    }
+    rows.extend(headline.map(|(work, _)| row("mpich", MPICH, work)));
+    rows
+}
+
+/// What real programs do, and a ping-pong does not.
+fn programs() -> Vec<Row> {
+    let row = |work| Row::new("program", SHM, work).rivals(&LOCAL).faster(None, 1.0);
+    let rate = |size, flags| work("rate", size).with(flags);
+    let mut rows = Vec::from([4 * KIB, 64 * KIB].map(|size| row(rate(size, "--rotate"))));
+    rows.push(row(rate(MIB, "--rotate")).add(
+        Role::Beside,
+        MEMCPY,
+        work("copy", MIB).with("--rotate"),
+        1.0,
+    ));
+    rows.extend([4 * KIB, MIB].map(|size| row(rate(size, "--unaligned"))));
+    rows.extend([8, MIB].map(|size| row(work("duplex", size))));
+    rows.extend([8, 64 * KIB].map(|size| row(work("unexpected", size))));
+    rows.extend([8, 64 * KIB].map(|size| row(work("incast", size))));
+    rows.extend(
+        [work("deep", 1000).with("--masked"), work("wakeup", 8), work("first", 8)].map(row),
+    );
+    rows
+}
+
+fn sweep() -> Vec<Row> {
+    let row = |work| Row::new("sweep", SHM, work).rivals(&LOCAL).faster(None, 1.0);
+    let sizes = || (0..=26).map(|power| 1 << power);
+    let latency = sizes().map(|size| row(work("latency", size)));
+    latency.chain(sizes().map(|size| row(work("rate", size)).in_bytes())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn names_are_distinct_and_every_row_has_a_rival() {
+        let mut names = HashSet::new();
+        for row in all() {
+            assert!(row.entries.iter().any(|entry| entry.role == Role::Rival), "{}", row.name);
+            assert!(names.insert(row.name.clone()), "{} is there twice", row.name);
+        }
+    }
+
+    #[test]
+    fn filter_matches_whole_parts_of_a_name() {
+        let row = Row::new("shm", SHM, work("rate", 8 * KIB).with("--rotate"));
+        assert_eq!(row.name, "shm/rate/8K/rotate");
+        assert!(["shm", "rate/8K", "shm/", "rotate"].iter().all(|filter| row.matches(filter)));
+        assert!(!["rate/8", "sh", "shm/8K"].iter().any(|filter| row.matches(filter)));
+    }
+}

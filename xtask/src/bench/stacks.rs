@@ -1,0 +1,131 @@
+//! The contenders: a program, and the settings that choose its transport.
+//!
+//! Nothing here tunes. Everything with a socket stays on loopback.
+
+use super::clients::Program;
+
+type Env = &'static [(&'static str, &'static str)];
+
+#[derive(Clone, Copy)]
+pub struct Stack {
+    pub label: &'static str,
+    pub program: Program,
+    pub args: &'static str,
+    pub env: Env,
+}
+
+impl Stack {
+    const fn new(label: &'static str, program: Program, args: &'static str, env: Env) -> Self {
+        Self { label, program, args, env }
+    }
+
+    /// The same stack, doing the job another way.
+    pub const fn variant(self, label: &'static str, args: &'static str) -> Self {
+        Self { label, args, ..self }
+    }
+}
+
+/// Given to every contender, before its own settings.
+pub const LOOPBACK: Env = &[
+    ("SELVEDGE_IFACE", "lo"),
+    ("UCX_NET_DEVICES", "lo"),
+    ("FI_TCP_IFACE", "lo"),
+    ("FI_UDP_IFACE", "lo"),
+    ("OMPI_MCA_oob_tcp_if_include", "lo"),
+    ("PRTE_MCA_prte_if_include", "lo"),
+];
+
+/// Variables that start like these would move a contender off its defaults.
+pub const SETTINGS: [&str; 6] =
+    ["SELVEDGE_", "UCX_", "FI_", "OMPI_MCA_", "PRTE_MCA_", "MPIR_CVAR_"];
+
+pub const SHM: Stack = Stack::new("Selvedge", Program::Selvedge, "--transport shm", &[]);
+pub const TCP: Stack = SHM.variant("Selvedge", "--transport tcp");
+pub const UDP: Stack = SHM.variant("Selvedge", "--transport udp");
+
+macro_rules! libfabric {
+    ($provider:literal) => {
+        Stack::new(
+            concat!("libfabric ", $provider),
+            Program::Libfabric,
+            concat!("--provider ", $provider),
+            &[("FI_PROVIDER", $provider)],
+        )
+    };
+}
+
+pub const FI_SHM: Stack = libfabric!("shm");
+pub const FI_SM2: Stack = libfabric!("sm2");
+pub const FI_TCP: Stack = libfabric!("tcp");
+pub const FI_RXM: Stack = libfabric!("tcp;ofi_rxm");
+pub const FI_RXD: Stack = libfabric!("udp;ofi_rxd");
+pub const FI_SHM_READ_BACK: Stack =
+    FI_SHM.variant("libfabric shm, read back", "--provider shm --variant read-back");
+pub const FI_SELVEDGE: Stack = Stack { program: Program::Provider, ..libfabric!("selvedge") };
+
+pub const UCX_SHM: Stack = Stack::new("UCX", Program::Ucx, "", &[("UCX_TLS", "sm,self")]);
+pub const UCX_TCP: Stack = Stack::new("UCX", Program::Ucx, "", &[("UCX_TLS", "tcp")]);
+pub const UCX_MAPPED: Stack = UCX_SHM.variant("UCX, mapped and unchecked", "--variant mapped");
+pub const PERFTEST_SHM: Stack = Stack::new("ucx_perftest", Program::Perftest, "", UCX_SHM.env);
+pub const PERFTEST_TCP: Stack = Stack { env: UCX_TCP.env, ..PERFTEST_SHM };
+
+pub const CACHE_LINE: Stack = Stack::new("one cache line", Program::Memory, "", &[]);
+pub const MEMCPY: Stack = CACHE_LINE.variant("memcpy", "");
+pub const BARE_TCP: Stack = Stack::new("bare socket", Program::Socket, "--provider tcp", &[]);
+pub const BARE_UDP: Stack = BARE_TCP.variant("bare socket", "--provider udp");
+
+/// Open MPI on Selvedge, then on its other stacks.
+pub const OPEN_MPI: [Stack; 3] = [
+    Stack::new(
+        "Open MPI on Selvedge",
+        Program::OpenMpi,
+        "",
+        &[
+            ("OMPI_MCA_pml", "cm"),
+            ("OMPI_MCA_mtl", "ofi"),
+            ("OMPI_MCA_mtl_ofi_provider_include", "selvedge"),
+            ("OMPI_MCA_btl", "self"),
+            ("FI_PROVIDER", "selvedge"),
+        ],
+    ),
+    Stack::new(
+        "Open MPI's own",
+        Program::OpenMpi,
+        "",
+        &[("OMPI_MCA_pml", "ob1"), ("OMPI_MCA_btl", "self,vader")],
+    ),
+    Stack::new(
+        "Open MPI on UCX",
+        Program::OpenMpi,
+        "",
+        &[
+            ("OMPI_MCA_pml", "ucx"),
+            ("OMPI_MCA_btl", "self"),
+            ("OMPI_MCA_pml_ucx_tls", "any"),
+            ("OMPI_MCA_pml_ucx_devices", "any"),
+            ("UCX_TLS", "sm,self"),
+        ],
+    ),
+];
+
+/// MPICH on Selvedge, then on its other stacks. `NOLOCAL` turns its own shared memory off.
+pub const MPICH: [Stack; 3] = [
+    Stack::new(
+        "MPICH on Selvedge",
+        Program::Mpich,
+        "",
+        &[("MPIR_CVAR_CH4_NETMOD", "ofi"), ("MPIR_CVAR_NOLOCAL", "1"), ("FI_PROVIDER", "selvedge")],
+    ),
+    Stack::new(
+        "MPICH's own",
+        Program::Mpich,
+        "",
+        &[("MPIR_CVAR_CH4_NETMOD", "ucx"), ("UCX_TLS", "sm,self")],
+    ),
+    Stack::new(
+        "MPICH on UCX",
+        Program::Mpich,
+        "",
+        &[("MPIR_CVAR_CH4_NETMOD", "ucx"), ("MPIR_CVAR_NOLOCAL", "1"), ("UCX_TLS", "sm,self")],
+    ),
+];
