@@ -28,11 +28,12 @@ bool has(enum trait trait) { return options.test->traits & trait; }
 bool variant_is(const char *name) { return !strcmp(options.variant, name); }
 
 void quit(int status, const char *format, ...) {
+    char text[256];
     va_list arguments;
     va_start(arguments, format);
-    vfprintf(stderr, format, arguments);
+    vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    fputc('\n', stderr);
+    fprintf(stderr, "%s\n", text);
     fabric_close();
     _exit(status);
 }

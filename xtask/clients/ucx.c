@@ -1,7 +1,7 @@
 /* UCX, through its UCP interface. UCX_TLS chooses the transports.
  *
- * With `--variant mapped` UCX allocates the region, and the initiator then
- * loads and stores in it directly, with no check at the target. */
+ * With `--variant mapped` UCX allocates the region, and the initiator may
+ * then touch it directly, with no check at the target. */
 #include "bench.h"
 
 #include <poll.h>

@@ -62,7 +62,7 @@ fn is_listening(port: u16) -> bool {
     sockets.contains(&format!(":{port:04X} 00000000:0000 0A"))
 }
 
-/// The last column is the overall rate. In `tag_lat` it counts both directions.
+/// The last column is the overall rate.
 fn parse(output: &str, size: usize) -> Option<Value> {
     let mut columns = output.lines().rev().filter_map(|line| line.rsplit_once(','));
     let rate: f64 = columns.find_map(|(_, last)| last.trim().parse().ok())?;

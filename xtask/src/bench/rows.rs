@@ -144,12 +144,12 @@ fn one_sided() -> Vec<Row> {
     let row = |work| Row::new("access", SHM, work);
     let round_trip = |work| row(work).against_own("own round trip", PING, 2.0).within(1.2, None);
     let writes = |size| {
-        row(work("write", size)).rivals(&[FI_SHM, FI_SHM_READ_BACK]).beside(&[UCX_SHM, UCX_MAPPED])
+        row(work("write", size)).rivals(&[FI_SHM, FI_SHM_READ_BACK]).beside(&[UCX_SHM, UCX_DIRECT])
     };
     let (read, trigger) = (work("read", 8), work("trigger", 8));
     vec![
         round_trip(read).beside(&[FI_SHM, UCX_SHM, UCX_MAPPED]),
-        round_trip(work("atomic", 8)).beside(&[FI_SHM, UCX_SHM, UCX_MAPPED]),
+        round_trip(work("atomic", 8)).beside(&[FI_SHM, UCX_SHM, UCX_DIRECT]),
         writes(8),
         writes(MIB).faster(1.0, None),
         Row::new("access/own", SHM, work("write", MIB))

@@ -65,7 +65,11 @@ pub const FI_SELVEDGE: Stack = Stack { program: Program::Provider, ..libfabric!(
 
 pub const UCX_SHM: Stack = Stack::new("UCX", Program::Ucx, "", &[("UCX_TLS", "sm,self")]);
 pub const UCX_TCP: Stack = Stack::new("UCX", Program::Ucx, "", &[("UCX_TLS", "tcp")]);
-pub const UCX_MAPPED: Stack = UCX_SHM.variant("UCX, mapped and unchecked", "--variant mapped");
+/// Writes and atomics touch the target's memory directly. UCX 1.22 still asks the target for
+/// reads. `cma` is left out because UCX would prefer it, and it is slower here.
+pub const UCX_DIRECT: Stack = Stack { label: "UCX, mapped and unchecked", ..UCX_MAPPED };
+pub const UCX_MAPPED: Stack =
+    Stack::new("UCX, mapped", Program::Ucx, "--variant mapped", &[("UCX_TLS", "posix,self")]);
 pub const PERFTEST_SHM: Stack = Stack::new("ucx_perftest", Program::Perftest, "", UCX_SHM.env);
 pub const PERFTEST_TCP: Stack = Stack { env: UCX_TCP.env, ..PERFTEST_SHM };
 
