@@ -95,36 +95,38 @@ impl Address {
 
     /// What the address says.
     pub fn form(&self) -> Form<'_> {
-        let ip = Ipv6Addr::from(self.field::<16>(34)).to_canonical();
-        let port = |at: usize| u16::from_le_bytes(self.field(at));
-        match self.0[0] {
-            NAME => {
+        match self.life() {
+            Some(life) => Form::Exact(life),
+            None if self.0[0] == NAME => {
                 let name = self.0.get(2..2 + usize::from(self.0[1])).unwrap_or_default();
                 Form::Name(core::str::from_utf8(name).unwrap_or_default())
             }
-            SOCKET => Form::Socket(SocketAddr::new(ip, port(50))),
-            _ => Form::Exact(Life {
-                token: self.field(2),
-                id: u64::from_le_bytes(self.field(18)),
-                host: u64::from_le_bytes(self.field(26)),
-                ip,
-                tcp: port(50),
-                udp: port(52),
-                verbs: port(54),
-            }),
+            None => Form::Socket(SocketAddr::new(self.ip(), u16::from_le_bytes(self.field(50)))),
         }
     }
 
     /// The life that this address names, unless it is a well-known name or port.
     pub fn life(&self) -> Option<Life> {
-        match self.form() {
-            Form::Exact(life) => Some(life),
-            _ => None,
-        }
+        let port = |at: usize| u16::from_le_bytes(self.field(at));
+        (self.0[0] == EXACT).then(|| Life {
+            token: self.field(2),
+            id: u64::from_le_bytes(self.field(18)),
+            host: u64::from_le_bytes(self.field(26)),
+            ip: self.ip(),
+            tcp: port(50),
+            udp: port(52),
+            verbs: port(54),
+        })
+    }
+
+    fn ip(&self) -> IpAddr {
+        Ipv6Addr::from(self.field::<16>(34)).to_canonical()
     }
 
     fn field<const N: usize>(&self, at: usize) -> [u8; N] {
-        core::array::from_fn(|i| self.0[at + i])
+        let mut field = [0; N];
+        field.copy_from_slice(&self.0[at..at + N]);
+        field
     }
 
     fn with_ip(form: u8, ip: IpAddr, port: u16) -> [u8; ADDRESS_BYTES] {

@@ -203,3 +203,65 @@ impl<'s> Regions<'s> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn regions() -> Regions<'static> {
+        Regions::new(&mut Arena::for_test(), 8, [5; 16], 9).unwrap()
+    }
+
+    /// Registers 64 bytes that no test touches, and returns the region's index and key.
+    fn register(regions: &mut Regions<'_>, how: Registration) -> Result<(u32, Key), Error> {
+        // SAFETY: only the address is used.
+        let span = unsafe { Span::new(core::ptr::without_provenance_mut(0x1000), 64) };
+        let index = regions.insert(&how, span, crate::storage::NONE, 64)?;
+        Ok((index, regions.slots[index].key))
+    }
+
+    #[test]
+    fn a_range_must_lie_inside_its_region_in_all_64_bits() {
+        for (virtual_addresses, base) in [(false, 0), (true, 0x1000u64)] {
+            let mut regions = regions();
+            let how = Registration { virtual_addresses, ..Registration::new(Rights::READ) };
+            let (_, key) = register(&mut regions, how).unwrap();
+            let check = |offset: u64, len| {
+                let range = Range { key, address: base.wrapping_add(offset), len };
+                regions.check(&range, Rights::READ).map(|slice| slice.offset)
+            };
+            assert_eq!([check(0, 64), check(63, 1), check(64, 0)], [Ok(0), Ok(63), Ok(64)]);
+            let wide = 1 << 32;
+            for (offset, len) in [(1, 64), (65, 0), (wide, 1), (0, wide + 1), (!0, 2), (2, !0)] {
+                assert_eq!(check(offset, len), Err(Error::AccessDenied), "{offset} {len}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_key_is_compared_whole_and_grants_only_its_rights() {
+        let mut regions = regions();
+        let how = Registration { key: Some(Key(7)), ..Registration::new(Rights::READ) };
+        register(&mut regions, how).unwrap();
+        assert_eq!(register(&mut regions, how), Err(Error::KeyTaken));
+        let refusal =
+            |key, needs| regions.check(&Range { key: Key(key), address: 0, len: 1 }, needs).err();
+        assert_eq!(refusal(7, Rights::READ), None);
+        assert_eq!(refusal(1 << 32 | 7, Rights::READ), Some(Error::UnknownKey));
+        for needs in [Rights::WRITE, Rights::all(), Rights::empty()] {
+            assert_eq!(refusal(7, needs), Some(Error::AccessDenied));
+        }
+    }
+
+    #[test]
+    fn a_picked_key_dies_with_its_region_and_never_comes_back() {
+        let (mut regions, mut seen) = (regions(), std::collections::BTreeSet::new());
+        for _ in 0..2000 {
+            let (index, key) = register(&mut regions, Registration::new(Rights::READ)).unwrap();
+            assert!(seen.insert(key.0) && key.0 >> 32 != 0);
+            regions.revoke(index);
+            regions.slots.release(index);
+            assert_eq!(regions.find(key), None);
+        }
+    }
+}

@@ -151,14 +151,14 @@ impl Prefix {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 fn header(kind: u8, flags: u8, code: u16, id: u32, a: u64, b: u64) -> Header {
     let low = u32::from(kind) | u32::from(flags) << 8 | u32::from(code) << 16;
     Header([u64::from(low) | u64::from(id) << 32, a, b])
 }
 
 /// Takes the next word off the front of `body`.
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 fn word(body: &mut Span) -> Result<u64, Nonsense> {
     let mut bytes = [0; 8];
     if body.len() < 8 {
@@ -184,19 +184,19 @@ impl Envelope {
     }
 
     /// The envelope of a whole message that asks for no answer, if `header` is one.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn parse_plain(header: &Header) -> Option<Self> {
         const EITHER: u16 = Flags::TAGGED.union(Flags::DATA).bits() << 8;
         (header.0[0] as u16 & !EITHER == MESSAGE.into()).then(|| Self::parse(header))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn emit(&self, kind: u8, more: u8) -> Header {
         let flags = (self.flags & MESSAGE_FLAGS).bits() as u8 | more;
         header(kind, flags, 0, self.id, self.tag, self.data)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn parse(&Header([first, tag, data]): &Header) -> Self {
         let flags = Flags::from_bits_retain(first as u16 >> 8) & MESSAGE_FLAGS;
         Self { flags, id: (first >> 32) as u32, tag, data }
@@ -204,7 +204,7 @@ impl Envelope {
 }
 
 impl Packet {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn emit(&self, prefix: &mut Prefix) -> Header {
         match *self {
             Self::Message(envelope, Payload::Whole) => envelope.whole(),
@@ -247,7 +247,7 @@ impl Packet {
     }
 
     /// Reads a frame, and leaves in `body` what follows its prefix.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn parse(header: &Header, body: &mut Span) -> Result<Self, Nonsense> {
         let Header([first, a, b]) = *header;
         let (flags, code, id) = ((first >> 8) as u8, (first >> 16) as u16, (first >> 32) as u32);
@@ -286,7 +286,7 @@ impl Access {
         matches!(header.0[0] as u8, WRITE | READ | ATOMIC)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn emit(&self, prefix: &mut Prefix) -> Header {
         let first = self.ranges.first().copied().unwrap_or_default();
         prefix.put([first.len]);
@@ -311,7 +311,7 @@ impl Access {
         header(kind, flags, code, self.id, first.key.0, first.address)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn parse(header: &Header, body: &mut Span) -> Result<Self, Nonsense> {
         let Header([first, key, address]) = *header;
         let (flags, code) = ((first >> 8) as u8, (first >> 16) as u16);

@@ -14,7 +14,7 @@ use crate::work::Flags;
 
 impl Domain<'_> {
     /// Takes the oldest completion of a queue. A stale queue has none.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn next_completion(&mut self, queue: CompletionQueueId) -> Option<Completion> {
         self.queues.get(queue.0)?;
         let op = self.queues[queue.index()].finished.pop(&self.ops)?;
@@ -22,7 +22,7 @@ impl Domain<'_> {
     }
 
     /// The oldest completion of a queue, left where it is.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn peek_completion(&self, queue: CompletionQueueId) -> Option<Completion> {
         let op = self.queues.get(queue.0)?.finished.first()?;
         Some(Completion::of(&self.ops[op], OpId(self.ops.handle(op))))
@@ -46,7 +46,7 @@ impl Domain<'_> {
     }
 
     /// The next [`Flags::TRACKED`] operation that has ended with no completion to tell of it.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn next_retired(&mut self) -> Option<OpId> {
         let op = self.retired.pop(&self.ops)?;
         let id = OpId(self.ops.handle(op));
@@ -54,14 +54,14 @@ impl Domain<'_> {
         Some(id)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn read(&mut self, op: u32) -> Completion {
         let completion = Completion::of(&self.ops[op], OpId(self.ops.handle(op)));
         self.free(op);
         completion
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn free(&mut self, op: u32) {
         let payer = self.ops[op].payer;
         self.ops.release(op);

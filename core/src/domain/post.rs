@@ -39,7 +39,7 @@ impl Action<'_> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn ranges(&self) -> Option<&[Range]> {
         match self {
             Self::Write(ranges) | Self::Read(ranges) | Self::Atomic(_, ranges) => Some(ranges),
@@ -191,7 +191,7 @@ impl Domain<'_> {
     }
 
     /// Makes an operation complete to an endpoint's queue, unless it has its own, and counter.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn report_through(&mut self, op: u32, index: u32) {
         let (op, endpoint) = (&mut self.ops[op], &self.endpoints[index]);
         op.endpoint = index as u16;

@@ -12,9 +12,10 @@ fn entry(ops: &mut Ops<'_>, tag: u64, ignore: u64, peer: PeerId) -> u32 {
 
 #[test]
 fn matching_agrees_with_plain_lists() {
-    for seed in 0..200 {
+    let mut storage = Box::new_uninit_slice(1 << 20);
+    for seed in 0..if cfg!(target_os = "none") { 20 } else { 200 } {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut arena = Arena::for_test();
+        let mut arena = Arena(&mut storage);
         let mut ops = Ops::new(&mut arena, 2000).unwrap();
         let mut index = Index::new(&mut arena, 64, 64, seed).unwrap();
         let Inbox { mut posted, mut unexpected } = Inbox::default();

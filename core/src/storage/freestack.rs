@@ -58,7 +58,7 @@ impl<'s, T> Freestack<'s, T> {
     }
 
     /// Takes a released slot with its old value, for callers that set only a few fields.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn reuse(&mut self) -> Option<(Handle, &mut T)> {
         let index = self.free;
         let slot = self.slots.get_mut(index as usize)?;
@@ -73,7 +73,7 @@ impl<'s, T> Freestack<'s, T> {
         (self.free as usize) < self.slots.len()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn release(&mut self, index: u32) {
         let slot = &mut self.slots[index as usize];
         debug_assert!(slot.generation % 2 == 1, "a slot was released twice");
@@ -82,13 +82,13 @@ impl<'s, T> Freestack<'s, T> {
         self.free = index;
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn handle(&self, index: u32) -> Handle {
         Handle(u64::from(self.slots[index as usize].generation) << 32 | u64::from(index))
     }
 
     /// The object that `handle` names, unless it is stale.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn get(&self, handle: Handle) -> Option<&T> {
         let slot = self.slots.get(handle.index() as usize)?;
         // The forced low bit keeps a made-up handle from naming a free slot.
@@ -96,7 +96,7 @@ impl<'s, T> Freestack<'s, T> {
     }
 
     /// The slot at `index`, for callers whose index is either a live one or `NONE`.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn get_mut(&mut self, index: u32) -> Option<&mut T> {
         self.slots.get_mut(index as usize).map(|slot| &mut slot.value)
     }

@@ -29,7 +29,7 @@ impl List {
         (self.head != NONE).then_some(self.head)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn push<T>(&mut self, pool: &mut Freestack<'_, T>, index: u32) {
         let slot = &mut pool.slots[index as usize];
         (slot.next, slot.prev) = (NONE, self.tail);
@@ -41,14 +41,14 @@ impl List {
         self.tail = index;
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn pop<T>(&mut self, pool: &Freestack<'_, T>) -> Option<u32> {
         let index = self.head;
         self.head = pool.slots.get(index as usize)?.next;
         Some(index)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn remove<T>(&mut self, pool: &mut Freestack<'_, T>, index: u32) {
         let slot = &pool.slots[index as usize];
         let (next, prev) = (slot.next, slot.prev);
