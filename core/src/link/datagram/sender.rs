@@ -233,3 +233,75 @@ impl Sender {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use core::net::SocketAddr;
+
+    use super::*;
+    use crate::error::Loss;
+    use crate::link::datagram::receiver::{Receiver, release};
+    use crate::link::datagram::{Arrival, Config};
+    use crate::storage::Arena;
+    use crate::transport::PortId;
+
+    struct Sent(Vec<Vec<u8>>);
+
+    impl Network for Sent {
+        fn send(&mut self, _: PortId, _: SocketAddr, datagrams: &[&[u8]]) -> Result<usize, Loss> {
+            self.0.extend(datagrams.iter().map(|datagram| datagram.to_vec()));
+            Ok(datagrams.len())
+        }
+
+        fn receive(&mut self, _: &mut [u8]) -> Option<Arrival> {
+            None
+        }
+    }
+
+    /// Sends 200 datagrams through the same losses, and returns the order in which they left.
+    fn exchange(start: u32) -> Vec<u8> {
+        let pool = &mut Pool::new(&mut Arena::for_test(), &Config::new(1)).unwrap();
+        let (mut sender, mut receiver) = (Sender::new(start, 16), Receiver::new(start));
+        let peer = ([127, 0, 0, 1], 1).into();
+        let route = Route { port: PortId(0), peer, slot: 0, peer_slot: 0, number: 0 };
+        let (mut random, mut numbers) = (fastrand::Rng::with_seed(1), 0..200);
+        let (mut left, mut read) = (Vec::new(), Vec::<u8>::new());
+        for _ in 0..1000 {
+            while !numbers.is_empty() && sender.grow(pool).is_some() {
+                sender.extend(pool, 1, 1).unwrap().write(&[numbers.next().unwrap()]);
+            }
+            let mut sent = Sent(Vec::new());
+            if !sender.transmit(pool, &mut sent, &route, Receipt::default(), false) {
+                sender.probe(pool);
+                sender.transmit(pool, &mut sent, &route, Receipt::default(), true);
+            }
+            for datagram in sent.0 {
+                let (preamble, payload) = (Preamble::parse(&datagram), &datagram[PREAMBLE_BYTES..]);
+                left.extend(payload);
+                if random.u8(..5) > 0 && receiver.take(pool, &preamble.unwrap(), payload) {
+                    read.extend(payload);
+                }
+                while let Some(index) = receiver.ready(pool) {
+                    read.extend(pool.buffers[index].filled());
+                    release(pool, index);
+                }
+            }
+            let mut bits = [0; 128];
+            let bits = receiver.select(pool, &mut bits);
+            let receipt = Receipt { whole: true, ..receiver.receipt() };
+            assert!(sender.acknowledge(pool, receipt, bits, 0).is_ok());
+        }
+        assert_eq!(read, Vec::<u8>::from_iter(0..200));
+        assert_eq!((pool.send_quota, pool.reorder_quota), (16, 8));
+        left
+    }
+
+    #[test]
+    fn nothing_changes_where_the_counters_wrap() {
+        let ordinary = exchange(1000);
+        for before in (0..300).step_by(7) {
+            assert_eq!(exchange(u32::MAX - before), ordinary);
+            assert_eq!(exchange(u32::MAX / 2 - before), ordinary);
+        }
+    }
+}
