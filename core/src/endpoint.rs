@@ -58,6 +58,7 @@ pub(crate) struct Endpoint {
     pub(crate) inbox: u16,
     /// By the bit number of [`Events`].
     pub(crate) counters: [u32; 6],
+    /// Its links and, once it is closed, its receives that are still landing.
     pub(crate) links: u32,
 }
 

@@ -106,6 +106,10 @@ bitflags::bitflags! {
         const OFFER = 1 << 8;
         /// One message of the multi-receive `block`.
         const CHILD = 1 << 9;
+        /// A receive that keeps its closed endpoint until its message has landed.
+        const PINS = 1 << 10;
+        /// A posted receive that named an alias of its source. No access is posted, so the bit is free.
+        const ALIASED = Self::LONG.bits();
         /// An access that later work must wait for.
         const LONG = 1 << 11;
         /// A receive on a shared queue, with no endpoint until it matches.

@@ -31,8 +31,8 @@ pub(crate) struct Peer {
     /// The entry that its messages are reported under: itself, unless the same life turned out
     /// to be known under a well-known address as well.
     pub(crate) source: PeerId,
-    /// The entry whose `source` this is, if it is another.
-    pub(crate) twin: u32,
+    /// The next alias: the entries that share a source form a list that starts at it.
+    pub(crate) alias: u32,
     pub(crate) context: u64,
     /// Connections that name it, ended ones included.
     pub(crate) users: u32,
@@ -117,7 +117,7 @@ impl<'s> Peers<'s> {
             mourned: false,
             listed: Listed::No,
             source: PeerId::ANY,
-            twin: NONE,
+            alias: NONE,
             context: u64::MAX,
             users: 0,
             loss: Error::UnknownPeer,
@@ -148,19 +148,36 @@ impl<'s> Peers<'s> {
         }
     }
 
-    /// Reports `index` under itself again, and likewise its twin.
-    pub(crate) fn separate(&mut self, index: u32) {
-        let source = self.slots[index].source.index();
-        let twin = core::mem::replace(&mut self.slots[source].twin, NONE);
-        if twin != NONE {
-            self.slots[twin].source = self.id(twin);
-            let life = self.slots[twin].address.life();
-            self.identify(twin, life.as_ref());
+    /// The entries that are one life: `source`, and then its aliases.
+    pub(crate) fn family(&self, source: u32) -> impl Iterator<Item = u32> {
+        let next = |&index: &u32| Some(self.slots[index].alias).filter(|&next| next != NONE);
+        core::iter::successors(Some(source), next)
+    }
+
+    /// Reports `alias`, which has no aliases of its own, under `source`.
+    pub(crate) fn unite(&mut self, source: u32, alias: u32) {
+        self.identify(alias, None);
+        self.slots[alias].source = self.id(source);
+        self.slots[alias].alias = core::mem::replace(&mut self.slots[source].alias, alias);
+    }
+
+    /// Reports an alias under itself again.
+    pub(crate) fn separate(&mut self, alias: u32) {
+        let source = self.slots[alias].source.index();
+        let before = self.family(source).find(|&index| self.slots[index].alias == alias);
+        if let Some(before) = before {
+            self.slots[before].alias = core::mem::replace(&mut self.slots[alias].alias, NONE);
+            self.slots[alias].source = self.id(alias);
+            let life = self.slots[alias].address.life();
+            self.identify(alias, life.as_ref());
         }
     }
 
     pub(crate) fn remove(&mut self, index: u32) {
         self.separate(index);
+        while self.slots[index].alias != NONE {
+            self.separate(self.slots[index].alias);
+        }
         self.unlist(index);
         self.by_life.remove(&mut self.slots, index);
         self.by_name.remove(&mut self.slots, index);

@@ -127,6 +127,10 @@ impl Domain<'_> {
             self.ops[index].stage = Stage::Finished;
             self.queues[queue.into()].finished.push(&mut self.ops, index);
         }
+        if marks.contains(Marks::PINS) {
+            self.endpoints[endpoint.into()].links -= 1;
+            self.reap_endpoint(endpoint.into());
+        }
     }
 
     /// A shared receive that ends unmatched is reported by any endpoint that uses its queue.

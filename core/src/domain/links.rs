@@ -229,23 +229,21 @@ impl Domain<'_> {
     /// If this was the endpoint's last connection to the peer, fails the receives that name it
     /// and reports the loss.
     fn mourn(&mut self, link: u32, error: Error) {
-        let Connection { peer, source, endpoint, inbox, .. } = self.connections[link];
-        let Ok(twin) = self.peer(source).map(|source| source.twin) else { return };
-        let connected =
-            [source.index(), twin].into_iter().any(|peer| self.find_link(endpoint, peer).is_some());
-        if !connected && error != Error::Closed {
-            self.fail_receives_from(Some(inbox), source, error);
+        let Connection { source, endpoint, inbox, .. } = self.connections[link];
+        let family = || self.peers.family(source.index());
+        if family().any(|peer| self.find_link(endpoint, peer).is_some()) {
+            return;
+        }
+        let unconnected = family().all(|peer| self.peers.slots[peer].connection == NONE);
+        if error != Error::Closed {
+            self.fail_receives_from(Some(inbox), source, Marks::empty(), error);
             if matches!(error, Error::PeerLost(loss) if loss != Loss::Removed) {
                 self.peers.report_loss(source.index(), error);
             }
         }
         // A well-known address is resolved again on its next use.
-        for index in [peer.index(), source.index()].into_iter().filter(|_| !connected) {
-            let entry = &self.peers.slots[index];
-            if entry.connection == NONE && entry.address.life().is_none() {
-                self.peers.separate(index);
-                self.peers.identify(index, None);
-            }
+        if unconnected && self.peers.slots[source.index()].address.life().is_none() {
+            self.unresolve(source.index(), error);
         }
     }
 

@@ -1,12 +1,12 @@
 //! Opening, binding and closing endpoints, address tables and queues.
 
 use super::Domain;
-use crate::completion::CompletionQueue;
+use crate::completion::{CompletionQueue, Kind};
 use crate::endpoint::{Binding, Endpoint, EndpointState};
 use crate::error::{Error, Limit, Loss, Misuse, Object};
 use crate::handle::{AddressTableId, CompletionQueueId, EndpointId, ReceiveQueueId};
 use crate::matching::ReceiveQueue;
-use crate::op::{NO_OBJECT, Stage};
+use crate::op::{Marks, NO_OBJECT, Stage};
 use crate::storage::{Freestack, Handle, NONE};
 use crate::transport::{PortId, Transport};
 
@@ -116,14 +116,14 @@ impl Domain<'_> {
             endpoint.inbox = 2 * open(&mut self.inboxes.0, queue)?.index() as u16;
         }
         endpoint.state = EndpointState::Enabled;
-        endpoint.quick_receives = endpoint.counter_for(crate::Kind::Receive).is_none();
+        endpoint.quick_receives = endpoint.counter_for(Kind::Receive).is_none();
         Ok(())
     }
 
     /// Closes an endpoint at once; see [`is_flushed`](Self::is_flushed). Its unfinished work ends
     /// with [`Error::Closed`] if `report` is set, and silently otherwise. Work that has lent its
-    /// buffer to a peer ends only when the link has: make progress until
-    /// [`is_gone`](Self::is_gone).
+    /// buffer to a peer ends only when the link has, and a matched receive when its transfer has:
+    /// make progress until [`is_gone`](Self::is_gone).
     pub fn close_endpoint(
         &mut self,
         transport: &mut impl Transport,
@@ -156,6 +156,17 @@ impl Domain<'_> {
                 self.hang_up(transport, link, Error::Closed);
             }
         }
+        // With a shared queue or a claim, a message may be landing by another endpoint's link.
+        for op in 0..self.ops.high_water() {
+            if self.ops.live(op).is_some_and(|op| {
+                matches!(op.kind, Kind::Receive | Kind::Release)
+                    && matches!(op.stage, Stage::Loose | Stage::Pulling | Stage::Filling)
+                    && u32::from(op.endpoint) == endpoint
+            }) {
+                self.ops[op].marks |= Marks::PINS;
+                self.endpoints[endpoint].links += 1;
+            }
+        }
         self.reap_endpoint(endpoint);
         Ok(())
     }
@@ -184,7 +195,8 @@ impl Domain<'_> {
         }
         for peer in 0..self.peers.slots.high_water() {
             if self.peers.slots.live(peer).is_some_and(|peer| u32::from(peer.table) == table) {
-                self.fail_receives_from(None, self.peers.id(peer), Error::PeerLost(Loss::Removed));
+                let (id, error) = (self.peers.id(peer), Error::PeerLost(Loss::Removed));
+                self.fail_receives_from(None, id, Marks::empty(), error);
                 self.peers.remove(peer);
             }
         }
@@ -212,7 +224,7 @@ impl Domain<'_> {
             return Err(Error::Busy(Object::ReceiveQueue));
         }
         self.stop_where(Error::Closed, |op| {
-            op.has(crate::op::Marks::SHARED) && u32::from(op.inbox >> 1) == queue
+            op.has(Marks::SHARED) && u32::from(op.inbox >> 1) == queue
         });
         self.inboxes.0.release(queue);
         Ok(())

@@ -5,7 +5,7 @@ use super::objects::check;
 use crate::address::Address;
 use crate::error::{Error, Loss, Object};
 use crate::handle::{AddressTableId, EndpointId, PeerId};
-use crate::op::Op;
+use crate::op::{Marks, Op};
 use crate::peer::Peer;
 use crate::storage::{List, NONE};
 use crate::transport::{LinkId, Transport};
@@ -38,18 +38,30 @@ impl Domain<'_> {
         transport: &mut impl Transport,
         peer: PeerId,
     ) -> Result<(), Error> {
-        let twin = self.peer(peer)?.twin;
-        let unannounced = self.peers.slots.live(twin).is_some_and(|twin| twin.provisional);
-        for index in [unannounced.then_some(twin), Some(peer.index())].into_iter().flatten() {
-            let (id, error) = (self.peers.id(index), Error::PeerLost(Loss::Removed));
-            while self.peers.slots[index].connection != NONE {
-                self.hang_up(transport, self.peers.slots[index].connection, error);
+        let (index, error) = (peer.index(), Error::PeerLost(Loss::Removed));
+        let source = self.peer(peer)?.source;
+        // Its aliases are the same peer, and their messages are reported under it.
+        while source == peer && self.peers.slots[index].alias != NONE {
+            let alias = self.peers.slots[index].alias;
+            self.hang_up_on(transport, alias, error);
+            if self.peers.slots[alias].provisional {
+                self.peers.remove(alias);
+            } else {
+                self.peers.separate(alias);
             }
-            self.fail_receives_from(None, id, error);
-            self.drop_messages_from(id);
-            self.peers.remove(index);
         }
+        self.hang_up_on(transport, index, error);
+        self.fail_receives_from(None, source, Marks::ALIASED, error);
+        self.fail_receives_from(None, peer, Marks::empty(), error);
+        self.drop_messages_from(peer);
+        self.peers.remove(index);
         Ok(())
+    }
+
+    fn hang_up_on(&mut self, transport: &mut impl Transport, peer: u32, error: Error) {
+        while self.peers.slots[peer].connection != NONE {
+            self.hang_up(transport, self.peers.slots[peer].connection, error);
+        }
     }
 
     /// The address that a peer was added under, or that it announced.
@@ -96,29 +108,21 @@ impl Domain<'_> {
     /// Records which life a well-known peer has turned out to be. If the table has that life
     /// already, as when it sent first, its messages are reported under one entry from now on.
     pub(super) fn resolve(&mut self, transport: &mut impl Transport, named: u32, exact: &Address) {
-        let (source, twin) = match self.peers.find(self.peers.slots[named].table, exact) {
-            Some(known) if known == named || known == self.peers.slots[named].source.index() => {
-                return;
-            }
-            Some(known) if self.peers.slots[known].address.life().is_none() => (known, named),
-            Some(known) => (named, known),
-            None => (named, NONE),
-        };
-        self.peers.separate(named);
-        self.peers.separate(source);
-        self.peers.identify(source, exact.life().as_ref());
-        if twin == NONE {
+        let Peer { table, source, .. } = self.peers.slots[named];
+        if self.peers.find(table, exact) == Some(source.index()) {
             return;
         }
-        let (from, to) = (self.peers.id(twin), self.peers.id(source));
-        self.peers.identify(twin, None);
-        self.peers.slots[source].twin = twin;
-        self.peers.slots[twin].source = to;
-        let mut link = self.peers.slots[twin].connection;
-        while link != NONE {
-            self.connections[link].source = to;
-            link = self.connections[link].sibling;
-        }
+        // Whichever life it stood for has given up the address.
+        self.unresolve(source.index(), Error::PeerLost(Loss::HungUp));
+        let (source, alias) = match self.peers.find(table, exact) {
+            Some(known) if self.peers.slots[known].address.life().is_none() => (known, named),
+            Some(known) => (named, known),
+            None => return self.peers.identify(named, exact.life().as_ref()),
+        };
+        self.peers.unite(source, alias);
+        self.peers.identify(source, exact.life().as_ref());
+        self.label_links(alias);
+        let (from, to) = (self.peers.id(alias), self.peers.id(source));
         for inbox in 0..2 * self.inboxes.0.high_water() as u16 {
             if self.inboxes.0.live(u32::from(inbox / 2)).is_some() {
                 self.relabel(transport, inbox, from, to);
@@ -126,19 +130,45 @@ impl Domain<'_> {
         }
     }
 
+    /// Forgets which life a well-known peer is. Receives that named that life by another entry
+    /// fail, since they would otherwise take the next life's messages.
+    pub(super) fn unresolve(&mut self, source: u32, error: Error) {
+        if self.peers.slots[source].alias != NONE {
+            self.fail_receives_from(None, self.peers.id(source), Marks::ALIASED, error);
+        }
+        while self.peers.slots[source].alias != NONE {
+            let alias = self.peers.slots[source].alias;
+            self.peers.separate(alias);
+            self.label_links(alias);
+        }
+        self.peers.identify(source, None);
+    }
+
+    fn label_links(&mut self, peer: u32) {
+        let Peer { connection: mut link, source, .. } = self.peers.slots[peer];
+        while link != NONE {
+            self.connections[link].source = source;
+            link = self.connections[link].sibling;
+        }
+    }
+
     /// Renames a source in one inbox, and matches its receives again, oldest first.
     fn relabel(&mut self, transport: &mut impl Transport, inbox: u16, from: PeerId, to: PeerId) {
-        let rename = |op: &mut Op| op.peer = if op.peer == from { to } else { op.peer };
+        let rename = |op: &mut Op, marks: Marks| {
+            if op.peer == from {
+                (op.peer, op.marks) = (to, op.marks | marks);
+            }
+        };
         let (mut receives, mut messages) = (List::EMPTY, List::EMPTY);
         let queues = self.inboxes.at(inbox);
         while let Some(receive) = queues.posted.lists().iter().find_map(List::first) {
             queues.posted.remove(&mut self.ops, &mut self.index, receive);
-            rename(&mut self.ops[receive]);
+            rename(&mut self.ops[receive], Marks::ALIASED);
             receives.push(&mut self.ops, receive);
         }
         while let Some(message) = queues.unexpected.lists()[..2].iter().find_map(List::first) {
             queues.unexpected.remove(&mut self.ops, &mut self.index, message);
-            rename(&mut self.ops[message]);
+            rename(&mut self.ops[message], Marks::empty());
             messages.push(&mut self.ops, message);
         }
         while let Some(message) = messages.pop(&self.ops) {

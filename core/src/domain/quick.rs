@@ -95,11 +95,11 @@ impl Domain<'_> {
         buffer: Span,
     ) -> Option<OpId> {
         let endpoint = self.endpoints.get(work.endpoint.0)?;
-        let mut source = work.peer;
+        let source = work.peer;
         if source != PeerId::ANY {
             let connection =
                 self.connections.get_mut(self.peers.slots.get(source.0)?.connection)?;
-            source = (connection.endpoint == work.endpoint).then_some(connection.source)?;
+            (connection.endpoint == work.endpoint && connection.source == source).then_some(())?;
         }
         let flags = work.flags;
         if !RECEIVE_FLAGS.contains(flags)

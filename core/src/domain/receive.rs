@@ -81,10 +81,17 @@ impl Domain<'_> {
         } else if peer == PeerId::ANY {
             self.match_or_post(transport, index);
         } else {
-            self.ops[index].peer = self.peer(peer)?.source;
+            let (source, id) = (self.peer(peer)?.source, self.ops.handle(index));
+            self.ops[index].peer = source;
+            self.ops[index].marks.set(Marks::ALIASED, source != peer);
             // Waiting for a peer is a use of it: only a connection can tell that it is gone.
-            if self.match_or_post(transport, index) && endpoint != NO_OBJECT {
-                self.link_to(transport, endpoint, peer)?;
+            if self.match_or_post(transport, index)
+                && endpoint != NO_OBJECT
+                && let Err(error) = self.link_to(transport, endpoint, peer)
+                // A failed dial has already ended the receives that name its peer.
+                && self.ops.get(id).is_some_and(|receive| receive.stage == Stage::Fresh)
+            {
+                return Err(error);
             }
         }
         Ok(())
@@ -217,13 +224,20 @@ impl Domain<'_> {
         self.finish(receive, if done < total { Err(Error::Truncated) } else { Ok(()) });
     }
 
-    /// Fails the posted receives that name `source`: in one receive queue, or in all.
-    pub(super) fn fail_receives_from(&mut self, queue: Option<u16>, source: PeerId, error: Error) {
+    /// Fails the posted receives that name `source` and have these marks: in one receive queue,
+    /// or in all.
+    pub(super) fn fail_receives_from(
+        &mut self,
+        queue: Option<u16>,
+        source: PeerId,
+        marks: Marks,
+        error: Error,
+    ) {
         self.for_each_queued(
             queue,
             |inbox| inbox.posted.lists(),
             |this, receive| {
-                if this.ops[receive].peer == source {
+                if this.ops[receive].peer == source && this.ops[receive].marks.contains(marks) {
                     this.stop(receive, error);
                 }
             },
