@@ -1,0 +1,53 @@
+//! A deterministic simulator. From one seed, real engines with tiny pools run a random mix of
+//! every operation over a faulty network, and a plain model checks how each one ends.
+//!
+//! A failed check is a panic. `docs/guarantees.md` lists the checks.
+
+/// Prints a line when a run is replayed.
+macro_rules! trace {
+    ($($words:tt)*) => {
+        if $crate::TRACING.get() {
+            println!($($words)*);
+        }
+    };
+}
+
+pub mod buffers;
+pub mod dice;
+mod model;
+pub mod net;
+pub mod plan;
+pub mod rig;
+mod world;
+
+use std::cell::Cell;
+
+use bumpalo::Bump;
+
+use dice::Dice;
+pub use model::Tally;
+use net::{Lossy, Pipes};
+use plan::Plan;
+use world::World;
+
+thread_local! {
+    /// Whether this thread prints every step.
+    pub static TRACING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs one simulation in `arena`, which it resets first, and says what happened in it.
+pub fn simulate(arena: &mut Bump, mut dice: Dice) -> Tally {
+    let plan = Plan::draw(&mut dice);
+    follow(arena, &plan, dice)
+}
+
+/// Runs one simulation with a given plan.
+pub fn follow(arena: &mut Bump, plan: &Plan, mut dice: Dice) -> Tally {
+    arena.reset();
+    trace!("{plan:?}");
+    if plan.datagrams {
+        World::new(arena, plan, Lossy::new(dice.fork()), dice).run()
+    } else {
+        World::new(arena, plan, Pipes::new(plan.pipes, dice.fork()), dice).run()
+    }
+}

@@ -1,0 +1,137 @@
+//! Accesses take effect in posting order, and only with a good key, right and range.
+
+use selvedge_core::{Atomic, AtomicOp, Completion, Error, Flags};
+
+use super::{Access, Model, Op, Verb, What};
+use crate::buffers::payload;
+
+impl Access {
+    pub fn len(&self) -> usize {
+        self.ranges.iter().map(|range| range.1).sum()
+    }
+
+    pub fn fetches(&self) -> bool {
+        matches!(self.verb, Verb::Read | Verb::Atomic(Atomic { fetch: true, .. }))
+    }
+
+    pub fn writes(&self) -> bool {
+        !matches!(self.verb, Verb::Read | Verb::Atomic(Atomic { op: AtomicOp::Read, .. }))
+    }
+
+    /// Does the access to `memory`, and returns what was there.
+    fn apply(&self, memory: &mut [u8]) -> Vec<u8> {
+        let mut old = Vec::new();
+        for &(offset, len) in &self.ranges {
+            let step =
+                if let Verb::Atomic(atomic) = self.verb { atomic.datatype.size() } else { len };
+            for target in memory[offset..][..len].chunks_mut(step.max(1)) {
+                let (at, size) = (old.len(), target.len());
+                old.extend(&*target);
+                let input = |array: usize| &self.inputs[array * self.len() + at..][..size];
+                let Verb::Atomic(atomic) = self.verb else {
+                    if self.writes() {
+                        target.copy_from_slice(input(0));
+                    }
+                    continue;
+                };
+                let new = match atomic.op {
+                    AtomicOp::Sum => number(target).wrapping_add(number(input(0))),
+                    AtomicOp::Max => number(target).max(number(input(0))),
+                    AtomicOp::Write => number(input(0)),
+                    AtomicOp::SwapIfLess if number(input(1)) < number(target) => number(input(0)),
+                    _ => number(target),
+                };
+                target.copy_from_slice(&new.to_le_bytes()[..size]);
+            }
+        }
+        old
+    }
+}
+
+fn number(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
+}
+
+impl<'a> Model<'a> {
+    /// What a region holds at first.
+    pub fn first_contents(region: usize, len: usize) -> &'static [u8] {
+        payload(1000 + region, len)
+    }
+
+    fn accesses(&self, region: usize) -> impl Iterator<Item = (usize, &Op<'a>, &Access)> {
+        self.ops.iter().enumerate().filter_map(move |(number, op)| match &op.what {
+            What::Access(access) if access.region == region => Some((number, op, access)),
+            _ => None,
+        })
+    }
+
+    pub(super) fn may_refuse(&self, access: &Access, error: Error) -> bool {
+        let region = &self.regions[access.region];
+        let gone = region.revoked.is_some() || self.dead[region.process];
+        access.refusal == Some(error) || (error == Error::UnknownKey && gone)
+    }
+
+    /// Takes the completion that a write's data causes at its target.
+    pub(super) fn announce(&mut self, process: usize, completion: &Completion) {
+        if self.lying {
+            return;
+        }
+        let op = &mut self.ops[completion.data as usize];
+        let What::Access(access) = &op.what else { panic!("nobody wrote {completion:?}") };
+        op.announced += 1;
+        assert!(op.announced == 1 && op.has(Flags::DATA) && access.refusal.is_none());
+        assert_eq!(completion.len, access.len());
+        if !access.ranges.is_empty() {
+            assert_eq!(completion.context, access.region as u64);
+            assert_eq!(process, self.regions[access.region].process);
+        }
+    }
+
+    /// A message has been received, so the writes that went before it must be there.
+    pub(super) fn check_writes_before(&mut self, send: usize) {
+        for (index, region) in self.regions.iter().enumerate() {
+            let Some((number, op, access)) = self.accesses(index).last() else { continue };
+            let earlier = op.shares_stream(&self.ops[send]) && op.precedes(&self.ops[send]);
+            if let (true, Verb::Write, None, None, &[(offset, len)]) =
+                (earlier, access.verb, access.refusal, region.revoked, &access.ranges[..])
+                && region.buffers.read()[offset..][..len] != access.inputs
+            {
+                self.ops[number].overtaken = true;
+            }
+        }
+    }
+
+    pub(super) fn review_region(&mut self, index: usize) {
+        let region = &self.regions[index];
+        let (user, peer) = region.user;
+        let may_fail = self.may_fail(self.lives[user].process, peer);
+        let mut memory = Self::first_contents(index, region.buffers.total()).to_vec();
+        let (mut known, mut tally) = (true, self.tally);
+        for (number, op, access) in self.accesses(index) {
+            let late = region.revoked.is_some_and(|at| at < op.posted) && !access.ranges.is_empty();
+            match op.status() {
+                Some(Ok(())) => assert!(access.refusal.is_none() && !late, "op {number} got in"),
+                _ if access.refusal.is_some() || late => {
+                    tally.accesses_refused += 1;
+                    continue;
+                }
+                Some(Err(Error::Cancelled | Error::TimedOut)) => continue,
+                // Any part of it may have happened, at any later time.
+                _ => {
+                    known &= !access.writes();
+                    continue;
+                }
+            }
+            let old = access.apply(&mut memory);
+            if known {
+                assert!(!access.fetches() || op.fetched == old, "op {number} read wrong bytes");
+                assert!(!op.overtaken || may_fail, "a message overtook op {number}");
+                tally.accesses_checked += 1;
+            }
+            let announced = op.announced == op.has(Flags::DATA).into();
+            assert!(announced || may_fail, "the data of op {number} was lost");
+        }
+        assert!(!known || region.remains.as_ref() == Some(&memory), "region {index} is wrong");
+        self.tally = tally;
+    }
+}

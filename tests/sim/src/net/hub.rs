@@ -1,0 +1,225 @@
+//! The state of every pipe, and the events that it gives rise to.
+
+use std::collections::VecDeque;
+
+use selvedge_core::address::Life;
+use selvedge_core::transport::{CopyJob, Direction, Event, Header, LinkId, LinkTraits, PortId};
+use selvedge_core::{Loss, Span};
+
+use crate::buffers::payload;
+use crate::dice::Dice;
+
+/// How pipes behave. Chances are percentages.
+#[derive(Clone, Copy, Debug)]
+pub struct Manner {
+    /// What each link carries.
+    pub traits: LinkTraits,
+    /// The frames that fit in one direction.
+    pub room: usize,
+    /// That something which could happen now waits.
+    pub hesitation: usize,
+    /// Whether segments arrive in pieces.
+    pub pieces: bool,
+    /// That a buffer is lent for a direct copy.
+    pub loans: usize,
+    /// That a direct copy is refused, and again that it fails.
+    pub bad_copies: usize,
+    /// That crossed attempts are joined.
+    pub joins: usize,
+    /// That a frame is altered.
+    pub lies: usize,
+}
+
+impl Manner {
+    /// Pipes with no faults.
+    pub const PLAIN: Self = Self {
+        traits: LinkTraits::new(2048, 4096),
+        room: 1000,
+        hesitation: 0,
+        pieces: false,
+        loans: 0,
+        bad_copies: 0,
+        joins: 100,
+        lies: 0,
+    };
+}
+
+#[derive(Clone)]
+pub(super) struct Packet {
+    pub header: Header,
+    pub bytes: Vec<u8>,
+    pub segment: bool,
+    /// How much of it the engine has had.
+    pub taken: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    /// The engine has not been told of it.
+    Ringing,
+    Dialling,
+    Open,
+    Gone(Loss),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Listener {
+    pub process: usize,
+    pub port: PortId,
+    pub life: Life,
+}
+
+/// One end of a pipe. The other is at its index with the lowest bit flipped.
+pub(super) struct End {
+    pub owner: Listener,
+    pub link: LinkId,
+    pub state: State,
+    /// It dialled one life, and so its attempt can be joined.
+    pub exact: bool,
+    pub closed: bool,
+    pub cut: bool,
+    pub stalled: bool,
+    pub refused: bool,
+    pub inbound: VecDeque<Packet>,
+    /// How many of those wait for the sender's flush.
+    pub held: usize,
+    /// By key: the memory, and what the peer may do.
+    pub loans: Vec<Option<(Span, Direction)>>,
+    /// The job, and whether the peer has done it.
+    pub copy: Option<(CopyJob, bool)>,
+    pub ticket: u32,
+}
+
+impl End {
+    pub fn new(owner: Listener, link: LinkId, state: State) -> Self {
+        Self {
+            owner,
+            link,
+            state,
+            exact: false,
+            closed: false,
+            cut: false,
+            stalled: false,
+            refused: false,
+            inbound: VecDeque::new(),
+            held: 0,
+            loans: Vec::new(),
+            copy: None,
+            ticket: 0,
+        }
+    }
+
+    pub fn is_gone(&self) -> bool {
+        matches!(self.state, State::Gone(_))
+    }
+
+    /// Whether frames for this end are still of use.
+    pub fn listens(&self) -> bool {
+        !self.closed && !self.cut && !self.is_gone()
+    }
+
+    pub fn end(&mut self, loss: Loss) {
+        (self.state, self.copy, self.held) = (State::Gone(loss), None, 0);
+        self.loans.clear();
+        self.inbound.clear();
+    }
+}
+
+pub(super) struct Hub {
+    pub manner: Manner,
+    pub dice: Dice,
+    pub calm: bool,
+    pub ends: Vec<End>,
+    /// By place.
+    pub listeners: Vec<Option<Listener>>,
+    /// By process: its ends that are not gone.
+    pub owned: Vec<Vec<usize>>,
+    pub frames: u64,
+}
+
+impl Hub {
+    pub fn fault(&mut self, percent: usize) -> bool {
+        !self.calm && self.dice.chance(percent)
+    }
+
+    pub fn hesitates(&mut self, end: usize) -> bool {
+        !self.calm && (self.ends[end].stalled || self.dice.chance(self.manner.hesitation))
+    }
+
+    /// Loses the last few frames on their way to `end`.
+    pub fn lose_tail(&mut self, end: usize) {
+        let end = &mut self.ends[end];
+        end.inbound.truncate(self.dice.below(end.inbound.len() + 1));
+        end.held = 0;
+    }
+
+    /// What `index` has to report now, if anything.
+    pub fn event(&mut self, index: usize) -> Option<Event> {
+        let (end, other) = (&self.ends[index], &self.ends[index ^ 1]);
+        let (link, traits) = (end.link, self.manner.traits);
+        let over = end.cut || other.closed || other.is_gone();
+        let ended = end.closed || (over && end.inbound.is_empty());
+        let opened = other.state != State::Ringing && (!ended || !end.inbound.is_empty());
+        let writable = end.refused && !over && other.inbound.len() < self.manner.room;
+        let news = match end.state {
+            State::Ringing => true,
+            State::Dialling => ended || opened,
+            State::Open => ended || writable || end.copy.is_some(),
+            State::Gone(_) => false,
+        };
+        if !news || self.hesitates(index) {
+            return None;
+        }
+        let (end, other) = (&self.ends[index], &self.ends[index ^ 1]);
+        let address = other.owner.life.into();
+        if end.state == State::Ringing {
+            return Some(Event::Incoming { port: end.owner.port, address, traits });
+        }
+        if end.copy.is_some() && (!ended || self.dice.chance(50)) {
+            return Some(Event::Copied { link, ok: self.copy(index) });
+        }
+        if ended {
+            let loss = match other.state {
+                _ if end.closed => Loss::Removed,
+                _ if end.cut => Loss::Silent,
+                State::Gone(loss) if end.state == State::Dialling => loss,
+                _ => Loss::HungUp,
+            };
+            self.ends[index].end(Loss::HungUp);
+            return Some(Event::Lost(link, loss));
+        }
+        let end = &mut self.ends[index];
+        if end.state == State::Dialling {
+            end.state = State::Open;
+            return Some(Event::Opened { link, address, traits });
+        }
+        end.refused = false;
+        Some(Event::Writable(link))
+    }
+
+    /// Does a direct copy at the last moment, so that memory returned too soon shows.
+    fn copy(&mut self, index: usize) -> bool {
+        let Some((job, helped)) = self.ends[index].copy.take() else { return false };
+        let (local, other) = (job.local, &self.ends[index ^ 1]);
+        let lent = other.loans.get(job.remote.key as usize).copied().flatten();
+        let remote = lent
+            .filter(|&(_, direction)| direction == job.direction)
+            .map(|(span, _)| span.skip(job.remote.address as usize).take(local.len()))
+            .filter(|remote| remote.len() == local.len());
+        assert!(
+            remote.is_some() || other.is_gone() || self.manner.lies > 0,
+            "a direct copy named memory that is not lent: {job:?}"
+        );
+        let Some(remote) = remote else { return false };
+        let (to, from) =
+            if job.direction == Direction::Pull { (local, remote) } else { (remote, local) };
+        if self.fault(self.manner.bad_copies) {
+            to.write(payload(0, self.dice.below(to.len())));
+            return false;
+        }
+        if !helped {
+            to.copy_from(from);
+        }
+        true
+    }
+}

@@ -1,0 +1,76 @@
+//! The networks that a run can use.
+//!
+//! A host runs one process at a time. It has two places, and a place has one endpoint at a time.
+
+mod hub;
+mod lies;
+mod lossy;
+mod pipes;
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use bumpalo::Bump;
+use selvedge_core::address::{Form, Life};
+use selvedge_core::transport::{PortId, Transport};
+use selvedge_core::{Address, Limits};
+
+pub use hub::Manner;
+pub use lies::distort;
+pub use lossy::Lossy;
+pub use pipes::{Pipes, Plug};
+
+/// The places of one host.
+pub const PLACES: usize = 2;
+
+/// The well-known port of a place.
+pub fn socket_of(place: usize) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, 1 + place as u16).into()
+}
+
+/// The well-known name of a place.
+pub fn name_of(place: usize) -> Address {
+    Address::named(&place.to_string()).expect("digits make a name")
+}
+
+/// A life of the endpoint at `place`.
+pub fn life_at(place: usize, id: u64) -> Life {
+    let socket = socket_of(place);
+    Life { ip: socket.ip(), udp: socket.port(), ..Life::new(id, [id as u8; 16]) }
+}
+
+/// The place that any form of address leads to.
+pub fn place_of(address: &Address) -> usize {
+    match address.form() {
+        Form::Exact(life) => usize::from(life.udp) - 1,
+        Form::Socket(socket) => usize::from(socket.port()) - 1,
+        Form::Name(name) => name.parse().expect("a place's name"),
+        form => unreachable!("{form:?}"),
+    }
+}
+
+/// What carries frames between processes, and the faults that it can have.
+pub trait Network<'a> {
+    /// One process's transport.
+    type Link: Transport;
+
+    /// Gives a new process on `host` its transport.
+    fn attach(&mut self, arena: &'a Bump, host: usize, limits: &Limits) -> Self::Link;
+    /// Makes `port` answer as `life`.
+    fn listen(&mut self, link: &mut Self::Link, port: PortId, life: Life);
+    /// Stops that, once the engine has let go of the port.
+    fn unlisten(&mut self, link: &mut Self::Link, port: PortId, life: Life);
+    /// Ends a process without a word.
+    fn kill(&mut self, link: &mut Self::Link);
+    /// Breaks the links between two hosts.
+    fn cut(&mut self, hosts: [usize; 2]);
+    /// Holds some traffic up, or lets it go again.
+    fn stall(&mut self);
+    /// Switches faults off or on.
+    fn set_calm(&mut self, calm: bool);
+    /// Runs a transport's timers, before and after its engine.
+    fn tick(&mut self, link: &mut Self::Link);
+    /// Lets a little time pass.
+    fn drift(&mut self);
+    /// After a round in which engines `worked` or did not, says whether more can happen.
+    fn advance(&mut self, worked: bool) -> bool;
+}

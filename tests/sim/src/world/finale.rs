@@ -1,0 +1,125 @@
+//! The end of a run: faults stop, all work must finish, and every pool must be whole.
+
+use selvedge_core::{Action, Flags, Usage};
+
+use super::World;
+use crate::buffers::Buffers;
+use crate::model::{Filter, Role, Tally, What};
+use crate::net::Network;
+
+impl<'a, N: Network<'a>> World<'a, N> {
+    pub(super) fn finish(mut self) -> Tally {
+        self.settle();
+        for number in self.running.clone() {
+            for role in [Role::Gate, Role::Chain, Role::Local, Role::Remote] {
+                self.raise(number, role, 1 << 32);
+            }
+            while !self.processes[number].claims.is_empty() {
+                self.take_claim(number);
+            }
+        }
+        self.settle();
+        self.model.rested = Some(self.model.stamp());
+        let mut sweepers = Vec::new();
+        self.settle_with(|world, number| world.sweep(number, &mut sweepers));
+        // A liar may leave work waiting for ever. Closing must end it all the same.
+        if !self.model.lying {
+            self.model.check_rest();
+            for op in 0..self.model.ops.len() {
+                if self.model.ops[op].ended.is_none() {
+                    let receives = matches!(self.model.ops[op].what, What::Receive(_));
+                    assert_eq!(self.cancel_op(op), receives, "op {op} hangs");
+                }
+            }
+            self.settle();
+            self.running.clone().into_iter().for_each(|number| self.check_idle(number));
+            (0..self.regions.len()).for_each(|region| self.remove_region(region));
+            self.model.review();
+        }
+        self.close_all();
+        if self.model.lying {
+            self.model.review();
+        }
+        self.model.tally
+    }
+
+    /// Keeps a receive for any message posted on each queue, so that no send has cause to wait.
+    fn sweep(&mut self, number: usize, sweepers: &mut Vec<usize>) -> bool {
+        sweepers.retain(|&op| self.model.ops[op].ended.is_none());
+        let mut posted = false;
+        for life in self.processes[number].lives.clone() {
+            for tag in [None, Some((0, u64::MAX))] {
+                let covers = |&op: &usize| {
+                    let op = &self.model.ops[op];
+                    op.life == Some(life) && op.has(Flags::TAGGED) == tag.is_some()
+                };
+                if sweepers.iter().any(covers) {
+                    continue;
+                }
+                let buffers = Buffers::new(self.arena, &[self.plan.longest]);
+                let mut op =
+                    self.plain(life, What::Receive(Filter { tag, minimum: None }), buffers);
+                op.flags.set(Flags::TAGGED, tag.is_some());
+                if self.post(op, Action::Receive) {
+                    sweepers.push(self.model.ops.len() - 1);
+                    posted = true;
+                    continue;
+                }
+                // The pool is full of receives that wait for nothing, so one has to go.
+                posted |= (0..self.model.ops.len()).any(|op| {
+                    let found = &self.model.ops[op];
+                    (found.process == number && found.ended.is_none() && !sweepers.contains(&op))
+                        && matches!(found.what, What::Receive(_))
+                        && self.cancel_op(op)
+                });
+            }
+        }
+        posted
+    }
+
+    /// With its links still open and no work left, an engine holds nothing, and has counted all.
+    fn check_idle(&mut self, number: usize) {
+        let process = &self.processes[number];
+        let mut usage = process.domain.usage();
+        trace!("process {number}: {usage:?}");
+        let regions = self.model.regions.iter().filter(|it| it.process == number);
+        let lists = regions.filter(|it| it.remains.is_none() && it.buffers.spans.len() > 1).count();
+        usage.blocks -= lists as u32;
+        (usage.peers, usage.connections, usage.credit_lent) = (0, 0, 0);
+        assert_eq!(usage, Usage::default(), "process {number} is idle");
+        self.model.forget(number, None);
+        for (role, (counter, by_hand)) in Role::ALL.into_iter().zip(process.counters) {
+            if self.plan.counts_endpoints || !matches!(role, Role::Local | Role::Remote) {
+                let counts = process.domain.counts(counter).unwrap();
+                self.model.check_counter(number, role, counts, by_hand);
+            }
+        }
+    }
+
+    fn close_all(&mut self) {
+        for life in 0..self.endpoints.len() {
+            if !self.model.lives[life].ended {
+                self.close(life, true);
+            }
+        }
+        self.settle();
+        (0..self.regions.len()).for_each(|region| self.remove_region(region));
+        for number in self.running.clone() {
+            let process = &mut self.processes[number];
+            assert_eq!(process.lives, [], "endpoints never finish closing");
+            process.domain.close_receive_queue(process.shared).unwrap();
+            self.read(number);
+            self.poll(number, 64);
+            self.model.forget(number, None);
+            let process = &mut self.processes[number];
+            process.domain.close_address_table(process.table).unwrap();
+            for queue in process.queues {
+                process.domain.close_completion_queue(queue).unwrap();
+            }
+            for (counter, _) in process.counters {
+                process.domain.close_counter(counter).unwrap();
+            }
+            assert_eq!(process.domain.usage(), Usage::default(), "process {number} is closed");
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Faults that the simulator, a fuzzer or a review found in the engine.
+
+use bumpalo::Bump;
+use selvedge_core::{Binding, Error, Loss, PeerId};
+use selvedge_sim::net::{Manner, Network, name_of, socket_of};
+use selvedge_sim::rig::{Rig, settle};
+
+const HUNG_UP: Result<(), Error> = Err(Error::PeerLost(Loss::HungUp));
+
+#[test]
+fn a_receive_from_a_dead_peer_ends_once() {
+    let arena = Bump::new();
+    let mut rig = Rig::new(&arena, Manner::PLAIN);
+    let ((mut a, at_a, _), (mut b, _, address)) = (rig.start(0), rig.start(1));
+    rig.pipes.kill(&mut b.plug);
+    let peer = a.peer(address);
+    // Some of these dials fail at once, and some later.
+    for _ in 0..20 {
+        a.receive(at_a, peer, rig.buffer(8));
+        settle([&mut a]);
+        assert_eq!(a.outcomes(), [HUNG_UP]);
+    }
+}
+
+#[test]
+fn a_closed_endpoint_stays_while_its_receive_fills_by_another_endpoints_link() {
+    let arena = Bump::new();
+    let mut rig = Rig::new(&arena, Manner::PLAIN);
+    let mut a = rig.node(&Rig::roomy());
+    let shared = [Binding::Receives(a.domain.open_receive_queue().unwrap())];
+    let ((closing, _), (_, address)) = (rig.open(&mut a, 0, &shared), rig.open(&mut a, 1, &shared));
+    let (mut b, at_b, _) = rig.start(2);
+    let peer = b.peer(address);
+    b.send(at_b, peer, rig.buffer(9000));
+    settle([&mut a, &mut b]);
+    a.receive(closing, PeerId::ANY, rig.buffer(9000));
+    a.domain.close_endpoint(&mut a.plug, closing, true).unwrap();
+    settle([&mut a]);
+    assert!(!a.domain.is_gone(closing), "its buffer is still to be written");
+    settle([&mut a, &mut b]);
+    assert_eq!(a.outcomes(), [Ok(())]);
+    assert!(a.domain.is_gone(closing));
+}
+
+#[test]
+fn one_peer_under_three_addresses_is_one_source() {
+    let arena = Bump::new();
+    let mut rig = Rig::new(&arena, Manner::PLAIN);
+    let ((mut a, at_a, a_address), (mut b, at_b, b_address)) = (rig.start(0), rig.start(1));
+    let back = b.peer(a_address);
+    let names = [a.peer(b_address), a.peer(name_of(1)), a.peer(socket_of(1))];
+    for peer in names.into_iter().chain(names) {
+        a.receive(at_a, peer, rig.buffer(8));
+        b.send(at_b, back, rig.buffer(8));
+        settle([&mut a, &mut b]);
+        assert_eq!(a.outcomes(), [Ok(())]);
+    }
+}
+
+#[test]
+fn removing_a_name_leaves_the_exact_address_usable() {
+    let arena = Bump::new();
+    let mut rig = Rig::new(&arena, Manner::PLAIN);
+    let ((mut a, at_a, _), (mut b, _, address)) = (rig.start(0), rig.start(1));
+    let (exact, named) = (a.peer(address), a.peer(name_of(1)));
+    for peer in [exact, named] {
+        a.send(at_a, peer, rig.buffer(8));
+    }
+    settle([&mut a, &mut b]);
+    a.domain.remove_peer(&mut a.plug, named).unwrap();
+    a.receive(at_a, exact, rig.buffer(8));
+    settle([&mut a, &mut b]);
+    rig.pipes.kill(&mut b.plug);
+    settle([&mut a]);
+    assert_eq!(a.outcomes(), [Ok(()), Ok(()), HUNG_UP]);
+    assert_eq!(a.domain.next_loss().map(|lost| lost.peer), Some(exact));
+}
+
+#[test]
+fn a_receive_from_one_life_does_not_wait_for_the_next_under_its_name() {
+    let arena = Bump::new();
+    let mut rig = Rig::new(&arena, Manner::PLAIN);
+    let mut a = rig.node(&Rig::roomy());
+    let shared = a.domain.open_receive_queue().unwrap();
+    let (at_a, _) = rig.open(&mut a, 0, &[]);
+    let (mut b, _, address) = rig.start(1);
+    let (exact, named) = (a.peer(address), a.peer(name_of(1)));
+    a.send(at_a, named, rig.buffer(8));
+    settle([&mut a, &mut b]);
+    let action = selvedge_core::Action::ReceiveOn(shared);
+    let mut work = selvedge_core::Work::new(action, at_a, exact, rig.buffer(8));
+    work.completions = Some(a.queue);
+    a.post(work).unwrap();
+    rig.pipes.kill(&mut b.plug);
+    settle([&mut a]);
+    assert_eq!(a.outcomes(), [Ok(()), HUNG_UP]);
+}

@@ -1,0 +1,35 @@
+//! Fixed seeds of the simulator.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use bumpalo::Bump;
+use selvedge_sim::dice::Dice;
+use selvedge_sim::{Tally, simulate};
+
+fn run(seeds: std::ops::Range<u64>) -> Tally {
+    let (mut arena, mut tally) = (Bump::new(), Tally::default());
+    for seed in seeds {
+        tally += catch_unwind(AssertUnwindSafe(|| simulate(&mut arena, Dice::new(seed))))
+            .unwrap_or_else(|_| panic!("replay it with `cargo xtask sim --seed {seed}`"));
+    }
+    tally
+}
+
+#[test]
+fn a_thousand_seeds_pass_and_give_every_check_work() {
+    let tally = run(0..1000);
+    let least = [
+        tally.messages_received,
+        tally.accesses_checked,
+        tally.accesses_refused,
+        tally.triggers_fired,
+        tally.cancelled,
+        tally.peers_lost,
+    ];
+    assert!(least.iter().all(|&count| count > 500), "{tally:?}");
+}
+
+#[test]
+fn a_seed_always_runs_the_same_way() {
+    assert_eq!(run(0..50), run(0..50));
+}
