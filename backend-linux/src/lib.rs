@@ -1,9 +1,12 @@
 //! Selvedge's transports on Linux. They move bytes, and know nothing of tags, counters or keys.
 
+mod allocation;
 mod backend;
 pub mod net;
 pub mod os;
+pub mod shm;
 pub mod tcp;
 pub mod udp;
 
+pub use allocation::Allocation;
 pub use backend::{Backend, Timeouts};

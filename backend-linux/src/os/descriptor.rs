@@ -63,6 +63,12 @@ fn with_registry<T>(action: impl FnOnce(&mut Vec<bool>) -> T) -> T {
     result
 }
 
+/// A number that changes in a forked child, once any descriptor has been opened.
+#[inline]
+pub fn forks() -> u32 {
+    FORKS.load(Ordering::Relaxed)
+}
+
 /// An owned descriptor. In a forked child it is closed already, and calls on it fail.
 #[derive(Debug)]
 pub struct Descriptor {
@@ -83,13 +89,13 @@ impl Descriptor {
                 ours.resize(fd as usize + 1, false);
             }
             ours[fd as usize] = true;
-            Ok(Self { fd, forks: FORKS.load(Ordering::Relaxed) })
+            Ok(Self { fd, forks: forks() })
         })
     }
 
     /// Whether this process is a fork of the one that opened it.
     pub fn is_inherited(&self) -> bool {
-        self.forks != FORKS.load(Ordering::Relaxed)
+        self.forks != forks()
     }
 }
 

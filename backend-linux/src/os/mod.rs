@@ -1,13 +1,22 @@
 //! Thin, safe wrappers round the system calls that transports share.
 
 mod descriptor;
+mod local;
+mod mapping;
 mod poller;
+pub(crate) mod process;
+mod wake;
 
 use std::io;
 
-pub use descriptor::Descriptor;
+pub use descriptor::{Descriptor, forks};
+pub(crate) use local::LocalSocket;
+pub use mapping::Mapping;
+pub(crate) use mapping::sealed_file;
 pub use poller::{Interest, Poller, Ready};
+pub use process::Resource;
 use selvedge_core::Loss;
+pub use wake::{Alarm, Bell, sleep};
 
 /// Turns a system call's negative result into the error in `errno`.
 pub fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {

@@ -1,0 +1,81 @@
+//! Acting on other processes: copying to and from their memory, and forcing barriers on them.
+
+use std::io;
+use std::sync::OnceLock;
+
+use selvedge_core::Span;
+use selvedge_core::transport::Direction;
+
+use super::check;
+
+/// Cross-memory attach: copies between `local` and the bytes at `address` in process `pid`. The
+/// kernel checks the remote side, so a wrong address is an error and nothing worse.
+pub(crate) fn copy(pid: i32, direction: Direction, local: Span, address: u64) -> io::Result<()> {
+    let address =
+        usize::try_from(address).map_err(|_| io::Error::from_raw_os_error(libc::EFAULT))?;
+    let here = libc::iovec { iov_base: local.as_ptr().cast(), iov_len: local.len() };
+    let there =
+        libc::iovec { iov_base: std::ptr::without_provenance_mut(address), iov_len: local.len() };
+    let call = match direction {
+        Direction::Pull => libc::process_vm_readv,
+        Direction::Push => libc::process_vm_writev,
+    };
+    // SAFETY: a span is valid for the use that it is put to.
+    match check(unsafe { call(pid, &here, 1, &there, 1, 0) })? {
+        moved if moved as usize == local.len() => Ok(()),
+        _ => Err(io::Error::from_raw_os_error(libc::EFAULT)),
+    }
+}
+
+/// The word at `address` in process `pid`.
+pub(crate) fn read_word(pid: i32, address: u64) -> io::Result<u64> {
+    let mut word = 0u64;
+    // SAFETY: `word` outlives the span.
+    copy(pid, Direction::Pull, unsafe { Span::new((&raw mut word).cast(), 8) }, address)?;
+    Ok(word)
+}
+
+fn membarrier(command: libc::c_int) -> bool {
+    // SAFETY: the call touches no memory.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+}
+
+/// Whether this process can force a barrier on others, and have one forced on it.
+pub(crate) fn has_barriers() -> bool {
+    static WORKS: OnceLock<bool> = OnceLock::new();
+    *WORKS.get_or_init(|| {
+        membarrier(libc::MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED) && force_barrier()
+    })
+}
+
+/// Runs a full barrier in every running thread of every process that [`has_barriers`].
+pub(crate) fn force_barrier() -> bool {
+    membarrier(libc::MEMBARRIER_CMD_GLOBAL_EXPEDITED)
+}
+
+/// A limit of this process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Resource {
+    /// Bytes of address space.
+    AddressSpace,
+    /// Open descriptors.
+    Descriptors,
+    /// Bytes of locked memory.
+    LockedMemory,
+}
+
+impl Resource {
+    /// The soft limit, or `None` if there is none.
+    pub fn limit(self) -> Option<u64> {
+        let resource = match self {
+            Self::AddressSpace => libc::RLIMIT_AS,
+            Self::Descriptors => libc::RLIMIT_NOFILE,
+            Self::LockedMemory => libc::RLIMIT_MEMLOCK,
+        };
+        let mut limit = libc::rlimit64 { rlim_cur: u64::MAX, rlim_max: 0 };
+        // SAFETY: `limit` is a valid place for the result.
+        unsafe { libc::getrlimit64(resource, &mut limit) };
+        (limit.rlim_cur != u64::MAX).then_some(limit.rlim_cur)
+    }
+}

@@ -1,0 +1,103 @@
+//! Sleeping on descriptors, and two that exist only to end a sleep.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::ptr;
+
+use super::Descriptor;
+
+fn timespec(nanoseconds: u64) -> libc::timespec {
+    libc::timespec {
+        tv_sec: (nanoseconds / 1_000_000_000) as _,
+        tv_nsec: (nanoseconds % 1_000_000_000) as _,
+    }
+}
+
+/// Sleeps until one of `fds` is readable, a signal is handled, or `nanoseconds` have passed.
+pub fn sleep<const N: usize>(fds: [BorrowedFd<'_>; N], nanoseconds: Option<u64>) {
+    let mut watches =
+        fds.map(|fd| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 });
+    let timeout = nanoseconds.map(timespec);
+    let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
+    // SAFETY: the entries and the timeout outlive the call.
+    unsafe { libc::ppoll(watches.as_mut_ptr(), N as _, timeout, ptr::null()) };
+}
+
+/// A descriptor that is readable from [`ring`](Self::ring) until [`clear`](Self::clear).
+#[derive(Debug)]
+pub struct Bell(Descriptor);
+
+impl Bell {
+    /// A bell that has not been rung.
+    pub fn new() -> io::Result<Self> {
+        // SAFETY: the call returns a new descriptor.
+        unsafe { Descriptor::open(|| libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK)) }
+            .map(Self)
+    }
+
+    /// Makes it readable.
+    pub fn ring(&self) {
+        // SAFETY: a plain call on an open descriptor.
+        unsafe { libc::eventfd_write(self.0.as_raw_fd(), 1) };
+    }
+
+    /// Makes it unreadable.
+    pub fn clear(&self) {
+        // SAFETY: the result has a place to go.
+        unsafe { libc::eventfd_read(self.0.as_raw_fd(), &mut 0) };
+    }
+}
+
+impl AsFd for Bell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A descriptor that is readable from a set time on.
+#[derive(Debug)]
+pub struct Alarm {
+    fd: Descriptor,
+    time: Option<u64>,
+}
+
+impl Alarm {
+    /// An alarm that is not set.
+    pub fn new() -> io::Result<Self> {
+        let flags = libc::TFD_CLOEXEC | libc::TFD_NONBLOCK;
+        // SAFETY: the call returns a new descriptor.
+        let fd =
+            unsafe { Descriptor::open(|| libc::timerfd_create(libc::CLOCK_MONOTONIC, flags)) }?;
+        Ok(Self { fd, time: None })
+    }
+
+    /// When it goes off.
+    pub fn time(&self) -> Option<u64> {
+        self.time
+    }
+
+    /// Sets it to a time of [`now`](super::now), or to never.
+    pub fn set(&mut self, time: Option<u64>) {
+        if std::mem::replace(&mut self.time, time) != time {
+            let value = libc::itimerspec {
+                it_interval: timespec(0),
+                it_value: timespec(time.map_or(0, |time| time.max(1))),
+            };
+            // SAFETY: `value` outlives the call.
+            unsafe {
+                libc::timerfd_settime(
+                    self.fd.as_raw_fd(),
+                    libc::TFD_TIMER_ABSTIME,
+                    &value,
+                    ptr::null_mut(),
+                )
+            };
+        }
+    }
+}
+
+impl AsFd for Alarm {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}

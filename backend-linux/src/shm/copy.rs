@@ -1,0 +1,98 @@
+//! The routine that copies payloads into and out of shared memory.
+//!
+//! On AMD CPUs, `rep movsb`, which the C library picks for long copies, is several times slower
+//! than vector moves when the other core holds the lines or the alignment is unlucky. On Intel
+//! CPUs it is the faster way.
+
+use selvedge_core::Span;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Copier {
+    Library,
+    #[cfg(target_arch = "x86_64")]
+    Avx2,
+}
+
+impl Copier {
+    pub(super) fn for_this_cpu() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") && avx2::is_amd() {
+            return Self::Avx2;
+        }
+        Self::Library
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        if self == Self::Library { "memmove" } else { "avx2" }
+    }
+
+    /// As [`Span::copy_from`], for spans that do not overlap.
+    #[inline(always)]
+    pub(super) fn copy(self, to: Span, from: Span) -> usize {
+        #[cfg(target_arch = "x86_64")]
+        if let len @ avx2::SHORTEST.. = to.len().min(from.len())
+            && self == Self::Avx2
+        {
+            // SAFETY: the CPU has AVX2, and both spans are valid for `len` bytes.
+            unsafe { avx2::copy(to.as_ptr(), from.as_ptr(), len) };
+            return len;
+        }
+        to.copy_from(from)
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod avx2 {
+    use std::arch::asm;
+    use std::arch::x86_64::{__cpuid, __m256i};
+
+    pub(super) const SHORTEST: usize = 512;
+
+    #[allow(unused_unsafe, reason = "`__cpuid` is safe only in newer compilers")]
+    pub(super) fn is_amd() -> bool {
+        // SAFETY: every x86-64 CPU has this leaf.
+        unsafe { __cpuid(0) }.ebx.to_le_bytes() == *b"Auth"
+    }
+
+    /// # Safety
+    /// The CPU must have AVX2, and both sides must be valid for `len` bytes, at least `SHORTEST`.
+    #[target_feature(enable = "avx2")]
+    pub(super) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
+        type Block = [__m256i; 4];
+        const BLOCK: usize = size_of::<Block>();
+        // SAFETY: every block lies within the first `len` bytes.
+        let block = |at: usize| unsafe {
+            to.add(at)
+                .cast::<Block>()
+                .write_unaligned(from.add(at).cast::<Block>().read_unaligned());
+            // Keeps the compiler from turning the loop back into a call of the library's routine.
+            asm!("", options(nostack, preserves_flags));
+        };
+        block(0);
+        let mut at = BLOCK - to.addr() % 64;
+        while at + BLOCK < len {
+            block(at);
+            at += BLOCK;
+        }
+        block(len - BLOCK);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_length_and_alignment_copies_exactly_its_bytes() {
+        let mut from: Vec<u8> = (0..1000).map(|n| (n % 251) as u8 + 1).collect();
+        for (offset, len) in (0..70).flat_map(|offset| (500..900).map(move |len| (offset, len))) {
+            let mut to = [0u8; 1000];
+            // SAFETY: both arrays outlive the spans.
+            let spans =
+                unsafe { [Span::new(to.as_mut_ptr(), 1000), Span::new(from.as_mut_ptr(), len)] };
+            assert_eq!(Copier::for_this_cpu().copy(spans[0].skip(offset), spans[1]), len);
+            assert_eq!(to[offset..offset + len], from[..len]);
+            assert!(to[..offset].iter().chain(&to[offset + len..]).all(|&byte| byte == 0));
+        }
+    }
+}

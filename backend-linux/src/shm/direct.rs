@@ -1,0 +1,263 @@
+//! Copying a payload once, straight between two processes' buffers.
+//!
+//! A loan is an address in the lender, for cross-memory attach, or an offset in memory that the
+//! lender has shared. A receiver pulls chunks from the front while the sender, if it is at hand,
+//! pushes chunks from the back; they claim each by compare-and-swap.
+//!
+//! Two rules keep a closed link harmless. A writer raises `Writing` and then checks `Closed`,
+//! and a closer raises `Closed` and then waits out `Writing`. A reader checks `Closed` after its
+//! copy, and throws the bytes away if the lender may have reused them.
+
+use std::sync::atomic::{Ordering, fence};
+
+use selvedge_core::Span;
+use selvedge_core::transport::{CopyJob, CopyStart, Direction, Invitation, Loan};
+
+use super::copy::Copier;
+use super::half::Word;
+use super::link::{Link, State};
+use super::{Settings, Shm, add_once, at};
+use crate::os::process;
+
+/// The value of `Word::Writing` that means it. Other values, as in a scribbled file, do not.
+pub(super) const WRITING: u32 = 0x5752_4954;
+/// In `Word::Helped`: the helper could not write a chunk that it claimed.
+const HELP_FAILED: u32 = 1 << 31;
+/// Shorter copies are not worth sharing.
+const SHORTEST_SHARED: usize = 32 << 10;
+/// A helper that is stopped holds up no more than this.
+const LONGEST_CHUNK: usize = 256 << 10;
+
+/// A copy that this side has started.
+#[derive(Clone, Copy)]
+pub(super) struct Job {
+    copy: CopyJob,
+    progress: Progress,
+}
+
+#[derive(Clone, Copy)]
+enum Progress {
+    Alone,
+    Invited,
+    /// This side has done its part, well or not, and waits for this many chunks from the helper.
+    Waiting {
+        ok: bool,
+        chunks: u32,
+    },
+}
+
+/// The length and the number of the chunks that both sides cut a shared copy into.
+fn chunks_of(len: usize) -> (usize, u32) {
+    let chunk = len.div_ceil(2).next_multiple_of(4096).clamp(4096, LONGEST_CHUNK);
+    (chunk, len.div_ceil(chunk).min(255) as u32)
+}
+
+/// `Word::Unclaimed`: the ticket, the first free chunk, and one past the last.
+fn unclaimed(ticket: u16, front: u32, back: u32) -> u32 {
+    u32::from(ticket) << 16 | front << 8 | back
+}
+
+impl Link {
+    fn lend(&mut self, span: Span) -> Option<Loan> {
+        let shared = self.socket.as_ref().filter(|_| self.announced && self.welcome.is_none());
+        let shared = shared.and_then(|socket| self.sharing.share(socket, span));
+        let attaches = self.inbound.is_none() || self.peer_word(Word::Attaches) != 0;
+        shared.or_else(|| {
+            attaches.then(|| Loan { address: span.as_ptr().expose_provenance() as u64, key: 0 })
+        })
+    }
+
+    fn can_reach(&self, loan: Loan) -> bool {
+        self.state == State::Live
+            && if loan.key == 0 { self.pid.is_some() } else { self.sharing.knows(loan) }
+    }
+
+    /// Moves the bytes at `offset` of a copy, for up to `len`.
+    fn transfer(&self, copier: Copier, copy: &CopyJob, offset: usize, len: usize) -> bool {
+        let local = copy.local.skip(offset).take(len);
+        let remote =
+            Loan { address: copy.remote.address.wrapping_add(offset as u64), ..copy.remote };
+        match (remote.key, self.pid) {
+            (0, Some(pid)) => process::copy(pid, copy.direction, local, remote.address).is_ok(),
+            _ => self.sharing.with(remote, local.len(), |theirs| match copy.direction {
+                Direction::Pull => _ = copier.copy(local, theirs),
+                Direction::Push => _ = copier.copy(theirs, local),
+            }),
+        }
+    }
+
+    /// Whether the peer still stands by its loan, and its process id is still its own.
+    fn is_lender_there(&self, loan: Loan) -> bool {
+        fence(Ordering::SeqCst);
+        let alive =
+            self.socket.as_ref().is_some_and(|socket| loan.key != 0 || !socket.is_hung_up());
+        alive && self.peer_word(Word::Closed) == 0
+    }
+
+    /// Runs `write` unless the lender has closed, in a way that a closing lender waits for.
+    fn while_writing(&self, loan: Loan, write: impl FnOnce() -> bool) -> bool {
+        self.out.word(Word::Writing).store(WRITING, Ordering::Relaxed);
+        let written = self.is_lender_there(loan) && write();
+        self.out.word(Word::Writing).store(0, Ordering::Release);
+        written
+    }
+
+    /// Takes chunks from the front until none is left, and returns how many the helper took.
+    fn pull_share(&self, copier: Copier, copy: &CopyJob) -> Progress {
+        let (chunk, count) = chunks_of(copy.local.len());
+        let word = self.out.word(Word::Unclaimed);
+        let (mut front, mut ok) = (0, true);
+        // Only the back is read from the shared word, and only to be compared.
+        while front < count
+            && let Ok(_) = word.fetch_update(Ordering::AcqRel, Ordering::Acquire, |seen| {
+                (front < seen & 0xff).then(|| unclaimed(self.ticket, front + 1, seen & 0xff))
+            })
+        {
+            ok = ok && self.transfer(copier, copy, front as usize * chunk, chunk);
+            front += 1;
+        }
+        Progress::Waiting { ok: ok && self.is_lender_there(copy.remote), chunks: count - front }
+    }
+
+    /// Does this side's part of its copy, and returns the outcome once there is one.
+    pub(super) fn advance_copy(&mut self, copier: Copier) -> Option<bool> {
+        let Job { copy, mut progress } = self.job?;
+        let whole = || self.transfer(copier, &copy, 0, usize::MAX);
+        if let Progress::Invited = progress {
+            progress = self.pull_share(copier, &copy);
+        }
+        let outcome = match (progress, copy.direction) {
+            (Progress::Waiting { ok, .. }, _) => {
+                self.job = Some(Job { copy, progress });
+                self.help_outcome().map(|helped| helped && ok)
+            }
+            (_, Direction::Pull) => Some(whole() && self.is_lender_there(copy.remote)),
+            (_, Direction::Push) => Some(self.while_writing(copy.remote, whole)),
+        };
+        outcome.inspect(|_| self.job = None)
+    }
+
+    /// Whether the helper has finished well, once it has finished.
+    fn help_outcome(&self) -> Option<bool> {
+        let Some(Job { progress: Progress::Waiting { chunks, .. }, .. }) = self.job else {
+            return Some(true);
+        };
+        let helped = self.out.word(Word::Helped).load(Ordering::Acquire);
+        (helped & !HELP_FAILED >= chunks).then_some(helped == chunks)
+    }
+
+    /// Whether its copy can go on without waiting for the peer.
+    pub(super) fn can_advance_copy(&self) -> bool {
+        self.job.is_some() && self.state == State::Live && self.help_outcome().is_some()
+    }
+}
+
+impl Shm {
+    pub(super) fn lend_span(&mut self, id: u32, span: Span, peer_will: Direction) -> Option<Loan> {
+        let link = at(&mut self.links, id);
+        let writable = peer_will == Direction::Push;
+        // Waiting out a writer needs its control words.
+        if span.len() < SHORTEST_SHARED || (writable && link.inbound.is_none()) {
+            return None;
+        }
+        let loan = link.lend(span).filter(|loan| loan.key != 0 || self.settings.cross_memory)?;
+        link.exposed |= writable;
+        if loan.key != 0 {
+            add_once(&mut self.laden, id);
+        }
+        Some(loan)
+    }
+
+    /// Whether a loan can be copied. Memory is shared just before its first loan, so the news
+    /// may still be in the socket.
+    fn reaches_loan(&mut self, id: u32, loan: Loan) -> bool {
+        if !at(&mut self.links, id).sharing.knows(loan) {
+            self.read_signals(id);
+        }
+        at(&mut self.links, id).can_reach(loan)
+    }
+
+    pub(super) fn begin_copy(&mut self, id: u32, copy: &CopyJob) -> CopyStart {
+        if !self.reaches_loan(id, copy.remote) {
+            return CopyStart::Refused;
+        }
+        let loan =
+            copy.may_share.then(|| self.lend_span(id, copy.local, Direction::Push)).flatten();
+        let link = at(&mut self.links, id);
+        let invitation = loan.map(|loan| {
+            link.ticket = link.ticket.wrapping_add(1);
+            link.out.word(Word::Helped).store(0, Ordering::Relaxed);
+            let all = unclaimed(link.ticket, 0, chunks_of(copy.local.len()).1);
+            link.out.word(Word::Unclaimed).store(all, Ordering::Release);
+            Invitation { loan, ticket: link.ticket.into() }
+        });
+        let progress = if invitation.is_some() { Progress::Invited } else { Progress::Alone };
+        link.job = Some(Job { copy: *copy, progress });
+        self.copying.push(id);
+        self.eventful = true;
+        CopyStart::Started(invitation)
+    }
+
+    /// Takes chunks from the back of the peer's pull until none is left.
+    pub(super) fn push_share(&mut self, id: u32, invitation: Invitation, from: Span) {
+        if !self.reaches_loan(id, invitation.loan) {
+            return;
+        }
+        let (link, copier) = (at(&mut self.links, id), self.copier);
+        let Some(inbound) = &link.inbound else { return };
+        let copy = CopyJob {
+            direction: Direction::Push,
+            local: from,
+            remote: invitation.loan,
+            may_share: false,
+        };
+        let (chunk, count) = chunks_of(from.len());
+        let is_free = |seen: u32| seen >> 16 == invitation.ticket && seen >> 8 & 0xff < seen & 0xff;
+        let word = inbound.word(Word::Unclaimed);
+        if !is_free(word.load(Ordering::Acquire)) {
+            return;
+        }
+        link.while_writing(copy.remote, || {
+            (1..=count).all(|helped| {
+                let claimed = word.fetch_update(Ordering::AcqRel, Ordering::Acquire, |seen| {
+                    is_free(seen).then(|| seen - 1)
+                });
+                let Ok(seen) = claimed else { return false };
+                let ok = link.transfer(copier, &copy, ((seen & 0xff) as usize - 1) * chunk, chunk);
+                inbound
+                    .word(Word::Helped)
+                    .store(if ok { helped } else { helped | HELP_FAILED }, Ordering::Release);
+                ok
+            })
+        });
+        if link.out.ring.needs_signal() {
+            link.wake_peer();
+        }
+    }
+}
+
+/// Whether processes like this one may copy from each other, or why they use segments instead.
+/// Each link probes its own peer, which may differ, for example in its user namespace.
+pub fn cross_memory_status(settings: &Settings) -> Result<(), String> {
+    if !settings.cross_memory {
+        return Err("turned off by SELVEDGE_CROSS_MEMORY".into());
+    }
+    let word = 1u64;
+    if let Err(error) =
+        process::read_word(std::process::id() as i32, (&raw const word).expose_provenance() as u64)
+    {
+        return Err(format!("the kernel or a seccomp filter refuses process_vm_readv: {error}"));
+    }
+    let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
+    const CAP_SYS_PTRACE: u64 = 1 << 19;
+    let status = read("/proc/self/status");
+    let capabilities = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok());
+    let privileged = capabilities.is_some_and(|bits| bits & CAP_SYS_PTRACE != 0);
+    match read("/proc/sys/kernel/yama/ptrace_scope").trim() {
+        "" | "0" => Ok(()),
+        "1" | "2" if privileged => Ok(()),
+        scope => Err(format!("kernel.yama.ptrace_scope is {scope}, and 0 would allow it")),
+    }
+}

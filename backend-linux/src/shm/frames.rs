@@ -1,0 +1,233 @@
+//! Writing and reading frames. A short body lies in the ring beside its header, and a long one
+//! in the lane, with its length as the frame's note.
+
+use selvedge_core::transport::{Frame, Header, LinkId, Outgoing};
+use selvedge_core::{Loss, Span};
+
+use super::half::LANE_BYTES;
+use super::link::{Link, State};
+use super::{Shm, add_once, at};
+
+/// Longer bodies go in the lane, if the link can have one.
+const RING_BODY: usize = 480;
+/// Short enough that the reader starts copying early, long enough that a frame's cost is lost in it.
+const SEGMENT: usize = 32 << 10;
+/// The segment of a link with no lane.
+const RING_SEGMENT: usize = 2016;
+/// Lanes that a domain fills at once; it maps as many for reading.
+const MOST_LANES: usize = 64;
+/// Lines that a reader reads without parking before it lets the writer skip its fence.
+const LINES_TO_RELAX: u32 = 512;
+
+impl Shm {
+    #[inline(always)]
+    pub(super) fn write(&mut self, id: u32, frame: &Outgoing<'_>) -> bool {
+        let (link, len) = (at(&mut self.links, id), frame.body_len());
+        if len > RING_BODY || link.state != State::Live {
+            return self.write_long(id, &{ *frame }, len);
+        }
+        let written =
+            link.out.ring.write(frame.header, 0, len, |to| frame.write_body(to, Span::copy_from));
+        if link.out.ring.needs_signal() {
+            link.wake_peer();
+        }
+        if !written {
+            self.block(id, false);
+        }
+        written
+    }
+
+    #[inline(never)]
+    fn write_long(&mut self, id: u32, frame: &Outgoing<'_>, len: usize) -> bool {
+        if at(&mut self.links, id).state != State::Live {
+            return false;
+        }
+        let in_lane = len > RING_BODY && self.open_lane(id);
+        let (link, copier) = (at(&mut self.links, id), self.copier);
+        let fill = |to: Span| frame.write_body(to, |to, from| copier.copy(to, from));
+        let out = &mut link.out;
+        let mut lane_full = false;
+        let written = if in_lane {
+            let (to, after) = out.next_in_lane(len as u32);
+            if after.wrapping_sub(out.lane_reported) > LANE_BYTES {
+                out.lane_reported = out.ring.report();
+                lane_full = after.wrapping_sub(out.lane_reported) > LANE_BYTES;
+            }
+            let room = !lane_full && out.ring.has_room(0);
+            if room {
+                fill(to);
+                out.lane_at = after;
+            }
+            room && out.ring.write(frame.header, len as u32, 0, |_| {})
+        } else {
+            out.ring.write(frame.header, 0, len, fill)
+        };
+        if out.ring.needs_signal() {
+            link.wake_peer();
+        }
+        if !written {
+            self.block(id, lane_full);
+        }
+        written
+    }
+
+    pub(super) fn write_segment(&mut self, id: u32, header: Header, body: Span) -> usize {
+        let body = body.take(if body.len() > RING_BODY && self.open_lane(id) {
+            SEGMENT
+        } else {
+            RING_SEGMENT
+        });
+        let frame = Outgoing { header, prefix: &[], spans: &[body], may_hold: false };
+        if self.write_long(id, &frame, body.len()) { body.len() } else { 0 }
+    }
+
+    #[inline(always)]
+    fn open_lane(&mut self, id: u32) -> bool {
+        let out = &mut at(&mut self.links, id).out;
+        if !out.has_lane() && self.lanes < MOST_LANES && out.map_lane(true) {
+            self.lanes += 1;
+            add_once(&mut self.laden, id);
+        }
+        out.has_lane()
+    }
+
+    #[cold]
+    fn block(&mut self, id: u32, on_lane: bool) {
+        let link = at(&mut self.links, id);
+        if !link.needs_ring && !link.needs_lane {
+            self.blocked.push(id);
+        }
+        *(if on_lane { &mut link.needs_lane } else { &mut link.needs_ring }) = true;
+        self.eventful = true;
+        let out = &link.out;
+        if out.ring.is_corrupt() || out.lane_at.wrapping_sub(out.lane_reported) > LANE_BYTES {
+            self.reject(id);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn read(&mut self) -> Option<Frame> {
+        for _ in 0..self.hot.len() {
+            if self.cursor >= self.hot.len() {
+                self.cursor = 0;
+            }
+            let id = self.hot[self.cursor];
+            if let Some(Some(Link { inbound: Some(inbound), .. })) = self.links.get_mut(id as usize)
+                && inbound.ring.has_input()
+            {
+                return match inbound.ring.peek() {
+                    Ok(Some(slot)) if slot.note == 0 => Some(Frame {
+                        link: LinkId(id),
+                        header: slot.header,
+                        body: slot.body,
+                        rest: 0,
+                    }),
+                    _ => self.read_long(id),
+                };
+            }
+            self.cursor += 1;
+        }
+        None
+    }
+
+    /// Reads whatever is not a plain frame: a body in the lane, the end of a lap, or nonsense.
+    #[inline(never)]
+    fn read_long(&mut self, id: u32) -> Option<Frame> {
+        loop {
+            let inbound = at(&mut self.links, id)
+                .inbound
+                .as_mut()
+                .filter(|inbound| inbound.ring.has_input())?;
+            match inbound.ring.peek() {
+                Ok(None) => self.release_frame(id),
+                Ok(Some(slot)) if slot.note == 0 => {
+                    return Some(Frame {
+                        link: LinkId(id),
+                        header: slot.header,
+                        body: slot.body,
+                        rest: 0,
+                    });
+                }
+                Ok(Some(_)) if !inbound.has_lane() => self.map_peer_lane(id)?,
+                Ok(Some(slot)) if slot.note <= LANE_BYTES / 2 => {
+                    let body;
+                    (body, inbound.lane_at) = inbound.next_in_lane(slot.note);
+                    return Some(Frame { link: LinkId(id), header: slot.header, body, rest: 0 });
+                }
+                _ => {
+                    self.reject(id);
+                    return None;
+                }
+            }
+        }
+    }
+
+    /// Mapping a peer's lane is a local matter, so any other can be unmapped to make way.
+    #[cold]
+    fn map_peer_lane(&mut self, id: u32) -> Option<()> {
+        for keep in [MOST_LANES - 1, 0] {
+            let mut kept = 0;
+            for &other in self.laden.iter().rev() {
+                if let Some(inbound) =
+                    at(&mut self.links, other).inbound.as_mut().filter(|inbound| inbound.has_lane())
+                {
+                    kept += 1;
+                    if kept > keep {
+                        inbound.map_lane(false);
+                    }
+                }
+            }
+            if at(&mut self.links, id).inbound.as_mut()?.map_lane(true) {
+                add_once(&mut self.laden, id);
+                return Some(());
+            }
+        }
+        self.drop_link(id, Loss::NoMemory);
+        None
+    }
+
+    #[inline(always)]
+    pub(super) fn release_frame(&mut self, id: u32) {
+        if let Some(Some(Link { inbound: Some(inbound), .. })) = self.links.get_mut(id as usize)
+            && (inbound.ring.release()
+                || inbound.lane_at.wrapping_sub(inbound.lane_reported) >= LANE_BYTES / 8)
+        {
+            at(&mut self.links, id).report();
+            // A peer that never pauses must not keep the others waiting.
+            self.cursor += 1;
+        }
+    }
+
+    #[cold]
+    fn reject(&mut self, id: u32) {
+        log::warn!("dropping link {id}: its ring holds nonsense");
+        self.drop_link(id, Loss::Nonsense);
+    }
+
+    pub(super) fn drop_link(&mut self, id: u32, loss: Loss) {
+        self.abort(id, loss);
+        at(&mut self.links, id).hot = false;
+        self.hot.retain(|&other| other != id);
+    }
+}
+
+impl Link {
+    /// Tells the writer how much of the ring and the lane is free.
+    #[inline(never)]
+    pub(super) fn report(&mut self) {
+        let Some(inbound) = &mut self.inbound else { return };
+        inbound.lane_reported = inbound.lane_at;
+        if self.barriers && inbound.ring.position().wrapping_sub(self.parked_at) > LINES_TO_RELAX {
+            inbound.ring.relax();
+        }
+        if inbound.ring.report(inbound.lane_at) {
+            self.wake_peer();
+        }
+    }
+
+    /// Whether what it refused a frame for has changed.
+    pub(super) fn may_have_room(&self) -> bool {
+        (self.needs_ring && self.out.ring.has_moved())
+            || (self.needs_lane && self.out.ring.report() != self.out.lane_reported)
+    }
+}

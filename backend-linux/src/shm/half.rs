@@ -1,0 +1,152 @@
+//! One direction of a link: the file that its writer made, as either side maps it.
+//!
+//! The file holds a few control words, the ring, and the lane: a larger ring of plain bytes for
+//! payloads. The lane is mapped only while it is in use, so an idle link costs three pages each way.
+
+use std::io;
+use std::sync::atomic::AtomicU32;
+
+use selvedge_core::Span;
+use selvedge_core::link::ring::{self, RawWindow, Reader, Writer};
+
+use crate::os::{self, Descriptor, Mapping};
+
+const RING_AT: usize = 256;
+const RING_END: usize = 12 << 10;
+/// A multiple of every page size.
+const LANE_AT: usize = 64 << 10;
+pub(super) const LANE_BYTES: u32 = 512 << 10;
+const FILE_BYTES: usize = LANE_AT + LANE_BYTES as usize;
+
+const _: () = assert!(ring::body_limit(RING_END - RING_AT) >= super::TRAITS.frame_limit);
+
+/// The control words, by offset. The file's maker writes them, except where noted.
+#[derive(Clone, Copy)]
+pub(super) enum Word {
+    /// Not zero once it has closed the link and may be reusing what it lent.
+    Closed = 0,
+    /// Not zero if it can copy to and from the other process.
+    Attaches = 4,
+    /// Marks the time in which it may be writing into the other side's buffers.
+    Writing = 64,
+    /// The chunks of its pull that nobody has claimed. Both sides swap it.
+    Unclaimed = 128,
+    /// The chunks of that pull that the other side has finished. That side writes it.
+    Helped = 192,
+}
+
+/// Either end of a ring.
+pub(super) trait End {
+    fn over(window: RawWindow) -> Self;
+    fn window(&mut self) -> &mut RawWindow;
+}
+
+impl End for Writer<RawWindow> {
+    fn over(window: RawWindow) -> Self {
+        Self::new(window)
+    }
+
+    fn window(&mut self) -> &mut RawWindow {
+        self.window_mut()
+    }
+}
+
+impl End for Reader<RawWindow> {
+    fn over(window: RawWindow) -> Self {
+        Self::new(window)
+    }
+
+    fn window(&mut self) -> &mut RawWindow {
+        self.window_mut()
+    }
+}
+
+pub(super) type Outbound = Half<Writer<RawWindow>>;
+pub(super) type Inbound = Half<Reader<RawWindow>>;
+
+#[repr(C)]
+pub(super) struct Half<E> {
+    pub(super) ring: E,
+    /// Lane bytes passed since the start of time.
+    pub(super) lane_at: u32,
+    /// The count that the reader last reported.
+    pub(super) lane_reported: u32,
+    /// `lane_at` when idle lanes were last looked for.
+    pub(super) lane_tidied: u32,
+    /// Empty while it is not mapped.
+    lane: Span,
+    control: RawWindow,
+    mapping: Mapping,
+}
+
+impl Outbound {
+    /// A new file, and this side's view of it.
+    pub(super) fn create() -> io::Result<(Self, Descriptor)> {
+        let file = os::sealed_file(FILE_BYTES)?;
+        Ok((Self::map(&file)?, file))
+    }
+
+    /// Frees the lane's pages in both processes, and unmaps it here.
+    pub(super) fn free_lane(&mut self) {
+        self.mapping.discard(LANE_AT);
+        self.map_lane(false);
+    }
+}
+
+fn parts(mapping: &Mapping) -> (RawWindow, RawWindow, Span) {
+    // SAFETY: a `Half` replaces all three whenever its mapping changes, and drops them with it.
+    let all = unsafe { mapping.span() };
+    (
+        RawWindow::new(all.take(RING_AT)),
+        RawWindow::new(all.take(RING_END).skip(RING_AT)),
+        all.skip(LANE_AT),
+    )
+}
+
+impl<E: End> Half<E> {
+    pub(super) fn map(file: &Descriptor) -> io::Result<Self> {
+        let mapping = Mapping::shared(file, FILE_BYTES, RING_END)?;
+        let (control, ring, lane) = parts(&mapping);
+        Ok(Self {
+            ring: E::over(ring),
+            lane_at: 0,
+            lane_reported: 0,
+            lane_tidied: 0,
+            lane,
+            control,
+            mapping,
+        })
+    }
+
+    pub(super) fn word(&self, word: Word) -> &AtomicU32 {
+        self.control.word(word as usize)
+    }
+
+    #[inline(always)]
+    pub(super) fn has_lane(&self) -> bool {
+        !self.lane.is_empty()
+    }
+
+    /// Maps or unmaps the lane, which may move the ring. False if there is no address space.
+    pub(super) fn map_lane(&mut self, wanted: bool) -> bool {
+        let resized = self.mapping.resize(if wanted { FILE_BYTES } else { RING_END }).is_ok();
+        (self.control, *self.ring.window(), self.lane) = parts(&self.mapping);
+        resized
+    }
+
+    /// Where the next `len` bytes lie in the lane, and the count after them. A payload starts on
+    /// a cache line, and is never split by the lane's end.
+    #[inline(always)]
+    pub(super) fn next_in_lane(&self, len: u32) -> (Span, u32) {
+        let (rounded, offset) = (len.next_multiple_of(64), self.lane_at % LANE_BYTES);
+        let start = self.lane_at.wrapping_add(if offset + rounded > LANE_BYTES {
+            LANE_BYTES - offset
+        } else {
+            0
+        });
+        (
+            self.lane.skip((start % LANE_BYTES) as usize).take(len as usize),
+            start.wrapping_add(rounded),
+        )
+    }
+}

@@ -1,0 +1,206 @@
+//! Shared memory between the processes of one host.
+//!
+//! Each side of a link makes one sealed `memfd`, holding the ring that it writes, and passes it
+//! over a Unix socket. The socket then carries wake-ups, and tells of the peer's death. Nothing
+//! has a name in a file system unless a folder is configured, and no lock is shared.
+
+mod accept;
+mod copy;
+mod dial;
+mod direct;
+mod frames;
+mod half;
+mod link;
+mod names;
+mod sharing;
+mod signals;
+mod sleep;
+mod transport;
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::PathBuf;
+
+use selvedge_core::link::handshake::Identity;
+use selvedge_core::transport::{Event, LinkId, LinkTraits};
+
+use self::accept::{Arrival, Stranger};
+use self::copy::Copier;
+pub use self::direct::cross_memory_status;
+use self::link::Link;
+use self::names::Listener;
+use crate::Timeouts;
+use crate::os::{self, Poller};
+
+/// How shared memory is set up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    /// A folder for the sockets, for containers that share a volume and no network namespace.
+    pub folder: Option<PathBuf>,
+    /// Whether to copy straight between processes where the kernel allows it.
+    pub cross_memory: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { folder: None, cross_memory: true }
+    }
+}
+
+/// The shared-memory transport.
+#[repr(C)]
+pub struct Shm {
+    /// By link id. Links of other transports are `None`.
+    links: Vec<Option<Link>>,
+    /// The links whose rings are polled. The others are parked.
+    hot: Vec<u32>,
+    /// The place in `hot` that is polled first.
+    cursor: usize,
+    /// Whether any of the queues below may hold something for `next_event`.
+    eventful: bool,
+    copier: Copier,
+    events: VecDeque<Event>,
+    /// Peers that have proved the secret; the first may have been offered to the engine.
+    arrivals: VecDeque<Arrival>,
+    /// Links that refused a frame.
+    blocked: Vec<u32>,
+    /// Links with a direct copy under way.
+    copying: Vec<u32>,
+    /// Links on their way to being reported lost.
+    ending: Vec<u32>,
+    /// Links that this side dialled and that are not open yet.
+    dialling: Vec<u32>,
+    /// Links whose greeting has yet to be sent or read, and is tried again on a timer.
+    retrying: Vec<u32>,
+    /// Links that have a lane mapped, or memory shared.
+    laden: Vec<u32>,
+    /// How many lanes this side is filling.
+    lanes: usize,
+    strangers: VecDeque<Stranger>,
+    ports: Vec<Option<Port>>,
+    poller: Poller,
+    /// When to try listeners again, after running out of descriptors.
+    paused_until: Option<u64>,
+    next_sweep: u64,
+    next_tidy: u64,
+    /// A word that peers read, to learn whether they can copy from this very process.
+    beacon: Box<u64>,
+    barriers: bool,
+    settings: Settings,
+    timeouts: Timeouts,
+}
+
+struct Port {
+    identity: Identity,
+    /// Under its life's id, and then under its well-known name.
+    listeners: Vec<Listener>,
+}
+
+/// What a descriptor in the poller is.
+#[derive(Clone, Copy)]
+enum Watched {
+    Link(u32),
+    Port(u32),
+    Stranger(u32),
+}
+
+impl Watched {
+    fn token(self) -> u64 {
+        match self {
+            Self::Link(index) => u64::from(index),
+            Self::Port(index) => 1 << 32 | u64::from(index),
+            Self::Stranger(index) => 2 << 32 | u64::from(index),
+        }
+    }
+
+    fn from_token(token: u64) -> Self {
+        [Self::Link, Self::Port, Self::Stranger][(token >> 32) as usize](token as u32)
+    }
+}
+
+/// What every link carries.
+const TRAITS: LinkTraits = {
+    let mut traits = LinkTraits::new(8 << 10, 64 << 10);
+    (traits.copy_limit, traits.arrives_on_send, traits.early) = (4 << 20, true, true);
+    traits
+};
+
+impl Shm {
+    /// The transport, with no port open.
+    pub fn new(settings: &Settings, timeouts: Timeouts) -> io::Result<Self> {
+        let list = || Vec::with_capacity(64);
+        Ok(Self {
+            links: Vec::new(),
+            hot: list(),
+            cursor: 0,
+            eventful: false,
+            copier: Copier::for_this_cpu(),
+            events: VecDeque::new(),
+            arrivals: VecDeque::new(),
+            blocked: list(),
+            copying: list(),
+            ending: list(),
+            dialling: Vec::new(),
+            retrying: Vec::new(),
+            laden: list(),
+            lanes: 0,
+            strangers: VecDeque::new(),
+            ports: Vec::new(),
+            poller: Poller::new()?,
+            paused_until: None,
+            next_sweep: 0,
+            next_tidy: 0,
+            beacon: Box::new(u64::from_ne_bytes(os::random()?)),
+            barriers: false,
+            settings: settings.clone(),
+            timeouts,
+        })
+    }
+
+    /// Whether `link` is one of this transport's.
+    #[inline(always)]
+    pub fn carries(&self, link: LinkId) -> bool {
+        matches!(self.links.get(link.0 as usize), Some(Some(_)))
+    }
+
+    /// Whether asking for an event is worth the call.
+    #[inline(always)]
+    pub fn has_events(&self) -> bool {
+        self.eventful
+    }
+
+    /// Whether it has something to do that no descriptor will announce.
+    #[inline]
+    pub fn is_eventful(&self) -> bool {
+        self.eventful || !self.retrying.is_empty()
+    }
+
+    /// The name of the routine that copies payloads on this CPU.
+    pub fn copy_routine() -> &'static str {
+        Copier::for_this_cpu().name()
+    }
+
+    fn install(&mut self, id: u32, link: Link) {
+        if self.links.len() <= id as usize {
+            self.links.resize_with(id as usize + 1, || None);
+            // So that the data path never grows a list.
+            for list in [&mut self.hot, &mut self.blocked, &mut self.copying, &mut self.laden] {
+                list.reserve(self.links.len() - list.len());
+            }
+        }
+        self.links[id as usize] = Some(link);
+    }
+}
+
+/// The link with this id, which the engine vouches for.
+#[inline(always)]
+fn at(links: &mut [Option<Link>], id: u32) -> &mut Link {
+    links[id as usize].as_mut().expect("the link exists")
+}
+
+fn add_once(list: &mut Vec<u32>, id: u32) {
+    if !list.contains(&id) {
+        list.push(id);
+    }
+}

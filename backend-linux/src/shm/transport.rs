@@ -1,0 +1,212 @@
+//! Shared memory as the engine and the host library see it.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use selvedge_core::address::Form;
+use selvedge_core::link::handshake::Identity;
+use selvedge_core::transport::{
+    CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, LinkId, LinkTraits, Loan,
+    Outgoing, PortId, Transport,
+};
+use selvedge_core::{Address, Loss, Span};
+
+use super::link::State;
+use super::names::{self, Listener};
+use super::{Port, Shm, Watched, at};
+use crate::Backend;
+use crate::os::{Interest, process};
+
+/// How often a closed link looks whether its peer has stopped writing, in nanoseconds.
+const CLOSING_POLL: u64 = 1_000_000;
+
+impl Shm {
+    #[inline(never)]
+    fn find_event(&mut self) -> Option<Event> {
+        if self.events.is_empty() && self.paused_until.is_none() {
+            let incoming = self.next_arrival();
+            if incoming.is_some() {
+                return incoming;
+            }
+        }
+        if let Some(event) = self.events.pop_front() {
+            if let Event::Opened { link, .. } = event {
+                at(&mut self.links, link.0).announced = true;
+                self.warm(link.0);
+            }
+            return Some(event);
+        }
+        if let Some(place) =
+            self.blocked.iter().position(|&id| at(&mut self.links, id).may_have_room())
+        {
+            let id = self.blocked.swap_remove(place);
+            let link = at(&mut self.links, id);
+            (link.needs_ring, link.needs_lane) = (false, false);
+            return Some(Event::Writable(LinkId(id)));
+        }
+        for place in 0..self.copying.len() {
+            let link = at(&mut self.links, self.copying[place]);
+            if link.state == State::Live
+                && let Some(ok) = link.advance_copy(self.copier)
+            {
+                return Some(Event::Copied { link: LinkId(self.copying.remove(place)), ok });
+            }
+        }
+        if let Some((id, loss)) = self.ending.iter().find_map(|&id| Some((id, self.has_ended(id)?)))
+        {
+            return Some(self.bury(id, loss));
+        }
+        self.eventful =
+            !(self.blocked.is_empty() && self.copying.is_empty() && self.ending.is_empty());
+        None
+    }
+}
+
+// SAFETY: spans are kept only in a link's copy job, which ends before `Copied` or `Lost`; a loan
+// is written to only while `Lost` is held back; and only destinations are written.
+unsafe impl Transport for Shm {
+    fn connect(
+        &mut self,
+        link: LinkId,
+        port: PortId,
+        address: &Address,
+    ) -> Result<Option<LinkTraits>, Loss> {
+        self.dial(link.0, port, address)
+    }
+
+    fn accept(&mut self, link: Option<LinkId>) {
+        self.decide(link.map(|link| link.0));
+    }
+
+    fn close(&mut self, link: LinkId) {
+        self.drop_link(link.0, Loss::Removed);
+    }
+
+    #[inline(always)]
+    fn send(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
+        self.write(link.0, frame)
+    }
+
+    fn send_segment(&mut self, link: LinkId, header: Header, body: Span) -> usize {
+        self.write_segment(link.0, header, body)
+    }
+
+    #[inline(always)]
+    fn next_frame(&mut self) -> Option<Frame> {
+        self.read()
+    }
+
+    #[inline(always)]
+    fn release(&mut self, link: LinkId) {
+        self.release_frame(link.0);
+    }
+
+    #[inline(always)]
+    fn next_event(&mut self) -> Option<Event> {
+        if self.eventful { self.find_event() } else { None }
+    }
+
+    fn lend(&mut self, link: LinkId, span: Span, peer_will: Direction) -> Option<Loan> {
+        self.lend_span(link.0, span, peer_will)
+    }
+
+    fn start_copy(&mut self, link: LinkId, job: &CopyJob) -> CopyStart {
+        self.begin_copy(link.0, job)
+    }
+
+    fn help(&mut self, link: LinkId, invitation: Invitation, from: Span) {
+        self.push_share(link.0, invitation, from);
+    }
+
+    #[inline(always)]
+    fn copy_out(&self, to: Span, from: Span) -> usize {
+        self.copier.copy(to, from)
+    }
+}
+
+impl Backend for Shm {
+    fn name(&self) -> &'static str {
+        "shm"
+    }
+
+    fn open_port(&mut self, port: PortId, identity: &mut Identity) -> io::Result<()> {
+        let folder = self.settings.folder.as_deref();
+        let host = names::host_hash(folder)?;
+        let addresses = [Some(identity.life.into()), identity.well_known].into_iter().flatten();
+        let names = addresses.filter_map(|address| names::socket_name(folder, &address));
+        let listeners = names.map(Listener::open).collect::<io::Result<Vec<_>>>()?;
+        for listener in &listeners {
+            self.poller.add(&listener.socket, Watched::Port(port.0).token(), Interest::Read)?;
+        }
+        identity.life.host = host;
+        self.barriers = process::has_barriers();
+        if self.ports.len() <= port.0 as usize {
+            self.ports.resize_with(port.0 as usize + 1, || None);
+        }
+        self.ports[port.0 as usize] = Some(Port { identity: *identity, listeners });
+        Ok(())
+    }
+
+    fn publish(&mut self, port: PortId, identity: &Identity) {
+        if let Some(Some(port)) = self.ports.get_mut(port.0 as usize) {
+            port.identity = *identity;
+        }
+    }
+
+    fn close_port(&mut self, port: PortId) {
+        for listener in self
+            .ports
+            .get_mut(port.0 as usize)
+            .and_then(Option::take)
+            .iter()
+            .flat_map(|port| &port.listeners)
+        {
+            self.poller.remove(&listener.socket);
+        }
+        self.forget_visitors(port);
+    }
+
+    fn reaches(&self, port: PortId, address: &Address) -> Result<(), &'static str> {
+        let own = self
+            .ports
+            .get(port.0 as usize)
+            .and_then(Option::as_ref)
+            .ok_or("it is not enabled here")?;
+        match address.form() {
+            Form::Exact(life) if life.host == 0 => Err("the peer has not enabled it"),
+            Form::Exact(life) if life.host != own.identity.life.host => {
+                Err("the peer is on another host or in another network namespace")
+            }
+            Form::Exact(_) | Form::Name(_) => Ok(()),
+            _ => Err("the address is a network port"),
+        }
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.poller.as_fd()
+    }
+
+    fn service(&mut self, now: u64, readable: bool) -> Option<u64> {
+        if self.paused_until.is_some_and(|time| time <= now) {
+            self.resume();
+        }
+        for ready in readable.then(|| self.poller.ready()).into_iter().flatten() {
+            match Watched::from_token(ready.token) {
+                Watched::Link(id) => self.read_signals(id),
+                Watched::Port(port) => self.accept_all(port),
+                Watched::Stranger(number) => self.hear_stranger(number, true),
+            }
+        }
+        self.sweep(now);
+        let closing = (!self.ending.is_empty()).then_some(now + CLOSING_POLL);
+        [self.retry(now), self.paused_until, closing].into_iter().flatten().min()
+    }
+
+    fn is_hot(&self) -> bool {
+        self.eventful || !self.hot.is_empty()
+    }
+
+    fn prepare_sleep(&mut self) -> bool {
+        self.arm()
+    }
+}
