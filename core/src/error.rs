@@ -47,6 +47,14 @@ pub enum Error {
     Misaligned,
     /// The atomic operation is not defined for this type.
     Unsupported,
+    /// A counter's error count changed during a wait.
+    CounterErrors,
+    /// A live endpoint holds the well-known name or port.
+    NameTaken,
+    /// A setting has a bad name or value.
+    BadSetting,
+    /// The operating system refused something.
+    System,
 }
 
 impl fmt::Display for Error {
@@ -84,6 +92,10 @@ impl fmt::Display for Error {
             Self::AccessDenied => {
                 f.write_str("access denied: check the region's rights and bounds")
             }
+            Self::CounterErrors => f.write_str("the counter's error count changed during the wait"),
+            Self::NameTaken => f.write_str("a live endpoint holds this name or port"),
+            Self::BadSetting => f.write_str("a setting has a bad value"),
+            Self::System => f.write_str("the operating system refused a request"),
             Self::KeyTaken => f.write_str("another region has this key"),
             Self::Misaligned => f.write_str("the atomic's target is not aligned to its type"),
             Self::Unsupported => f.write_str("this atomic operation is not supported on this type"),

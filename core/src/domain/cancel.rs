@@ -44,6 +44,12 @@ impl Domain<'_> {
         found.inspect(|&op| self.stop(op, Error::Cancelled)).is_some()
     }
 
+    /// The earliest deadline of any operation.
+    #[inline]
+    pub fn next_deadline(&self) -> Option<u64> {
+        self.deadlines.first(&self.timers).map(|node| node.rank.0)
+    }
+
     /// Ends the operations whose deadline is not after `now`, and returns the next deadline.
     /// The clock is the caller's own.
     #[inline]

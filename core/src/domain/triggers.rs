@@ -42,6 +42,22 @@ impl Domain<'_> {
             .ok_or(Error::StaleHandle(Object::Counter))
     }
 
+    /// How a wait for `threshold` successes ends, once it has. `errors` keeps the error count that
+    /// the wait began with, and starts as `None`.
+    #[inline]
+    pub fn counter_outcome(
+        &self,
+        counter: CounterId,
+        threshold: u64,
+        errors: &mut Option<u64>,
+    ) -> Option<Result<Counts, Error>> {
+        match self.counts(counter) {
+            Ok(counts) if counts.successes >= threshold => Some(Ok(counts)),
+            Ok(counts) if counts.errors == *errors.get_or_insert(counts.errors) => None,
+            counts => Some(counts.and(Err(Error::CounterErrors))),
+        }
+    }
+
     /// Changes a counter, and starts the operations whose threshold that reaches.
     #[inline]
     pub fn change_counter(

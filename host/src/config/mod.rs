@@ -1,0 +1,147 @@
+//! Settings. Each is a field here, a name for [`Config::set`], and a `SELVEDGE_*` variable.
+
+mod settings;
+mod values;
+
+use std::time::Duration;
+
+use selvedge_core::link::handshake::JobKey;
+use selvedge_linux::{net, shm};
+pub use settings::Setting;
+pub use values::TransportKind;
+
+use crate::{Error, ErrorKind, Limits, Result, Timeouts};
+
+const PREFIX: &str = "SELVEDGE_";
+
+/// How a domain is set up.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The transports to use, the most preferred first.
+    pub transports: Vec<TransportKind>,
+    /// How much the domain can hold. The large pools shrink to fit `RLIMIT_AS`.
+    pub limits: Limits,
+    /// How long to wait for peers.
+    pub timeouts: Timeouts,
+    /// How long a blocking call polls before it sleeps.
+    pub spin: Duration,
+    /// The secret that admits other users and hosts to a well-known name or port.
+    pub key: Option<JobKey>,
+    /// Shared memory.
+    pub shm: shm::Settings,
+    /// The interfaces and ports that sockets use.
+    pub network: net::Settings,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            transports: vec![TransportKind::Shm, TransportKind::Tcp],
+            limits: Limits::HOST,
+            timeouts: Timeouts::default(),
+            spin: Duration::from_micros(200),
+            key: None,
+            shm: shm::Settings::default(),
+            network: net::Settings::default(),
+        }
+    }
+}
+
+impl Config {
+    /// The defaults, changed by every `SELVEDGE_*` variable that is set and not empty.
+    pub fn from_env() -> Result<Self> {
+        let mut config = Self::default();
+        config.read_env(PREFIX)?;
+        Ok(config)
+    }
+
+    /// Applies the variables named `prefix` and then a setting's name in capitals.
+    pub fn read_env(&mut self, prefix: &str) -> Result<()> {
+        for setting in Self::settings() {
+            let variable = format!("{prefix}{}", setting.name.to_uppercase());
+            if let Some(value) = std::env::var_os(&variable).filter(|value| !value.is_empty()) {
+                setting.apply(self, &variable, &value.to_string_lossy())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Changes one setting, by its name or its variable's. Letter case and spaces do not matter.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let upper = name.trim().to_uppercase();
+        let short = upper.strip_prefix(PREFIX).unwrap_or(&upper);
+        let setting =
+            Self::settings().iter().find(|setting| setting.name.eq_ignore_ascii_case(short));
+        let unknown = || {
+            Error::new(
+                ErrorKind::BadSetting,
+                format_args!("there is no setting `{name}`: `selvedge info` lists them"),
+            )
+        };
+        setting.ok_or_else(unknown)?.apply(self, &format!("{PREFIX}{short}"), value)
+    }
+
+    /// As [`set`](Self::set), for chaining.
+    pub fn with(mut self, name: &str, value: &str) -> Result<Self> {
+        self.set(name, value)?;
+        Ok(self)
+    }
+
+    /// Every setting.
+    pub fn settings() -> &'static [Setting] {
+        settings::ALL
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_read_however_they_are_spelled() {
+        for text in ["65536", "64k", " 64 KiB ", "64KB", "65_536", "\"64K\"\r\n"] {
+            let config = Config::default().with("Selvedge_Inject_Bytes", text).unwrap();
+            assert_eq!(config.limits.inject_bytes, 65536, "{text}");
+        }
+        for text in ["1.5", "1500ms", "1.5 S", "0.025 min"] {
+            let config = Config::default().with("connect_timeout", text).unwrap();
+            assert_eq!(config.timeouts.connect, Duration::from_millis(1500), "{text}");
+        }
+        let config = Config::default().with("transports", "UDP, shm;udp").unwrap();
+        assert_eq!(config.transports, [TransportKind::Udp, TransportKind::Shm]);
+        assert!(!config.with("cross_memory", " Off").unwrap().shm.cross_memory);
+    }
+
+    #[test]
+    fn a_bad_value_is_refused_by_name() {
+        let cases = [
+            ("sends", "-1"),
+            ("sends", "4G"),
+            ("sends", "0"),
+            ("spin", "soon"),
+            ("transports", "pigeon"),
+            ("transports", ","),
+            ("cross_memory", "maybe"),
+        ];
+        for (name, value) in cases {
+            let error = Config::default().set(name, value).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::BadSetting);
+            assert!(
+                error.to_string().starts_with(&format!("SELVEDGE_{}={value}", name.to_uppercase())),
+                "{error}"
+            );
+        }
+        assert!(Config::default().set("speed", "1").unwrap_err().to_string().contains("`speed`"));
+    }
+
+    #[test]
+    fn every_shown_default_can_be_set_again() {
+        let mut config = Config::default();
+        for setting in Config::settings() {
+            let shown = setting.value(&config);
+            config.set(setting.name, &shown).unwrap();
+            assert_eq!(setting.value(&config), shown, "{}", setting.name);
+        }
+    }
+}

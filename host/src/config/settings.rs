@@ -1,0 +1,147 @@
+//! The table of settings: how each is read, shown and explained.
+
+use selvedge_core::link::handshake::JobKey;
+
+use super::{Config, values};
+use crate::{Error, ErrorKind, Result};
+
+/// One setting.
+#[derive(Debug)]
+pub struct Setting {
+    /// Its name in lower case. Its variable is `SELVEDGE_` and this in capitals.
+    pub name: &'static str,
+    /// What it does, in a line.
+    pub help: &'static str,
+    read: fn(&mut Config, &str) -> Result<(), String>,
+    show: fn(&Config) -> String,
+}
+
+impl Setting {
+    /// Its value in `config`, as text. A secret is not shown.
+    pub fn value(&self, config: &Config) -> String {
+        (self.show)(config)
+    }
+
+    pub(super) fn apply(&self, config: &mut Config, variable: &str, text: &str) -> Result<()> {
+        let text = text.trim_start_matches('\u{feff}').trim();
+        let unquoted =
+            ['"', '\''].iter().find_map(|&quote| text.strip_prefix(quote)?.strip_suffix(quote));
+        (self.read)(config, unquoted.unwrap_or(text)).map_err(|reason| {
+            Error::new(ErrorKind::BadSetting, format_args!("{variable}={text}: {reason}"))
+        })
+    }
+}
+
+macro_rules! setting {
+    ($name:expr, $($field:ident).+, $read:expr, $show:expr, $help:literal) => {
+        Setting {
+            name: $name,
+            help: $help,
+            read: |config, text| {
+                let read: fn(&str) -> Result<_, String> = $read;
+                read(text).map(|value| config.$($field).+ = value)
+            },
+            show: |config| $show(&config.$($field).+),
+        }
+    };
+}
+
+macro_rules! time {
+    ($name:literal, $($field:ident).+, $help:literal) => {
+        setting!($name, $($field).+, values::duration, |time| format!("{time:?}"), $help)
+    };
+}
+
+macro_rules! limit {
+    ($field:ident, $least:literal..=$most:expr, $help:literal) => {
+        setting!(
+            stringify!($field),
+            limits.$field,
+            |text| values::count(text, $least, $most),
+            u32::to_string,
+            $help
+        )
+    };
+}
+
+fn parsed<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|error: T::Err| error.to_string())
+}
+
+const MANY: u32 = 1 << 28;
+
+pub(super) const ALL: &[Setting] = &[
+    setting!(
+        "transports",
+        transports,
+        values::transports,
+        values::show_list,
+        "The transports to use, the most preferred first"
+    ),
+    setting!(
+        "iface",
+        network.interfaces,
+        parsed,
+        ToString::to_string,
+        "The interfaces or subnets that sockets may use, and those that they may not"
+    ),
+    setting!(
+        "ports",
+        network.ports,
+        parsed,
+        ToString::to_string,
+        "The range of ports that listeners may use, as LOW-HIGH"
+    ),
+    setting!(
+        "key",
+        key,
+        |text| Ok((!text.is_empty()).then(|| JobKey::new(text.as_bytes()))),
+        |key: &Option<JobKey>| key.map_or("", |_| "(set)").to_string(),
+        "The job key, which admits other users and hosts to a well-known name or port"
+    ),
+    time!(
+        "connect_timeout",
+        timeouts.connect,
+        "How long a well-known address that nobody holds is retried"
+    ),
+    time!(
+        "peer_timeout",
+        timeouts.liveness,
+        "How long a host may be silent before its peers are lost"
+    ),
+    time!("linger", timeouts.linger, "How long closing waits for accepted messages to leave"),
+    time!("spin", spin, "How long a blocking call polls before it sleeps"),
+    setting!(
+        "cross_memory",
+        shm.cross_memory,
+        values::switch,
+        |&on| if on { "on" } else { "off" }.to_string(),
+        "Whether to copy straight between processes where the kernel allows it"
+    ),
+    setting!(
+        "shm_folder",
+        shm.folder,
+        |text| Ok((!text.is_empty()).then(|| text.into())),
+        |folder: &Option<std::path::PathBuf>| folder
+            .clone()
+            .unwrap_or_default()
+            .display()
+            .to_string(),
+        "A folder for shared memory's sockets, for containers that share a volume"
+    ),
+    limit!(sends, 1..=MANY, "Sends and accesses under way"),
+    limit!(receives, 1..=MANY, "Posted receives"),
+    limit!(unexpected, 0..=MANY, "Unexpected messages, in the pool that peers share"),
+    limit!(unexpected_bytes, 0..=u32::MAX, "Bytes of unexpected messages, in that pool"),
+    limit!(accesses, 0..=MANY, "Peers' accesses being served, in that pool"),
+    limit!(peers, 1..=MANY, "Entries of address tables"),
+    limit!(connections, 1..=1 << 20, "Connected peers"),
+    limit!(objects, 1..=1 << 14, "Endpoints, address tables and queues, each"),
+    limit!(counters, 0..=MANY, "Counters"),
+    limit!(regions, 0..=MANY, "Memory regions"),
+    limit!(triggers, 0..=MANY, "Queued triggers"),
+    limit!(deadlines, 0..=MANY, "Operations with a deadline"),
+    limit!(lists, 1..=MANY, "Operations and regions with several buffers or ranges"),
+    limit!(injects, 1..=MANY, "Injects that wait, copied aside"),
+    limit!(inject_bytes, 16..=1 << 20, "The longest inject"),
+];

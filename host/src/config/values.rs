@@ -1,0 +1,111 @@
+//! The kinds of value that settings have, read the way that people type them.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+/// A transport that the library has built in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum TransportKind {
+    /// Shared memory, for peers on this host.
+    Shm,
+    /// TCP.
+    Tcp,
+    /// Reliable datagrams over UDP.
+    Udp,
+}
+
+impl TransportKind {
+    /// Every transport.
+    pub const ALL: &[Self] = &[Self::Shm, Self::Tcp, Self::Udp];
+
+    /// Its name in settings.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Shm => "shm",
+            Self::Tcp => "tcp",
+            Self::Udp => "udp",
+        }
+    }
+}
+
+impl fmt::Display for TransportKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for TransportKind {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found = Self::ALL.iter().find(|kind| kind.name().eq_ignore_ascii_case(text.trim()));
+        found.copied().ok_or_else(|| {
+            format!("`{text}` is not a transport: choose from {}", show_list(Self::ALL))
+        })
+    }
+}
+
+pub(super) fn show_list(kinds: &[TransportKind]) -> String {
+    kinds.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(",")
+}
+
+pub(super) fn transports(text: &str) -> Result<Vec<TransportKind>, String> {
+    let mut kinds = Vec::new();
+    for word in text.split([',', ';', ' ']).filter(|word| !word.is_empty()) {
+        let kind = word.parse()?;
+        if !kinds.contains(&kind) {
+            kinds.push(kind);
+        }
+    }
+    if kinds.is_empty() { Err("name at least one transport".into()) } else { Ok(kinds) }
+}
+
+/// A number and the unit after it, in lower case.
+fn quantity(text: &str) -> Option<(f64, String)> {
+    let text = text.replace(['_', ' '], "").to_lowercase();
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    Some((number.parse().ok()?, unit.into()))
+}
+
+/// A count or a size. Units are powers of 1,024, however they are spelled.
+pub(super) fn count(text: &str, least: u32, most: u32) -> Result<u32, String> {
+    let scaled = quantity(text).and_then(|(number, unit)| {
+        let prefix = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(&unit);
+        Some(
+            number
+                * 1024f64
+                    .powi(["", "k", "m", "g"].iter().position(|&known| known == prefix)? as i32),
+        )
+    });
+    let fits = |&count: &f64| {
+        count.fract() == 0.0 && (f64::from(least)..=f64::from(most)).contains(&count)
+    };
+    let expected =
+        || format!("expected a whole number from {least} to {most}, such as 4096 or 64k");
+    scaled.filter(fits).map(|count| count as u32).ok_or_else(expected)
+}
+
+pub(super) fn duration(text: &str) -> Result<Duration, String> {
+    let seconds = quantity(text).and_then(|(number, unit)| match unit.as_str() {
+        "ns" => Some(number / 1e9),
+        "us" | "µs" | "μs" => Some(number / 1e6),
+        "ms" => Some(number / 1e3),
+        "" | "s" | "sec" | "second" | "seconds" => Some(number),
+        "m" | "min" => Some(number * 60.0),
+        "h" => Some(number * 3600.0),
+        _ => None,
+    });
+    let fitting = seconds.filter(|&seconds| seconds <= 1e9).map(Duration::from_secs_f64);
+    fitting.ok_or_else(|| "expected a time such as 30, 1.5s, 200ms or 50us".into())
+}
+
+pub(super) fn switch(text: &str) -> Result<bool, String> {
+    match text.to_lowercase().as_str() {
+        "1" | "on" | "yes" | "y" | "true" => Ok(true),
+        "0" | "off" | "no" | "n" | "false" => Ok(false),
+        _ => Err("expected on or off".into()),
+    }
+}

@@ -1,0 +1,46 @@
+//! Selvedge on Linux: tagged messages, remote memory access, atomics, counters and triggered
+//! operations, over the best transport for each peer.
+//!
+//! Start with an [`Endpoint`]. Its blocking calls suit simple programs:
+//!
+//! ```
+//! # fn main() -> selvedge::Result<()> {
+//! # let config = selvedge::Config::default().with("transports", "shm")?;
+//! let mut alice = selvedge::Endpoint::with_config(&config)?;
+//! let mut bob = selvedge::Endpoint::with_config(&config)?;
+//! let to_bob = alice.add_peer(&bob.address())?;
+//! alice.send(to_bob, 7, b"hello")?;
+//!
+//! let mut text = [0; 16];
+//! let message = bob.receive(selvedge::PeerId::ANY, 7, &mut text)?;
+//! assert_eq!(&text[..message.len], b"hello");
+//! # Ok(()) }
+//! ```
+//!
+//! Fast programs [post](Endpoint::post) [`Request`]s that own their [`Buffer`]s, and
+//! [poll](Endpoint::poll) for [`Completion`]s. A [`Domain`] holds several endpoints and queues,
+//! [`Shared`] lets threads share either, and [`raw`] works on raw pointers.
+
+mod config;
+mod error;
+pub mod raw;
+mod safe;
+mod shared;
+mod transports;
+mod wait;
+
+pub use config::{Config, Setting, TransportKind};
+pub use error::{Error, Result};
+pub use safe::{
+    Buffer, Completion, Domain, Endpoint, Inject, Level, Memory, Payload, Rejected, Request,
+};
+pub use selvedge_core::{
+    ATOMIC_BYTES, Address, AddressTableId, Atomic, AtomicOp, Binding, Change, Claim,
+    CompletionQueueId, CounterId, Counts, Datatype, EndpointId, Error as ErrorKind, Events, Flags,
+    Key, Kind, Limit, Limits, Loss, MAX_BUFFERS, Misuse, Object, OpId, Peek, Peeked, PeerId,
+    PeerLost, Progress, Range, ReceiveQueueId, RegionId, Registration, Rights, Trigger, Usage,
+};
+pub use selvedge_linux::Timeouts;
+pub use shared::{Guard, Shared, Watcher};
+pub use transports::Route;
+pub use wait::Drive;

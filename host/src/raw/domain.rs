@@ -1,0 +1,330 @@
+//! A domain: the engine, its transports, and the clock and descriptors that drive them.
+
+use std::ops::{Deref, DerefMut};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use selvedge_core::Work;
+use selvedge_core::address::Life;
+use selvedge_core::link::handshake::Identity;
+use selvedge_core::transport::Transport;
+use selvedge_linux::{Backend, os};
+
+use super::storage::Engine;
+use crate::transports::Transports;
+use crate::wait::{self, Drive, sealed};
+use crate::{
+    Address, Change, Claim, Config, CounterId, EndpointId, Error, ErrorKind, Misuse, Object, OpId,
+    PeerId, Progress, RegionId, Result, Route,
+};
+
+/// Frames handled in one call of `progress`.
+const BUDGET: u32 = 64;
+/// How often descriptors and timers are looked at while the program polls, in nanoseconds.
+const SERVICE_INTERVAL: u64 = 50_000;
+/// A program that polls in a tight loop reads the clock once in this many polls.
+const POLLS_PER_CLOCK: u32 = 16;
+
+struct Named {
+    id: EndpointId,
+    well_known: Option<Address>,
+    /// Known once it is enabled.
+    address: Option<Address>,
+}
+
+/// The engine with Linux's transports, for one thread at a time. It dereferences to the engine
+/// for every call that needs no transport.
+///
+/// Dropping it closes its endpoints, as [`close_endpoint`](Self::close_endpoint) does.
+#[repr(C)]
+pub struct Domain {
+    polls_to_clock: u32,
+    engine: Engine,
+    transports: Transports,
+    clock_read_at: u64,
+    next_service: u64,
+    endpoints: Vec<Named>,
+    /// A closed endpoint may still have a buffer lent to a peer.
+    lingering: Vec<EndpointId>,
+    forks: u32,
+    config: Config,
+}
+
+impl Domain {
+    /// Opens a domain.
+    ///
+    /// # Safety
+    /// The engine that this dereferences to lives in the domain's storage, so it must not be
+    /// moved out, as by `mem::swap`.
+    pub unsafe fn new(config: &Config) -> Result<Self> {
+        let engine = Engine::new(&config.limits)?;
+        let config = Config { limits: *engine.domain.limits(), ..config.clone() };
+        let transports = Transports::new(&config)?;
+        let (endpoints, lingering) = Default::default();
+        Ok(Self {
+            polls_to_clock: 0,
+            engine,
+            transports,
+            clock_read_at: 0,
+            next_service: 0,
+            endpoints,
+            lingering,
+            forks: os::forks(),
+            config,
+        })
+    }
+
+    /// Its configuration, with the limits that it really has.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Adds a transport of the caller's own, as the least preferred, for endpoints that are
+    /// enabled from now on.
+    pub fn add_transport(&mut self, backend: Box<dyn Backend>) -> Result<()> {
+        self.transports.add(backend)
+    }
+
+    /// Opens an endpoint, to be bound and then enabled.
+    pub fn open_endpoint(&mut self) -> Result<EndpointId, ErrorKind> {
+        let id = self.engine.domain.open_endpoint()?;
+        self.endpoints.push(Named { id, well_known: None, address: None });
+        Ok(id)
+    }
+
+    fn place(&self, endpoint: EndpointId) -> Result<usize, ErrorKind> {
+        self.endpoints
+            .iter()
+            .position(|named| named.id == endpoint)
+            .ok_or(ErrorKind::StaleHandle(Object::Endpoint))
+    }
+
+    /// Gives an endpoint that is not enabled yet a well-known name or port to answer to.
+    pub fn set_name(&mut self, endpoint: EndpointId, name: &Address) -> Result<(), ErrorKind> {
+        let place = self.place(endpoint)?;
+        match &mut self.endpoints[place] {
+            Named { address: Some(_), .. } => Err(ErrorKind::Invalid(Misuse::Enabled)),
+            _ if name.life().is_some() => Err(ErrorKind::BadAddress),
+            named => {
+                named.well_known = Some(*name);
+                Ok(())
+            }
+        }
+    }
+
+    /// The well-known name or port that an endpoint was given.
+    pub fn name(&self, endpoint: EndpointId) -> Result<Option<Address>, ErrorKind> {
+        Ok(self.endpoints[self.place(endpoint)?].well_known)
+    }
+
+    /// Starts listening, and lets the endpoint work. A name that a live endpoint holds is refused.
+    pub fn enable(&mut self, endpoint: EndpointId) -> Result<()> {
+        let place = self.place(endpoint)?;
+        let Named { well_known, address: None, .. } = self.endpoints[place] else {
+            return Err(ErrorKind::Invalid(Misuse::Enabled).into());
+        };
+        let random = os::random::<16>()
+            .and_then(|token| Ok(Life::new(u64::from_ne_bytes(os::random()?), token)));
+        let life = random.map_err(|error| Error::system("cannot get random bytes", &error))?;
+        let mut identity = Identity { life, well_known, job_key: self.config.key };
+        self.transports.open_port(endpoint.port(), &mut identity)?;
+        self.engine
+            .domain
+            .enable(endpoint)
+            .inspect_err(|_| self.transports.close_port(endpoint.port()))?;
+        self.endpoints[place].address = Some(identity.life.into());
+        Ok(())
+    }
+
+    /// The exact address of an enabled endpoint. Whoever has it can connect.
+    pub fn address(&self, endpoint: EndpointId) -> Result<Address, ErrorKind> {
+        self.endpoints[self.place(endpoint)?].address.ok_or(ErrorKind::Invalid(Misuse::NotEnabled))
+    }
+
+    /// Each configured transport, and why an enabled endpoint does without it, if it does.
+    pub fn transports(&self, endpoint: EndpointId) -> Vec<(&'static str, Result<()>)> {
+        self.address(endpoint).map(|_| self.transports.status(endpoint.port())).unwrap_or_default()
+    }
+
+    /// The transport that carries an endpoint's work to a peer, once there has been some.
+    pub fn route(&self, endpoint: EndpointId, peer: PeerId) -> Option<Route> {
+        self.peer_link(endpoint, peer).map(|link| self.transports.route(link))
+    }
+
+    /// Closes an endpoint. It first waits, for at most [`Timeouts::linger`](crate::Timeouts), for
+    /// accepted sends and accesses to end. What is left ends with [`ErrorKind::Closed`] if
+    /// `report` is set, and silently otherwise.
+    ///
+    /// It then waits as long again for peers to let go of its buffers. Only a peer that is stopped
+    /// in the middle of a copy does not: then [`is_gone`](selvedge_core::Domain::is_gone) is still
+    /// false, and those buffers must stay allocated.
+    pub fn close_endpoint(&mut self, endpoint: EndpointId, report: bool) -> Result<(), ErrorKind> {
+        let place = self.place(endpoint)?;
+        let linger = Some(self.config.timeouts.linger);
+        wait::until(self, linger, |this| this.is_flushed(endpoint).then_some(()));
+        self.endpoints.swap_remove(place);
+        self.engine.domain.close_endpoint(&mut self.transports, endpoint, report)?;
+        self.transports.close_port(endpoint.port());
+        let linger = linger.map(|linger| linger + Duration::from_millis(100));
+        if wait::until(self, linger, |this| this.is_gone(endpoint).then_some(())).is_none() {
+            self.lingering.push(endpoint);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.forks != os::forks()
+    }
+
+    /// Closes every endpoint, and says whether peers have let go of every buffer.
+    pub(crate) fn close_all(&mut self) -> bool {
+        // A forked child must not touch its parent's links.
+        if self.is_inherited() {
+            return true;
+        }
+        while let Some(endpoint) = self.endpoints.last().map(|named| named.id) {
+            let _ = self.close_endpoint(endpoint, false);
+        }
+        self.lingering.iter().all(|&endpoint| self.is_gone(endpoint))
+    }
+
+    /// Posts an operation; see [`Work`] for its parts, and [`Span::new`](super::Span::new) for
+    /// what its buffers must promise. Deadlines are times of [`now`](super::now).
+    #[inline(always)]
+    pub fn post(&mut self, work: Work<'_>) -> Result<OpId, ErrorKind> {
+        self.engine.domain.post(&mut self.transports, work)
+    }
+
+    /// Moves everything that can move without waiting.
+    #[inline]
+    pub fn progress(&mut self) -> Progress {
+        let (left, due) = self.polls_to_clock.overflowing_sub(1);
+        self.polls_to_clock = left;
+        let serviced = due && self.read_clock();
+        let mut progress = self.engine.domain.progress(&mut self.transports, BUDGET);
+        progress.worked |= serviced;
+        progress
+    }
+
+    /// Returns whether a deadline passed.
+    #[inline(never)]
+    fn read_clock(&mut self) -> bool {
+        let now = os::now();
+        // A program that polls seldom must not wait many polls for a timer or a new peer.
+        let slow = now - std::mem::replace(&mut self.clock_read_at, now) > SERVICE_INTERVAL;
+        self.polls_to_clock = if slow { 0 } else { POLLS_PER_CLOCK - 1 };
+        let expired = self.next_deadline().is_some_and(|deadline| deadline <= now);
+        if now >= self.next_service || expired {
+            self.service(now);
+        }
+        expired
+    }
+
+    /// Returns when it is next due, even if nothing happens.
+    fn service(&mut self, now: u64) -> Option<u64> {
+        self.next_service = now + SERVICE_INTERVAL;
+        [self.transports.service(now), self.engine.domain.tick(now)].into_iter().flatten().min()
+    }
+
+    /// Sends what transports hold back to gather. Do this, or make progress, before acting on
+    /// the completion of a send.
+    #[inline(always)]
+    pub fn flush(&mut self) {
+        self.transports.flush();
+    }
+
+    /// Prepares to sleep on the domain's descriptor. If this is true, nothing has changed during
+    /// the call, and the descriptor becomes readable when progress is next needed. If it is
+    /// false, look at queues and counters again, and call this again.
+    pub fn try_wait(&mut self) -> bool {
+        let now = os::now();
+        let expired = self.next_deadline().is_some_and(|deadline| deadline <= now);
+        let deadline = self.service(now);
+        let progress = self.engine.domain.progress(&mut self.transports, BUDGET);
+        let idle = !expired && !progress.worked && self.transports.arm(deadline);
+        if idle {
+            // Whatever ends the sleep is for `service`.
+            (self.polls_to_clock, self.next_service) = (0, 0);
+        }
+        idle
+    }
+
+    /// Whether threads that sleep since the last successful [`try_wait`](Self::try_wait) may go on.
+    pub(crate) fn is_armed(&self) -> bool {
+        !self.has_work() && self.transports.is_armed(self.next_deadline())
+    }
+
+    /// Changes a counter, and starts the operations whose threshold that reaches.
+    #[inline]
+    pub fn change_counter(&mut self, counter: CounterId, change: Change) -> Result<(), ErrorKind> {
+        self.engine.domain.change_counter(&mut self.transports, counter, change)
+    }
+
+    /// Fails a peer's work, drops its unexpected messages, and frees its entry.
+    pub fn remove_peer(&mut self, peer: PeerId) -> Result<(), ErrorKind> {
+        self.engine.domain.remove_peer(&mut self.transports, peer)
+    }
+
+    /// Throws a claimed message away.
+    pub fn discard(&mut self, claim: Claim) -> Result<(), ErrorKind> {
+        self.engine.domain.discard(&mut self.transports, claim)
+    }
+
+    /// Removes a region. Once this returns, no peer touches its memory again.
+    pub fn remove_region(&mut self, region: RegionId) -> Result<(), ErrorKind> {
+        // Only this side's own copy can be under way, and that ends whatever the peer does.
+        let removed =
+            wait::until(self, None, |this| match this.engine.domain.remove_region(region) {
+                Err(ErrorKind::Busy(_)) => None,
+                outcome => Some(outcome),
+            });
+        removed.unwrap_or(Err(ErrorKind::Busy(Object::Region)))
+    }
+}
+
+impl Deref for Domain {
+    type Target = selvedge_core::Domain<'static>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.engine.domain
+    }
+}
+
+impl DerefMut for Domain {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.engine.domain
+    }
+}
+
+/// The descriptor to sleep on after [`Domain::try_wait`].
+impl AsFd for Domain {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.transports.descriptor()
+    }
+}
+
+impl Drop for Domain {
+    fn drop(&mut self) {
+        self.close_all();
+    }
+}
+
+impl Drive for Domain {}
+
+impl sealed::Engine for Domain {
+    #[inline(always)]
+    fn raw(&self, _: sealed::Key) -> &Domain {
+        self
+    }
+
+    #[inline(always)]
+    fn step(&mut self, _: sealed::Key) -> Progress {
+        self.progress()
+    }
+
+    fn arm(&mut self, _: sealed::Key) -> bool {
+        self.try_wait()
+    }
+}

@@ -1,0 +1,76 @@
+//! What comes back: from an operation that ended, and from one that was refused.
+
+use std::fmt;
+use std::ops::Deref;
+
+use super::Buffer;
+use crate::{Address, Error, ErrorKind, Result, raw};
+
+/// How an operation ended, with its buffer. It dereferences to the report itself: the context,
+/// status, length, tag, data and peer.
+#[derive(Debug)]
+pub struct Completion {
+    /// The buffer that the operation owned. A multi-receive's comes with its release.
+    pub buffer: Option<Buffer>,
+    pub(super) report: raw::Completion,
+    /// The peer's address, if the operation failed for want of the peer.
+    pub(super) address: Option<Box<Address>>,
+}
+
+impl Completion {
+    /// Its status, as an error that names the peer where that helps.
+    #[inline]
+    pub fn result(&self) -> Result<()> {
+        self.report.status.map_err(|kind| self.explain(kind))
+    }
+
+    #[cold]
+    fn explain(&self, kind: ErrorKind) -> Error {
+        match kind {
+            ErrorKind::Truncated => {
+                Error::new(kind, format_args!("{} bytes were cut off", self.cut_off))
+            }
+            _ => Error::with_peer(kind, self.address.as_deref()),
+        }
+    }
+}
+
+impl Deref for Completion {
+    type Target = raw::Completion;
+
+    #[inline(always)]
+    fn deref(&self) -> &raw::Completion {
+        &self.report
+    }
+}
+
+/// A request that was refused. Nothing has happened, and the buffer is the caller's again.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Rejected {
+    /// Why.
+    pub error: ErrorKind,
+    /// The request's buffer, if it owned one.
+    pub buffer: Option<Buffer>,
+}
+
+impl Rejected {
+    /// Whether the same request may succeed once completions have been read.
+    pub fn is_try_again(&self) -> bool {
+        matches!(self.error, ErrorKind::TryAgain(_))
+    }
+}
+
+impl From<Rejected> for Error {
+    fn from(rejected: Rejected) -> Self {
+        rejected.error.into()
+    }
+}
+
+impl fmt::Display for Rejected {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl std::error::Error for Rejected {}

@@ -1,0 +1,179 @@
+//! One endpoint with everything that it needs, in a domain of its own.
+
+use std::ops::{Deref, DerefMut};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use super::{Completion, Domain, Inject, Rejected, Request};
+use crate::wait::{self, Drive, sealed};
+use crate::{
+    Address, AddressTableId, Binding, CompletionQueueId, Config, EndpointId, OpId, Peek, Peeked,
+    PeerId, Progress, Result, Route, raw,
+};
+
+/// An endpoint with its own address table, completion queue and [`Domain`], which it dereferences
+/// to for counters, regions and the rest.
+pub struct Endpoint {
+    domain: Domain,
+    id: EndpointId,
+    table: AddressTableId,
+    queue: CompletionQueueId,
+    address: Address,
+}
+
+impl Endpoint {
+    /// Opens an endpoint with the settings in the environment.
+    pub fn open() -> Result<Self> {
+        Self::with_config(&Config::from_env()?)
+    }
+
+    /// Opens an endpoint.
+    pub fn with_config(config: &Config) -> Result<Self> {
+        Self::build(Domain::new(config)?, |_, _| Ok(()))
+    }
+
+    /// Opens an endpoint that also answers to a well-known `name:NAME` or `IP:PORT`.
+    pub fn listen(config: &Config, name: &Address) -> Result<Self> {
+        Self::build(Domain::new(config)?, |domain, id| domain.set_name(id, name))
+    }
+
+    /// Opens an endpoint in `domain`, letting `prepare` name it and bind counters to it first.
+    pub fn build(
+        mut domain: Domain,
+        prepare: impl FnOnce(&mut Domain, EndpointId) -> Result<()>,
+    ) -> Result<Self> {
+        let (id, table, queue) = (
+            domain.open_endpoint()?,
+            domain.open_address_table()?,
+            domain.open_completion_queue()?,
+        );
+        for binding in [
+            Binding::Peers(table),
+            Binding::SendCompletions(queue),
+            Binding::ReceiveCompletions(queue),
+        ] {
+            domain.bind(id, binding)?;
+        }
+        prepare(&mut domain, id)?;
+        domain.enable(id)?;
+        Ok(Self { address: domain.address(id)?, domain, id, table, queue })
+    }
+
+    /// Its exact address, to pass to peers. Whoever has it can connect.
+    pub fn address(&self) -> Address {
+        self.address
+    }
+
+    /// Its handle in its domain.
+    #[inline(always)]
+    pub fn id(&self) -> EndpointId {
+        self.id
+    }
+
+    /// The queue that all of its work completes to.
+    pub fn queue(&self) -> CompletionQueueId {
+        self.queue
+    }
+
+    /// Adds a peer, at no cost: the connection is made on first use.
+    pub fn add_peer(&mut self, address: &Address) -> Result<PeerId> {
+        self.domain.add_peer(self.table, address)
+    }
+
+    /// The transport that a peer got and why, once there has been work for it.
+    pub fn route(&self, peer: PeerId) -> Option<Route> {
+        self.domain.route(self.id, peer)
+    }
+
+    /// Posts an operation. If it is accepted, it ends exactly once.
+    #[inline(always)]
+    pub fn post(&mut self, request: Request<'_>) -> Result<OpId, Rejected> {
+        self.domain.post(self.id, request)
+    }
+
+    /// Sends a short tagged message, copying it at once. Only a failure is reported.
+    #[inline(always)]
+    pub fn inject(&mut self, to: PeerId, tag: u64, bytes: &[u8]) -> Result<()> {
+        Ok(self.post(Request::send(to, Inject(bytes)).tag(tag).silent()).map(drop)?)
+    }
+
+    /// The oldest completion, after making progress if there is none.
+    #[inline(always)]
+    pub fn poll(&mut self) -> Option<Completion> {
+        self.domain.poll(self.queue)
+    }
+
+    /// Waits for the next completion: for at most `timeout`, if there is one.
+    #[inline]
+    pub fn wait(&mut self, timeout: Option<Duration>) -> Option<Completion> {
+        self.domain.wait(self.queue, timeout)
+    }
+
+    /// As [`Domain::wait_until`].
+    #[inline]
+    pub fn wait_until<T>(
+        &mut self,
+        timeout: Option<Duration>,
+        condition: impl FnMut(&mut Self) -> Option<T>,
+    ) -> Option<T> {
+        wait::until(self, timeout, condition)
+    }
+
+    /// Prepares to sleep on the endpoint's descriptor. If this is true, the descriptor becomes
+    /// readable when there is something to do. If not, poll again.
+    pub fn try_wait(&mut self) -> bool {
+        self.domain.try_wait() && !self.domain.raw.has_completions(self.queue)
+    }
+
+    /// The oldest unexpected message that fits, after making progress.
+    pub fn peek(&mut self, peek: Peek) -> Result<Option<Peeked>> {
+        self.domain.progress();
+        self.domain.peek(self.id, peek)
+    }
+
+    /// Cancels one operation that has this context, and says whether there was one.
+    pub fn cancel_context(&mut self, context: u64) -> bool {
+        self.domain.cancel_context(self.id, context)
+    }
+}
+
+impl Deref for Endpoint {
+    type Target = Domain;
+
+    #[inline(always)]
+    fn deref(&self) -> &Domain {
+        &self.domain
+    }
+}
+
+impl DerefMut for Endpoint {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Domain {
+        &mut self.domain
+    }
+}
+
+/// The descriptor to sleep on after [`Endpoint::try_wait`].
+impl AsFd for Endpoint {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.domain.as_fd()
+    }
+}
+
+impl Drive for Endpoint {}
+
+impl sealed::Engine for Endpoint {
+    #[inline(always)]
+    fn raw(&self, key: sealed::Key) -> &raw::Domain {
+        self.domain.raw(key)
+    }
+
+    #[inline(always)]
+    fn step(&mut self, key: sealed::Key) -> Progress {
+        self.domain.step(key)
+    }
+
+    fn arm(&mut self, key: sealed::Key) -> bool {
+        self.domain.arm(key)
+    }
+}

@@ -1,0 +1,167 @@
+//! Every transport of a domain, as the one that the engine sees.
+//!
+//! Shared memory is called directly, so that its path inlines. The others make system calls or
+//! cross a bus, beside which a dynamic call costs nothing; they are polled only while they are hot.
+
+mod dispatch;
+mod routing;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+pub use routing::Route;
+use routing::{Choice, Port};
+use selvedge_linux::Backend;
+use selvedge_linux::os::{Alarm, Interest, Poller};
+use selvedge_linux::shm::Shm;
+use selvedge_linux::tcp::Tcp;
+use selvedge_linux::udp::Udp;
+
+use crate::{Config, Error, Result, TransportKind};
+
+/// A transport's number: zero for shared memory, and then one more than its place in `others`.
+type Number = u8;
+const SHM: Number = 0;
+const ALARM: u64 = 63;
+
+#[repr(C)]
+pub(crate) struct Transports {
+    /// One bit for each of the others that is hot, by its number.
+    hot: u32,
+    shm: Shm,
+    others: Vec<Box<dyn Backend>>,
+    /// Counts frames, so that the others get the first turn now and then.
+    turn: u8,
+    /// The transports in use, the most preferred first.
+    preferred: Vec<Number>,
+    /// Transports that were asked for and could not start, with the reason.
+    unavailable: Vec<(&'static str, Error)>,
+    /// By link id.
+    choices: Vec<Choice>,
+    ports: Vec<Port>,
+    /// The transport whose `Incoming` the engine is answering.
+    offering: Number,
+    poller: Poller,
+    alarm: Alarm,
+    /// Sleepers rely on the descriptor, and nothing has used up or escaped its wake-ups since.
+    armed: bool,
+}
+
+fn start(kind: TransportKind, config: &Config) -> io::Result<Option<Box<dyn Backend>>> {
+    let Config { network, timeouts, limits, .. } = config;
+    Ok(Some(match kind {
+        TransportKind::Shm => return Ok(None),
+        TransportKind::Tcp => Box::new(Tcp::new(network.clone(), *timeouts)?),
+        TransportKind::Udp => {
+            Box::new(Udp::new(network.clone(), *timeouts, limits.objects, limits.connections)?)
+        }
+    }))
+}
+
+impl Transports {
+    pub(crate) fn new(config: &Config) -> Result<Self> {
+        let mut this = Self::with_shm(config)
+            .map_err(|error| Error::system("cannot open a domain", &error))?;
+        for &kind in &config.transports {
+            match start(kind, config) {
+                Ok(None) => this.preferred.push(SHM),
+                Ok(Some(backend)) => this.add(backend)?,
+                Err(error) => {
+                    log::info!("{kind} is unavailable: {error}");
+                    this.unavailable.push((
+                        kind.name(),
+                        Error::system(format_args!("cannot use {kind}"), &error),
+                    ));
+                }
+            }
+        }
+        Ok(this)
+    }
+
+    fn with_shm(config: &Config) -> io::Result<Self> {
+        let (shm, poller, alarm) =
+            (Shm::new(&config.shm, config.timeouts)?, Poller::new()?, Alarm::new()?);
+        poller.add(shm.descriptor(), SHM.into(), Interest::Read)?;
+        poller.add(&alarm, ALARM, Interest::Read)?;
+        let (others, preferred, unavailable, choices, ports) = Default::default();
+        Ok(Self {
+            hot: 0,
+            shm,
+            others,
+            turn: 0,
+            preferred,
+            unavailable,
+            choices,
+            ports,
+            offering: SHM,
+            poller,
+            alarm,
+            armed: false,
+        })
+    }
+
+    /// Adds a transport, as the least preferred, for endpoints that are enabled from now on.
+    pub(crate) fn add(&mut self, backend: Box<dyn Backend>) -> Result<()> {
+        let number = self.others.len() as Number + 1;
+        assert!(u32::from(number) < u32::BITS, "a domain takes at most 31 further transports");
+        let watched = self.poller.add(backend.descriptor(), number.into(), Interest::Read);
+        watched.map_err(|error| {
+            Error::system(format_args!("cannot use {}", backend.name()), &error)
+        })?;
+        self.others.push(backend);
+        self.preferred.push(number);
+        Ok(())
+    }
+
+    /// Calls a transport, and notes whether that has left it hot.
+    #[inline]
+    fn with<T>(&mut self, number: Number, call: impl FnOnce(&mut dyn Backend) -> T) -> T {
+        let Some(backend) = self.others.get_mut(usize::from(number).wrapping_sub(1)) else {
+            return call(&mut self.shm);
+        };
+        let result = call(backend.as_mut());
+        self.hot = self.hot & !(1 << number) | u32::from(backend.is_hot()) << number;
+        result
+    }
+
+    fn numbers(&self) -> impl Iterator<Item = Number> + use<> {
+        0..=self.others.len() as Number
+    }
+
+    /// Runs timers, and handles ready descriptors. Returns when that is next due.
+    pub(crate) fn service(&mut self, now: u64) -> Option<u64> {
+        let ready = self.poller.ready().fold(0u64, |ready, event| ready | 1 << event.token);
+        self.armed &= ready == 0;
+        if ready & 1 << ALARM != 0 {
+            self.alarm.set(None);
+        }
+        let numbers = self.numbers();
+        numbers
+            .filter_map(|number| {
+                self.with(number, |backend| backend.service(now, ready & 1 << number != 0))
+            })
+            .min()
+    }
+
+    /// Arranges that the descriptor wakes for anything new, and at `deadline`. False if there is
+    /// work already.
+    pub(crate) fn arm(&mut self, deadline: Option<u64>) -> bool {
+        self.armed =
+            self.numbers().all(|number| self.with(number, |backend| backend.prepare_sleep()));
+        if self.armed {
+            self.alarm.set(deadline);
+        }
+        self.armed
+    }
+
+    /// Whether a sleep that began at the last [`arm`](Self::arm) may go on until `deadline`.
+    pub(crate) fn is_armed(&self, deadline: Option<u64>) -> bool {
+        let in_time = deadline
+            .is_none_or(|deadline| self.alarm.time().is_some_and(|alarm| alarm <= deadline));
+        self.armed && in_time && self.hot == 0 && !self.shm.is_eventful()
+    }
+
+    pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
+        self.poller.as_fd()
+    }
+}

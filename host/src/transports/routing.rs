@@ -1,0 +1,191 @@
+//! Opening an endpoint on every transport, and choosing one for each peer.
+
+use std::fmt::Write;
+use std::io;
+
+use selvedge_core::address::Form;
+use selvedge_core::link::handshake::Identity;
+use selvedge_core::transport::{LinkId, LinkTraits, PortId};
+use selvedge_core::{Address, Loss};
+
+use super::{Number, SHM, Transports};
+use crate::{Error, ErrorKind, Result};
+
+/// Which transport a peer got, and why.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Route {
+    /// The transport's name.
+    pub transport: &'static str,
+    /// Why no more preferred one is used.
+    pub reason: String,
+}
+
+/// How one link came by its transport.
+#[derive(Clone, Default)]
+pub(super) struct Choice {
+    pub(super) number: Number,
+    /// Where it leads, if this side dialled.
+    dialled: Option<(PortId, Address)>,
+    /// Whether another transport may still be tried: nothing has been sent, and it is wanted.
+    pub(super) open_to_change: bool,
+    failures: Vec<(Number, Loss)>,
+}
+
+#[derive(Default)]
+pub(super) struct Port {
+    /// The transports that listen for it.
+    open: Vec<Number>,
+    /// The others, with the reason.
+    closed: Vec<(&'static str, Error)>,
+}
+
+impl Transports {
+    /// Listens on every transport that can, and completes `identity`.
+    pub(crate) fn open_port(&mut self, id: PortId, identity: &mut Identity) -> Result<()> {
+        let mut port = Port { open: Vec::new(), closed: self.unavailable.clone() };
+        let mut failure = None;
+        for number in self.preferred.clone() {
+            let (name, opened) =
+                self.with(number, |backend| (backend.name(), backend.open_port(id, identity)));
+            let Err(error) = opened else {
+                port.open.push(number);
+                continue;
+            };
+            let action = match identity.well_known {
+                Some(address) => format!("cannot listen at {address} on {name}"),
+                None => format!("cannot listen on {name}"),
+            };
+            log::info!("{action}: {error}");
+            let reason = Error::system(action, &error);
+            // Doing without a transport is no remedy for these.
+            let taken = identity.well_known.is_some() && error.kind() == io::ErrorKind::AddrInUse;
+            if taken || error.raw_os_error() == Some(libc::EMFILE) {
+                failure.get_or_insert(reason.clone());
+            }
+            port.closed.push((name, reason));
+        }
+        let served = match identity.well_known.as_ref().map(Address::form) {
+            Some(Form::Name(_)) => port.open.contains(&SHM),
+            Some(_) => port.open.iter().any(|&number| number != SHM),
+            None => !port.open.is_empty(),
+        };
+        if !served {
+            let none = || {
+                Error::new(
+                    ErrorKind::BadSetting,
+                    "SELVEDGE_TRANSPORTS has no transport for this endpoint: a name needs shm, and a port needs a network",
+                )
+            };
+            failure
+                .get_or_insert(port.closed.last().map_or_else(none, |(_, reason)| reason.clone()));
+        }
+        port.open
+            .iter()
+            .for_each(|&number| self.with(number, |backend| backend.publish(id, identity)));
+        if self.ports.len() <= id.0 as usize {
+            self.ports.resize_with(id.0 as usize + 1, Port::default);
+        }
+        self.ports[id.0 as usize] = port;
+        failure.inspect(|_| self.close_port(id)).map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn close_port(&mut self, id: PortId) {
+        for number in self.ports.get_mut(id.0 as usize).map(std::mem::take).unwrap_or_default().open
+        {
+            self.with(number, |backend| backend.close_port(id));
+        }
+    }
+
+    /// Each transport that was asked for, and why the endpoint does not listen on it, if so.
+    pub(crate) fn status(&self, id: PortId) -> Vec<(&'static str, Result<()>)> {
+        let Some(port) = self.ports.get(id.0 as usize) else { return Vec::new() };
+        let open = port.open.iter().map(|&number| (self.backend(number).name(), Ok(())));
+        open.chain(port.closed.iter().map(|(name, reason)| (*name, Err(reason.clone())))).collect()
+    }
+
+    fn backend(&self, number: Number) -> &dyn selvedge_linux::Backend {
+        self.others
+            .get(usize::from(number).wrapping_sub(1))
+            .map_or(&self.shm, |backend| backend.as_ref())
+    }
+
+    pub(super) fn choose(&mut self, link: LinkId, choice: Choice) {
+        if self.choices.len() <= link.0 as usize {
+            self.choices.resize_with(link.0 as usize + 1, Choice::default);
+        }
+        self.choices[link.0 as usize] = choice;
+        self.armed = false;
+    }
+
+    pub(super) fn dial(
+        &mut self,
+        link: LinkId,
+        port: PortId,
+        address: &Address,
+    ) -> Result<Option<LinkTraits>, Loss> {
+        self.choose(link, Choice { dialled: Some((port, *address)), ..Choice::default() });
+        self.dial_next(link)
+    }
+
+    /// Connects by the most preferred transport that has not failed. If none is left, the first
+    /// failure is the one reported.
+    fn dial_next(&mut self, link: LinkId) -> Result<Option<LinkTraits>, Loss> {
+        loop {
+            let choice = &self.choices[link.0 as usize];
+            let first = choice.failures.first().map_or(Loss::NoRoute, |&(_, loss)| loss);
+            let (port, address) = choice.dialled.ok_or(first)?;
+            let untried =
+                |number: &Number| choice.failures.iter().all(|(failed, _)| failed != number);
+            let mut open = self.ports[port.0 as usize].open.iter().copied().filter(untried);
+            let number = open
+                .find(|&number| self.backend(number).reaches(port, &address).is_ok())
+                .ok_or(first)?;
+            let started = self.with(number, |backend| backend.connect(link, port, &address));
+            let choice = &mut self.choices[link.0 as usize];
+            (choice.number, choice.open_to_change) = (number, started == Ok(None));
+            match started {
+                Err(loss) => choice.failures.push((number, loss)),
+                started => return started,
+            }
+        }
+    }
+
+    /// A transport has lost a link. Returns the loss to report, unless another takes over.
+    pub(super) fn fall_back(&mut self, link: LinkId, loss: Loss) -> Option<Loss> {
+        let choice = &mut self.choices[link.0 as usize];
+        // On its own host, the kernel has vouched that the peer is gone.
+        if !choice.open_to_change || (choice.number == SHM && loss == Loss::HungUp) {
+            return Some(loss);
+        }
+        log::debug!("link {} could not connect: {loss}", link.0);
+        choice.failures.push((choice.number, loss));
+        self.dial_next(link).err()
+    }
+
+    pub(crate) fn route(&self, link: LinkId) -> Route {
+        let choice = &self.choices[link.0 as usize];
+        let transport = self.backend(choice.number).name();
+        let Some((id, address)) = choice.dialled else {
+            return Route { transport, reason: "the peer chose it".into() };
+        };
+        let (port, mut reason) = (&self.ports[id.0 as usize], String::new());
+        for &number in port.open.iter().take_while(|&&number| number != choice.number) {
+            let backend = self.backend(number);
+            let _ = match choice.failures.iter().find(|(failed, _)| *failed == number) {
+                Some((_, loss)) => write!(reason, "{} could not connect: {loss}; ", backend.name()),
+                None => write!(
+                    reason,
+                    "not {}: {}; ",
+                    backend.name(),
+                    backend.reaches(id, &address).err().unwrap_or_default()
+                ),
+            };
+        }
+        for (_, error) in &port.closed {
+            let _ = write!(reason, "{error}; ");
+        }
+        reason.push_str("it is the first choice that reaches the peer");
+        Route { transport, reason }
+    }
+}
