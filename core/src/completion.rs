@@ -53,6 +53,8 @@ pub struct Completion {
     pub cut_off: u64,
     /// Where in a multi-receive's buffer the message starts.
     pub offset: usize,
+    /// The address of that start, for callers that keep no record of the buffer.
+    pub address: usize,
     /// The message's tag.
     pub tag: u64,
     /// The remote data, or a small fetched value.
@@ -74,6 +76,7 @@ impl Completion {
             len: op.done as usize,
             cut_off: if op.status == Err(Error::Truncated) { op.total - op.done } else { 0 },
             offset: if op.flags.contains(Flags::MULTI) { op.address as usize } else { 0 },
+            address: if op.flags.contains(Flags::MULTI) { op.span.as_ptr().addr() } else { 0 },
             tag: op.tag,
             data: op.data,
             peer: op.peer,

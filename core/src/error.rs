@@ -27,6 +27,8 @@ pub enum Error {
     Invalid(Misuse),
     /// The message was longer than the buffer, which holds its start.
     Truncated,
+    /// A peek found no message.
+    NoMessage,
     /// The operation was cancelled before it matched.
     Cancelled,
     /// The deadline passed.
@@ -83,6 +85,7 @@ impl fmt::Display for Error {
             Self::AlreadyBound(object) => write!(f, "the endpoint already has its {object}"),
             Self::Invalid(misuse) => write!(f, "{misuse}"),
             Self::Truncated => f.write_str("the message was longer than the receive buffer"),
+            Self::NoMessage => f.write_str("no message that matches has arrived"),
             Self::Cancelled => f.write_str("the operation was cancelled"),
             Self::TimedOut => f.write_str("the deadline passed"),
             Self::Closed => f.write_str("the endpoint was closed"),

@@ -7,7 +7,7 @@ use super::receive::Arrival;
 use crate::buffers::clamp;
 use crate::completion::Kind;
 use crate::credit::{CHUNK_BYTES, Credit, STASH_BYTES, chunks_for};
-use crate::error::{Error, Object};
+use crate::error::{Error, Limit, Object};
 use crate::handle::{Claim, EndpointId, PeerId};
 use crate::matching::{Filter, Inbox};
 use crate::memory::Span;
@@ -49,6 +49,11 @@ impl Op {
         List { head: self.block, tail: self.extra }
     }
 
+    fn peeked(&self, claim: Option<Claim>) -> Peeked {
+        let data = self.flags.contains(Flags::DATA).then_some(self.data);
+        Peeked { source: self.peer, tag: self.tag, data, len: self.total, claim }
+    }
+
     fn is_whole(&self) -> bool {
         !self.has(Marks::OFFER) && self.done == self.total
     }
@@ -68,16 +73,37 @@ impl Domain<'_> {
             if peek.claim {
                 unexpected.claim(&mut self.ops, &mut self.index, message);
             }
-            let Op { peer, tag, data, total, flags, .. } = self.ops[message];
-            let claim = peek.claim.then(|| Claim(self.ops.handle(message)));
-            Peeked {
-                source: peer,
-                tag,
-                data: flags.contains(Flags::DATA).then_some(data),
-                len: total,
-                claim,
-            }
+            self.ops[message].peeked(peek.claim.then(|| Claim(self.ops.handle(message))))
         }))
+    }
+
+    /// The message that a peek claimed.
+    pub fn peek_claimed(&self, claim: Claim) -> Result<Peeked, Error> {
+        Ok(self.ops[self.claimed(claim)?].peeked(Some(claim)))
+    }
+
+    /// Puts what a peek found on an endpoint's queue, as a receive of the message's whole length
+    /// or one that failed with [`Error::NoMessage`]. No counter rises.
+    pub fn report_peek(
+        &mut self,
+        endpoint: EndpointId,
+        context: u64,
+        tagged: bool,
+        found: Option<Peeked>,
+    ) -> Result<(), Error> {
+        let queue = self.enabled_endpoint(endpoint)?.receive_queue;
+        let mut op = Op { context, queue, ..Op::new(Kind::Receive, Payer::Receives) };
+        op.flags.set(Flags::TAGGED, tagged);
+        if let Some(Peeked { source, tag, data, len, .. }) = found {
+            op.flags.set(Flags::DATA, data.is_some());
+            (op.peer, op.tag, op.data, op.done) = (source, tag, data.unwrap_or(0), len);
+        }
+        let has_room = self.room[Payer::Receives as usize] > 0;
+        let op = has_room.then(|| self.ops.insert(op)).flatten();
+        let op = op.ok_or(Error::TryAgain(Limit::Receives))?;
+        self.room[Payer::Receives as usize] -= 1;
+        self.finish(op, found.map(drop).ok_or(Error::NoMessage));
+        Ok(())
     }
 
     /// Throws a claimed message away. Its sender sees it as received.
