@@ -21,6 +21,9 @@ const ACK_TIMEOUT: u8 = 16;
 const RETRIES: u8 = 7;
 /// The code for 0.64 ms, which a sender waits when this side has no buffer.
 const NO_BUFFER_WAIT: u8 = 12;
+/// The code for 164 ms. Soft-RoCE repeats sends in interrupt context, and locks a processor up if
+/// they fall due faster than it can make them.
+const SOFTWARE_NO_BUFFER_WAIT: u8 = 28;
 
 /// One end of a reliable connection.
 ///
@@ -186,7 +189,11 @@ impl QueuePair {
             // A link has one direct copy under way at a time.
             max_dest_rd_atomic: 1,
             max_rd_atomic: 1,
-            min_rnr_timer: NO_BUFFER_WAIT,
+            min_rnr_timer: if self.device.is_software() {
+                SOFTWARE_NO_BUFFER_WAIT
+            } else {
+                NO_BUFFER_WAIT
+            },
             timeout: ACK_TIMEOUT,
             retry_cnt: RETRIES,
             rnr_retry: RETRIES,

@@ -8,6 +8,7 @@ use selvedge_linux::net::Socket;
 
 use super::copy::Copies;
 use super::sending::SendQueue;
+use super::window::Window;
 use crate::ibv::QueuePair;
 
 /// Where a connection is in its life. `lifecycle` makes every transition.
@@ -40,8 +41,7 @@ pub(super) struct Connection {
     pub link: Option<LinkId>,
     /// Whether the engine was told that it is open.
     pub announced: bool,
-    /// The peer's number for the connection.
-    pub peer_number: u32,
+    pub window: Window,
     /// What admitted the peer. Its end tells of the peer's.
     pub socket: Option<Socket>,
     pub sends: SendQueue,
@@ -49,7 +49,7 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub fn new(pair: QueuePair, port: PortId, address: Address) -> Self {
+    pub fn new(pair: QueuePair, port: PortId, address: Address, window: Window) -> Self {
         Self {
             pair,
             stage: Stage::Dialling,
@@ -58,7 +58,7 @@ impl Connection {
             address,
             link: None,
             announced: false,
-            peer_number: 0,
+            window,
             socket: None,
             sends: SendQueue::new(),
             copies: Copies::default(),

@@ -16,6 +16,7 @@ use selvedge_linux::os::{self, Interest};
 use super::Verbs;
 use super::connection::{Connection, Stage};
 use super::sending::SEND_DEPTH;
+use super::window::Window;
 use crate::ibv::{Contact, Error, QueuePair};
 
 /// The one byte that each side writes to the socket: "my queue pair is connected".
@@ -99,21 +100,25 @@ impl Verbs {
         self.events.reserve(4 * count);
         let pair =
             QueuePair::new(self.inbox.queue(), &self.completions, SEND_DEPTH).map_err(loss_of)?;
-        Ok(self.connections.insert(Connection::new(pair, port, address)))
+        let window = Window::new(self.inbox.depth());
+        Ok(self.connections.insert(Connection::new(pair, port, address, window)))
     }
 
     fn parameters(&self, number: u32) -> Parameters {
         let mut parameters = [0; PARAMETER_BYTES];
         parameters[..4].copy_from_slice(&number.to_le_bytes());
-        let contact = self.connections[number].pair.contact();
-        parameters[4..][..Contact::BYTES].copy_from_slice(&contact.to_bytes());
+        let Connection { pair, window, .. } = &self.connections[number];
+        parameters[4] = window.size;
+        parameters[5..][..Contact::BYTES].copy_from_slice(&pair.contact().to_bytes());
         parameters
     }
 
     fn join(&mut self, number: u32, peer: &Admitted) -> Result<(), Loss> {
-        let [a, b, c, d, contact @ ..] = peer.parameters;
+        let [a, b, c, 0, size @ 1..=u8::MAX, contact @ ..] = peer.parameters else {
+            return Err(Loss::Nonsense);
+        };
         let connection = &mut self.connections[number];
-        connection.peer_number = u32::from_le_bytes([a, b, c, d]);
+        connection.window.open(u32::from_le_bytes([a, b, c, 0]), size);
         connection.address = peer.life.into();
         connection.pair.connect(&Contact::from_bytes(&contact).ok_or(Loss::Nonsense)?).map_err(
             |error| {

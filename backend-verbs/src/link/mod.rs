@@ -2,7 +2,7 @@
 //!
 //! All queue pairs share one receive queue and one completion queue, so a poll and the memory for
 //! receiving cost the same for any number of peers. A frame is one send: the header, then the
-//! body, with the receiver's own number for the connection as immediate data.
+//! body. Its immediate data names the connection, and returns room in the `window`.
 
 mod backend;
 mod connection;
@@ -11,6 +11,7 @@ mod lifecycle;
 mod receiving;
 mod sending;
 mod transport;
+mod window;
 
 use std::collections::VecDeque;
 use std::io;

@@ -4,6 +4,7 @@ use selvedge_core::Loss;
 use selvedge_core::transport::{Frame, HEADER_BYTES, Header};
 
 use super::connection::Stage;
+use super::window::Window;
 use super::{BUFFER_BYTES, Verbs};
 use crate::ibv::abi::*;
 use crate::ibv::{Buffer, Completion, Device, Error, ReceiveQueue, Status, Work};
@@ -91,6 +92,8 @@ impl Verbs {
     pub(super) fn release_frame(&mut self) {
         if let Some(arrival) = self.arrival.take() {
             self.recycle(arrival.receive);
+            self.connections[arrival.connection].window.handled_frame();
+            self.return_room(arrival.connection);
         }
     }
 
@@ -108,13 +111,21 @@ impl Verbs {
             }
             Work::Receive(finished) => {
                 let Ok(receive) = self.inbox.queue.complete(finished) else { return };
-                let number =
-                    immediate.filter(|&number| self.connections.has_pair(number, queue_pair));
-                if let (Some(connection), Ok(len @ HEADER_BYTES..)) = (number, outcome) {
-                    self.arrival = Some(Arrival { connection, len, receive });
-                } else {
+                let sender = immediate
+                    .map(Window::parse)
+                    .filter(|&(number, _)| self.connections.has_pair(number, queue_pair));
+                let (Some((connection, room)), Ok(len @ (0 | HEADER_BYTES..))) = (sender, outcome)
+                else {
                     self.recycle(receive);
-                    self.fail_pair(queue_pair, None);
+                    return self.fail_pair(queue_pair, None);
+                };
+                if room > 0 {
+                    self.connections[connection].window.returned(room);
+                    self.unblock(connection);
+                }
+                match len {
+                    0 => self.recycle(receive),
+                    _ => self.arrival = Some(Arrival { connection, len, receive }),
                 }
             }
         }

@@ -8,7 +8,7 @@ use std::ptr;
 use selvedge_core::transport::{Event, HEADER_BYTES, Header, LinkId};
 use selvedge_core::{Loss, Span};
 
-use super::connection::Stage;
+use super::connection::{Connection, Stage};
 use super::{BUFFER_BYTES, Verbs};
 use crate::ibv::abi::*;
 use crate::ibv::{Buffer, Device, Error, MAX_INLINE};
@@ -165,7 +165,7 @@ impl Verbs {
         self.start_chain(number);
         let (connection, outbox) = (&mut self.connections[number], &mut self.outbox);
         let (sends, len) = (&mut connection.sends, HEADER_BYTES + len);
-        let place = if sends.outstanding() >= FRAME_DEPTH {
+        let place = if connection.window.is_shut() || sends.outstanding() >= FRAME_DEPTH {
             None
         } else if len <= connection.pair.inline_limit() {
             // SAFETY: the entry stays in its box, untouched until the chain is posted.
@@ -186,8 +186,29 @@ impl Verbs {
         write(span.skip(span.write(&header.to_bytes())));
         let piece = Piece { addr: span.as_ptr() as u64, length: span.len() as u32, lkey };
         let request = outbox.append(sends, IBV_WR_SEND_WITH_IMM, piece);
-        (request.send_flags, request.imm_data) = (flags, connection.peer_number.to_be());
+        (request.send_flags, request.imm_data) = (flags, connection.window.emit().to_be());
+        connection.window.sent_frame();
         true
+    }
+
+    /// Returns room to the peer by an empty send, if that is due.
+    #[inline]
+    pub(super) fn return_room(&mut self, number: u32) {
+        let Connection { window, sends, stage, .. } = &self.connections[number];
+        if window.is_overdue() && *stage == Stage::Open && sends.outstanding() < FRAME_DEPTH {
+            self.start_chain(number);
+            let Connection { window, sends, .. } = &mut self.connections[number];
+            let request = self.outbox.append(sends, IBV_WR_SEND_WITH_IMM, Piece::default());
+            request.imm_data = window.emit().to_be();
+        }
+    }
+
+    /// Tells the engine that there may be room, if it is waiting for some.
+    #[inline]
+    pub(super) fn unblock(&mut self, number: u32) {
+        if std::mem::take(&mut self.connections[number].sends.refused) {
+            self.report(number, Event::Writable);
+        }
     }
 
     /// Posts an RDMA read or write behind the connection's frames, and returns its count.
@@ -259,10 +280,9 @@ impl Verbs {
         self.outbox.settle(&mut connection.sends, count);
         let idle = connection.sends.outstanding() == 0;
         if connection.stage == Stage::Open {
-            if std::mem::take(&mut connection.sends.refused) {
-                self.report(number, Event::Writable);
-            }
+            self.unblock(number);
             self.check_copy(number);
+            self.return_room(number);
         } else if idle {
             self.on_idle(number);
         }
