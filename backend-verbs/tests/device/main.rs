@@ -5,27 +5,7 @@ mod node;
 mod opening;
 mod receive_queue;
 
-use std::time::{Duration, Instant};
-
-use selvedge_verbs::ibv::Choice;
-
-fn choice() -> Choice {
-    let mut choice = Choice::default();
-    choice.device = std::env::var("SELVEDGE_VERBS_DEVICE").ok();
-    choice
-}
-
-/// Repeats `step` until it gives something.
-#[track_caller]
-fn until<T>(mut step: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    loop {
-        if let Some(value) = step() {
-            return value;
-        }
-        assert!(start.elapsed() < Duration::from_secs(60), "it never happened");
-    }
-}
+use node::{choice, until};
 
 fn is_readable(fd: std::os::fd::BorrowedFd<'_>, wait_ms: i32) -> bool {
     let fd = std::os::fd::AsRawFd::as_raw_fd(&fd);

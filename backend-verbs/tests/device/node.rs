@@ -1,15 +1,15 @@
 //! A transport with one endpoint, driven as the engine and the host library would.
 
 use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use selvedge_core::address::Life;
 use selvedge_core::link::handshake::Identity;
 use selvedge_core::transport::{Event, Header, LinkId, Outgoing, PortId, Transport};
 use selvedge_core::{Address, Loss};
 use selvedge_linux::{Backend, Timeouts, net, os};
+use selvedge_verbs::ibv::Choice;
 use selvedge_verbs::{Settings, Verbs};
-
-use crate::{choice, until};
 
 pub const PORT: PortId = PortId(0);
 
@@ -25,6 +25,24 @@ pub struct Node {
     links: u32,
 }
 
+pub fn choice() -> Choice {
+    let mut choice = Choice::default();
+    choice.device = std::env::var("SELVEDGE_VERBS_DEVICE").ok();
+    choice
+}
+
+/// Repeats `step` until it gives something.
+#[track_caller]
+pub fn until<T>(mut step: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = step() {
+            return value;
+        }
+        assert!(start.elapsed() < Duration::from_secs(60), "it never happened");
+    }
+}
+
 pub fn settings(receive_depth: usize) -> Settings {
     let mut settings = Settings::default();
     (settings.choice, settings.receive_depth) = (choice(), receive_depth);
@@ -33,7 +51,7 @@ pub fn settings(receive_depth: usize) -> Settings {
 
 pub fn open(settings: &Settings) -> std::io::Result<Verbs> {
     let mut timeouts = Timeouts::default();
-    timeouts.linger = std::time::Duration::from_secs(60);
+    timeouts.linger = Duration::from_secs(60);
     Verbs::open(settings, net::Settings::loopback(), timeouts)
 }
 

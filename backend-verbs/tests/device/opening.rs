@@ -50,15 +50,14 @@ fn too_little_locked_memory_is_named_or_means_segments() {
         let said = String::from_utf8_lossy(&output.stdout);
         return assert!(said.contains(" 1 passed"), "{said}");
     }
+    // SAFETY: the calls change only this process. Root would be exempt from the limit.
+    assert!(unsafe { libc::geteuid() != 0 || libc::setuid(65534) == 0 });
     let (mut a, mut b) = (Node::new(8), Node::new(8));
     let (link, _) = a.connect(&mut b);
     for kib in [64, 0] {
         let limit = libc::rlimit { rlim_cur: kib << 10, rlim_max: kib << 10 };
-        // SAFETY: the calls change only this process. Root is exempt from the limit.
-        unsafe {
-            assert_eq!(libc::setrlimit(libc::RLIMIT_MEMLOCK, &limit), 0);
-            assert!(libc::geteuid() != 0 || libc::setuid(65534) == 0);
-        }
+        // SAFETY: `limit` is valid for the call.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_MEMLOCK, &limit) }, 0);
         let message = refusal(|_| ());
         assert!(
             message.contains(&format!("of {kib} KiB")) && message.contains("ulimit -l"),

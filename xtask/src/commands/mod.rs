@@ -1,6 +1,7 @@
 //! The subcommands, one to a module.
 
 mod bench;
+mod hil;
 mod test;
 
 use anyhow::Result;
@@ -11,6 +12,8 @@ use anyhow::Result;
 pub enum Task {
     /// Run every check, or only the named stages
     Test(test::Args),
+    /// Run tests on hardware, or on an emulator that stands in for it
+    Hil(hil::Args),
     /// Install the peers, and measure Selvedge beside them
     Bench(bench::Args),
 }
@@ -19,6 +22,7 @@ impl Task {
     /// Carries out the command.
     pub fn run(self) -> Result<()> {
         match self {
+            Task::Hil(args) => hil::run(&args),
             Task::Test(args) => test::run(&args),
             Task::Bench(args) => bench::run(&args),
         }

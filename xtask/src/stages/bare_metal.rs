@@ -1,4 +1,4 @@
-//! Builds the core for processors with no operating system and no heap.
+//! Builds the core and the shared receive queue for processors with no operating system and no heap.
 
 use anyhow::Result;
 
@@ -11,6 +11,7 @@ pub fn run(tools: &Tools) -> Result<()> {
         tools
             .bare_metal_cargo("build", target)?
             .args(["--package", "selvedge-core", "--features", "defmt,spin"])
+            .args(["--package", "selvedge-verbs", "--no-default-features"])
             .run(BUILD_LIMIT)?;
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! The stages of `cargo xtask test`, in the order that they run.
 
 mod bare_metal;
+pub mod verbs;
 mod workspace;
 
 use anyhow::Result;
@@ -24,4 +25,5 @@ pub const STAGES: &[Stage] = &[
     Stage { name: "tests", about: "the tests that need Rust alone", run: workspace::tests },
     Stage { name: "doc", about: "rustdoc gives no warning", run: workspace::doc },
     Stage { name: "bare-metal", about: "the core builds with no OS", run: bare_metal::run },
+    Stage { name: "verbs", about: "RDMA works, in a guest with Soft-RoCE", run: verbs::run },
 ];

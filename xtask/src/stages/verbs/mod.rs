@@ -1,0 +1,85 @@
+//! The verbs tests, through the real libibverbs: in a guest with Soft-RoCE, or on an adapter.
+
+mod guest;
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use self::guest::Guest;
+use crate::support::{BUILD_LIMIT, Run, Tools, cargo, root, seconds};
+
+const JOB_LIMIT: Duration = seconds(20 * 60);
+
+/// Where a job runs.
+pub enum Place {
+    /// In the guest.
+    Guest(Guest),
+    /// On this machine's adapter of this name.
+    Adapter(String),
+}
+
+impl Place {
+    /// Makes sure of what it takes to run on `device`, or else in the guest.
+    pub fn prepare(tools: &Tools, device: Option<&str>) -> Result<Self> {
+        match device {
+            Some(name) => Ok(Self::Adapter(name.into())),
+            None => {
+                tools.debian(&["libibverbs-dev", "ibverbs-providers"], "test on libibverbs")?;
+                Guest::prepare(tools).map(Self::Guest)
+            }
+        }
+    }
+
+    /// Runs shell commands at the top of the checkout until one fails, and returns their output.
+    pub fn run(&self, commands: &str) -> Result<String> {
+        let script = |device: &str| {
+            let (root, device) = (quoted(root()), quoted(device));
+            format!(
+                "set -e\ncd {root}\nexport SELVEDGE_IFACE=lo SELVEDGE_VERBS_DEVICE={device}\n{commands}\n"
+            )
+        };
+        match self {
+            Self::Guest(guest) => guest.run(&script("rxe0"), JOB_LIMIT),
+            Self::Adapter(name) => {
+                let output = Command::new("sh").args(["-c", &script(name)]).read(JOB_LIMIT)?;
+                eprint!("{output}");
+                Ok(output)
+            }
+        }
+    }
+}
+
+/// The stage: [`test`](fn@test) in the guest.
+pub fn run(tools: &Tools) -> Result<()> {
+    test(&Place::prepare(tools, None)?)
+}
+
+/// Checks the declarations against the header, and then runs every test that needs a device.
+pub fn test(place: &Place) -> Result<()> {
+    cargo("test --package selvedge-verbs --features rig --lib layout").run(BUILD_LIMIT)?;
+    let mut job = vec![test_program("--package selvedge-verbs --features rig --test device")?];
+    if matches!(place, Place::Guest(_)) {
+        job.push(test_program("--package selvedge-verbs --features rig --test soft_roce")?);
+    }
+    place.run(&job.join("\n")).map(drop)
+}
+
+/// Builds the one test program that `selection` picks, and returns its path for a shell.
+fn test_program(selection: &str) -> Result<String> {
+    let report = cargo("test --no-run --message-format=json-render-diagnostics")
+        .args(selection.split(' '))
+        .read(BUILD_LIMIT)?;
+    let mut messages = report.lines().filter_map(|line| serde_json::from_str(line).ok());
+    let program = messages.find_map(|message: serde_json::Value| {
+        message["executable"].as_str().filter(|_| message["profile"]["test"] == true).map(quoted)
+    });
+    program.with_context(|| format!("`cargo test {selection}` built no test"))
+}
+
+/// One word for a shell.
+pub fn quoted(word: impl AsRef<Path>) -> String {
+    format!("'{}'", word.as_ref().to_string_lossy().replace('\'', r"'\''"))
+}
