@@ -1,11 +1,11 @@
 //! The UDP transport: the core's reliable datagrams, over one socket for each endpoint.
 
 mod calls;
-mod memory;
 mod sockets;
 
 use std::io;
 use std::os::fd::BorrowedFd;
+use std::slice::from_raw_parts_mut;
 use std::time::Duration;
 
 use selvedge_core::link::datagram::{Config, Datagrams};
@@ -15,10 +15,10 @@ use selvedge_core::transport::{
 };
 use selvedge_core::{Address, Loss, Span};
 
-use self::memory::Memory;
 use self::sockets::Sockets;
 use crate::net::{self, Role, Settings};
-use crate::{Backend, Timeouts, os};
+use crate::os::{self, Mapping};
+use crate::{Backend, Timeouts};
 
 /// The most links at once. Each reserves about 2 KiB of address space.
 const LINKS: u32 = 16_384;
@@ -27,8 +27,12 @@ const LINKS: u32 = 16_384;
 pub struct Udp {
     links: Datagrams<'static, Sockets>,
     settings: Settings,
+    /// Closed ports whose links are still delivering.
+    closing: Vec<PortId>,
+    /// What `service` last asked for.
+    deadline: Option<u64>,
     /// What `links` lives in, so it is dropped later.
-    _memory: Memory,
+    _memory: Mapping,
 }
 
 impl Udp {
@@ -48,11 +52,28 @@ impl Udp {
         config.liveness = nanos(timeouts.liveness);
         config.linger = nanos(timeouts.linger);
 
-        let mut memory = Memory::new(calls::INBOX_BYTES + config.storage_bytes())?;
-        // SAFETY: only `links` uses the two parts, and it is dropped before `memory`.
-        let (inbox, storage) = unsafe { memory.split(calls::INBOX_BYTES) };
+        let memory = Mapping::private(calls::INBOX_BYTES + config.storage_bytes())?;
+        memory.avoid_huge_pages();
+        // SAFETY: the two parts are zeroed and apart. Only `links` uses them, and it is dropped
+        // before `memory`.
+        let (inbox, storage) = unsafe {
+            let rest = memory.span().skip(calls::INBOX_BYTES);
+            let inbox = from_raw_parts_mut(memory.span().as_ptr(), calls::INBOX_BYTES);
+            (inbox, from_raw_parts_mut(rest.as_ptr().cast(), rest.len()))
+        };
         let links = Datagrams::new(Sockets::new()?, config, storage, inbox, os::random()?);
-        Ok(Self { links: links.map_err(io::Error::other)?, settings, _memory: memory })
+        let links = links.map_err(io::Error::other)?;
+        Ok(Self { links, settings, closing: Vec::new(), deadline: None, _memory: memory })
+    }
+
+    fn close_unused_sockets(&mut self) {
+        self.closing.retain(|&port| {
+            let is_used = self.links.is_using(port);
+            if !is_used {
+                self.links.network_mut().close(port);
+            }
+            is_used
+        });
     }
 }
 
@@ -74,7 +95,8 @@ impl Backend for Udp {
 
     fn close_port(&mut self, port: PortId) {
         self.links.close_port(port);
-        self.links.network_mut().close(port);
+        self.closing.push(port);
+        self.close_unused_sockets();
     }
 
     fn reaches(&self, port: PortId, address: &Address) -> Result<(), &'static str> {
@@ -87,7 +109,8 @@ impl Backend for Udp {
 
     fn service(&mut self, now: u64, readable: bool) -> Option<u64> {
         self.links.network_mut().service(now, readable);
-        self.links.tick(now)
+        self.deadline = self.links.tick(now);
+        self.deadline
     }
 
     #[inline]
@@ -97,7 +120,9 @@ impl Backend for Udp {
 
     fn prepare_sleep(&mut self) -> bool {
         self.links.settle();
-        !self.links.has_work() && self.links.network_mut().cool()
+        // A poll since `service` may have started a timer or stopped one.
+        let is_current = self.links.tick(os::now()) == self.deadline;
+        is_current && !self.links.has_work() && self.links.network_mut().cool()
     }
 }
 
@@ -151,6 +176,6 @@ unsafe impl Transport for Udp {
     }
 
     fn next_event(&mut self) -> Option<Event> {
-        self.links.next_event()
+        self.links.next_event().inspect(|_| self.close_unused_sockets())
     }
 }

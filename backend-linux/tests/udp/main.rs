@@ -153,11 +153,13 @@ fn an_endpoint_with_no_peers_has_no_timer() {
 }
 
 #[test]
-fn a_closed_port_hangs_up_and_can_be_held_again() {
+fn a_closed_port_delivers_hangs_up_and_can_be_held_again() {
     let mut peers = linked([Peer::new(), Peer::holding(own_socket(21_101), "job")]);
+    assert!(peers[1].udp.send_segment(LinkId(0), Default::default(), span_of(b"farewell")) > 0);
     peers[1].udp.close(LinkId(0));
     peers[1].udp.close_port(PortId(0));
     until(&mut peers, |peers| peers.iter().all(|peer| peer.links[0].lost.is_some()));
+    assert!(peers[0].has(b"farewell"));
     assert_eq!(peers[0].links[0].lost, Some(Loss::HungUp));
     peers[1].open_port(own_socket(21_101), "job");
     peers[0].dial(own_socket(21_101).into(), b"again");

@@ -64,6 +64,18 @@ fn closing_a_port_ends_its_links() {
 }
 
 #[test]
+fn a_closed_port_is_used_until_its_closed_links_have_delivered() {
+    let mut world = open_pair();
+    world.wire().cut = vec![1];
+    (world.link(0).goal, world.link(0).closes) = (20, true);
+    world.run_for(MICRO);
+    world.nodes[0].transport.close_port(PORT);
+    world.wire().cut.clear();
+    world.run_until(SECOND, |world| !world.nodes[0].transport.is_using(PORT));
+    assert_eq!(world.received(1), 20);
+}
+
+#[test]
 fn an_idle_link_stays_open_on_a_lossy_network_at_little_cost() {
     let mut world = open_pair();
     world.wire().faults.loss = 20;

@@ -228,7 +228,7 @@ impl<N: Network> Datagrams<'_, N> {
         Some(slot)
     }
 
-    fn find(&self, port: PortId, wanted: impl Fn(&Connection) -> bool) -> Option<u32> {
+    pub(super) fn find(&self, port: PortId, wanted: impl Fn(&Connection) -> bool) -> Option<u32> {
         let live = |it: &&Connection| !matches!(it.state, State::Vacant | State::Lost(_));
         let found =
             self.connections.iter().filter(live).find(|it| it.route.port == port && wanted(it));

@@ -122,16 +122,22 @@ impl<'a, N: Network> Datagrams<'a, N> {
         Ok(())
     }
 
-    /// Stops listening, and ends the port's remaining links at once.
+    /// Stops listening. Links that were closed go on delivering, and the others end at once.
     pub fn close_port(&mut self, port: PortId) {
         for slot in 0..self.connections.len() {
-            if self.connections[slot].route.port == port {
+            let Connection { route, state, .. } = self.connections[slot];
+            if route.port == port && !matches!(state, State::Draining | State::Closing) {
                 self.abort(slot, Loss::Removed);
             }
         }
         if let Some(identity) = self.ports.get_mut(port.0) {
             *identity = None;
         }
+    }
+
+    /// Whether the network is still needed for a port that has been closed.
+    pub fn is_using(&self, port: PortId) -> bool {
+        self.find(port, |_| true).is_some()
     }
 
     /// Whether the engine should poll again before anybody sleeps.
