@@ -79,6 +79,12 @@ impl Domain {
         &self.config
     }
 
+    /// The engine and its transports apart, for code that is written against the core alone.
+    /// Endpoints are still opened, enabled and closed here.
+    pub fn parts(&mut self) -> (&mut selvedge_core::Domain<'static>, &mut Transports) {
+        (&mut self.engine.domain, &mut self.transports)
+    }
+
     /// Adds a transport of the caller's own, as the least preferred, for endpoints that are
     /// enabled from now on.
     pub fn add_transport(&mut self, backend: Box<dyn Backend>) -> Result<()> {

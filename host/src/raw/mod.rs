@@ -9,5 +9,7 @@ pub use selvedge_core::{Action, Completion, Span, Work};
 pub use selvedge_linux::Backend;
 pub use selvedge_linux::os::now;
 
+pub use crate::transports::Transports;
+
 /// A [`Domain`] that threads share.
 pub type Shared = crate::Shared<Domain>;

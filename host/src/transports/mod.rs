@@ -24,8 +24,9 @@ type Number = u8;
 const SHM: Number = 0;
 const ALARM: u64 = 63;
 
+/// Every transport of a domain, as one.
 #[repr(C)]
-pub(crate) struct Transports {
+pub struct Transports {
     /// One bit for each of the others that is hot, by its number.
     hot: u32,
     shm: Shm,

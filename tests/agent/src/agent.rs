@@ -28,6 +28,11 @@ pub trait Home {
     /// Nanoseconds, on the clock that [`Domain::tick`] is given.
     fn now(&self) -> u64;
 
+    /// Opens an endpoint.
+    fn open(&mut self) -> Result<EndpointId, Error> {
+        self.engine().0.open_endpoint()
+    }
+
     /// Enables an endpoint, makes it reachable, and returns its exact address. Only a Linux
     /// process is given a `name`, or more than one endpoint.
     fn enable(&mut self, endpoint: EndpointId, name: Option<Address>) -> Result<Address, Error>;
@@ -181,6 +186,7 @@ impl Agent {
                 let (memory, base) = (self.memory.len() as u64, self.memory.as_ptr().addr() as u64);
                 reply(Ok(About { limits: *domain.limits(), memory, base }))
             }
+            Command::Open(Object::Endpoint) => reply(home.open()),
             Command::Open(object) => reply(open(domain, object)),
             Command::Enable(endpoint, name) => reply(home.enable(endpoint, name)),
             Command::AddPeer(table, address) => reply(domain.add_peer(table, &address)),
@@ -333,7 +339,6 @@ fn nth(mut post: Post, repeat: Repeat, n: u64) -> Post {
 
 fn open(domain: &mut Domain<'_>, object: Object) -> Result<u64, Error> {
     match object {
-        Object::Endpoint => domain.open_endpoint().map(EndpointId::to_bits),
         Object::AddressTable => domain.open_address_table().map(AddressTableId::to_bits),
         Object::CompletionQueue => domain.open_completion_queue().map(CompletionQueueId::to_bits),
         Object::ReceiveQueue => domain.open_receive_queue().map(ReceiveQueueId::to_bits),

@@ -121,6 +121,7 @@ macro_rules! carried_by_fields {
 }
 
 /// Declares structs that records can carry.
+#[macro_export]
 macro_rules! structs {
     ($($(#[$doc:meta])* $name:ident { $($(#[$says:meta])* $field:ident: $type:ty,)* })*) => {$(
         $(#[$doc])*
