@@ -2,4 +2,8 @@
 
 pub mod datagram;
 pub mod handshake;
+mod pair;
 pub mod ring;
+pub mod window;
+
+pub use pair::Pair;
