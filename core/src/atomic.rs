@@ -206,7 +206,7 @@ impl Datatype {
         }
     }
 
-    fn one(self) -> u128 {
+    pub(crate) fn one(self) -> u128 {
         match self {
             Self::F32 | Self::ComplexF32 => 1f32.to_bits().into(),
             Self::F64 | Self::ComplexF64 => 1f64.to_bits().into(),

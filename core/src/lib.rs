@@ -22,6 +22,7 @@ mod limits;
 pub mod link;
 mod matching;
 mod memory;
+pub mod offload;
 mod op;
 mod peer;
 mod region;

@@ -10,6 +10,16 @@ macro_rules! warn {
     }};
 }
 
+macro_rules! info {
+    ($format:literal $(, $argument:expr)* $(,)?) => {{
+        #[cfg(all(feature = "defmt", target_os = "none"))]
+        defmt::info!($format $(, $argument)*);
+        #[cfg(feature = "log")]
+        log::info!($format $(, $argument)*);
+        $(let _ = &$argument;)*
+    }};
+}
+
 macro_rules! debug {
     ($format:literal $(, $argument:expr)* $(,)?) => {{
         #[cfg(all(feature = "defmt", target_os = "none"))]

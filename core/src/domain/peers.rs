@@ -64,6 +64,26 @@ impl Domain<'_> {
         }
     }
 
+    /// Undoes [`add_peer`](Self::add_peer) without hanging up: the entry goes once it is unused.
+    pub(crate) fn disown_peer(&mut self, peer: PeerId) {
+        if self.peer(peer).is_ok() {
+            self.peers.slots[peer.index()].provisional = true;
+            self.peers.retire_if_unused(peer.index());
+        }
+    }
+
+    /// Hangs up on a peer, and keeps its entry.
+    pub(crate) fn disconnect(
+        &mut self,
+        transport: &mut impl Transport,
+        endpoint: EndpointId,
+        peer: PeerId,
+    ) {
+        if let Some(link) = self.peer_link(endpoint, peer) {
+            self.hang_up(transport, link.0, Error::PeerLost(Loss::Removed));
+        }
+    }
+
     /// The address that a peer was added under, or that it announced.
     pub fn peer_address(&self, peer: PeerId) -> Result<Address, Error> {
         Ok(self.peer(peer)?.address)

@@ -1,0 +1,19 @@
+//! Offload: a host hands a card a [`Schedule`], and the card's [`Service`] runs it alone.
+//!
+//! A schedule names regions and counters that the card makes for it, and steps that wait for those
+//! counters. Transfers are the engine's own triggered operations. Requests and replies are tagged
+//! messages, so they come by any link.
+
+mod collective;
+mod run;
+mod schedule;
+mod service;
+mod wire;
+
+pub use collective::Reduction;
+pub use schedule::{
+    Counter, MAX_COUNTERS, MAX_MEMBERS, MAX_REGIONS, MAX_STEPS, Member, Refusal, Region, Schedule,
+    Slice, Step, Task,
+};
+pub use service::Service;
+pub use wire::{Loaded, REPLY_BYTES, REQUEST_BYTES, REQUEST_TAG, Stop};
