@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use selvedge_core::address::{Address, Form, Life};
 use selvedge_core::link::handshake::Identity;
 
-use super::{Kind, Settings, Socket};
+use super::{BadSetting, Kind, Settings, Socket};
 use crate::os;
 
 /// Which of an endpoint's listeners a socket is.
@@ -77,7 +77,7 @@ pub fn bind(role: Role, settings: &Settings, identity: &mut Identity) -> io::Res
 
 /// The IP address that the well-known `socket` may really be bound to.
 fn allowed_ip(socket: SocketAddr, settings: &Settings, identity: &Identity) -> io::Result<IpAddr> {
-    let refuse = |why: String| Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+    let refuse = |why: String| Err(io::Error::other(BadSetting(why)));
     let (ip, port, ports) = (socket.ip(), socket.port(), settings.ports);
     if port != 0 && ports.range().is_some_and(|range| !range.contains(&port)) {
         return refuse(format!("cannot listen on {socket}: it is outside SELVEDGE_PORTS={ports}"));
@@ -116,7 +116,7 @@ fn listen_in_range(kind: Kind, ip: IpAddr, settings: &Settings) -> io::Result<So
         }
     }
     let why = format!("every port of SELVEDGE_PORTS={} is taken on {ip}", settings.ports);
-    Err(io::Error::new(io::ErrorKind::AddrInUse, why))
+    Err(io::Error::other(BadSetting(why)))
 }
 
 fn listen_at(kind: Kind, address: SocketAddr) -> io::Result<Socket> {

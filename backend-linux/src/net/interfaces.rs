@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::io;
 use std::net::IpAddr;
 
-use super::{Interfaces, RawAddress};
+use super::{BadSetting, Interfaces, RawAddress};
 use crate::os::check;
 
 /// How the names of bridges and tunnels that container and VM managers make begin. Each host has
@@ -44,7 +44,11 @@ impl Interfaces {
             let have: Vec<_> = candidates.iter().map(|c| format!("{} {}", c.name, c.ip)).collect();
             let have = if have.is_empty() { "none that is up".into() } else { have.join(", ") };
             let why = format!("SELVEDGE_IFACE={self} matches no address; this host has {have}");
-            io::Error::new(io::ErrorKind::AddrNotAvailable, why)
+            // A host with no network at all is nobody's mistake.
+            match *self == Self::default() {
+                true => io::Error::new(io::ErrorKind::AddrNotAvailable, why),
+                false => io::Error::other(BadSetting(why)),
+            }
         })
     }
 

@@ -23,9 +23,10 @@ impl Settings {
     }
 }
 
-/// What is wrong with a setting's text. The caller adds the setting's name.
+/// What is wrong with a setting. When its text is parsed, the caller adds the setting's name.
+/// Inside an `io::Error` it is a setting that this host cannot meet, and names it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct BadSetting(String);
+pub struct BadSetting(pub(super) String);
 
 impl fmt::Display for BadSetting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
