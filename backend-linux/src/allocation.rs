@@ -88,6 +88,24 @@ impl Allocation {
         Some(made)
     }
 
+    /// Drops what `owners` have attached to any allocation, when their transport closes.
+    pub fn detach(owners: &[u64]) {
+        let registry = REGISTRY.read().unwrap_or_else(PoisonError::into_inner);
+        let all: Vec<_> = registry.values().filter_map(Weak::upgrade).collect();
+        drop(registry);
+        for allocation in all {
+            let attachments = allocation.attachments.lock();
+            attachments
+                .unwrap_or_else(PoisonError::into_inner)
+                .retain(|(id, _)| !owners.contains(id));
+        }
+    }
+
+    /// Whether its owner lets peers keep access to all of it.
+    pub fn is_shareable(&self) -> bool {
+        self.file.is_some()
+    }
+
     /// Its bytes.
     ///
     /// # Safety

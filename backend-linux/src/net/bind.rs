@@ -17,8 +17,10 @@ pub enum Role {
     Tcp,
     /// The UDP transport's.
     Udp,
-    /// The TCP listener that sets up verbs links. It never takes the well-known port.
+    /// The TCP listener that sets up verbs links. It leaves the well-known port to TCP.
     Verbs,
+    /// The same where TCP is not in use, so that it takes the well-known port.
+    VerbsAlone,
 }
 
 impl Role {
@@ -26,7 +28,7 @@ impl Role {
         match self {
             Self::Tcp => &mut life.tcp,
             Self::Udp => &mut life.udp,
-            Self::Verbs => &mut life.verbs,
+            Self::Verbs | Self::VerbsAlone => &mut life.verbs,
         }
     }
 }
@@ -38,7 +40,9 @@ pub fn destination(role: Role, address: &Address) -> Result<SocketAddr, &'static
             0 => Err("the peer has not enabled this transport"),
             port => Ok(SocketAddr::new(life.ip, port)),
         },
-        Form::Socket(_) if role == Role::Verbs => Err("a well-known port is not a verbs port"),
+        Form::Socket(_) if role == Role::Verbs => {
+            Err("a well-known port belongs to TCP while that is enabled")
+        }
         Form::Socket(socket) => Ok(SocketAddr::new(loopback_for_any(socket.ip()), socket.port())),
         _ => Err("a well-known name is found only through shared memory"),
     }

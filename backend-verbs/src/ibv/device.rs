@@ -51,6 +51,10 @@ pub(super) struct Notices {
 impl Device {
     /// Opens the first device and port that fit `choice`.
     pub fn open(choice: &Choice) -> Result<Self, Error> {
+        // Most machines have none, and are spared the time and memory that the library takes.
+        if !std::path::Path::new("/dev/infiniband").exists() {
+            return Err(Error::NoDevice);
+        }
         let library = Library::get()?;
         let mut count = 0;
         // SAFETY: `count` is a valid place for the length.
@@ -173,6 +177,11 @@ impl Device {
     /// Whether `other` is a clone of this.
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Whether this process is a fork of the one that opened it.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.destroyer().is_none()
     }
 
     pub(crate) fn is_software(&self) -> bool {

@@ -126,7 +126,7 @@ impl From<Error> for io::Error {
             Error::NoLibrary(_) | Error::NoDevice => io::ErrorKind::NotFound,
             Error::PortDown { .. } => io::ErrorKind::NetworkDown,
             Error::Setting { .. } => io::ErrorKind::InvalidInput,
-            Error::LockedMemory { .. } => io::ErrorKind::OutOfMemory,
+            Error::LockedMemory { .. } => io::ErrorKind::QuotaExceeded,
             Error::Call { cause, .. } => cause.kind(),
         };
         Self::new(kind, error)

@@ -78,7 +78,7 @@ struct Block {
 impl Drop for Block {
     fn drop(&mut self) {
         // A forked child does not have the mapping, and may have another in its place.
-        let mapped = self.registration.device.destroyer().is_some();
+        let mapped = !self.registration.device.is_inherited();
         // SAFETY: no buffer is left, and neither field is used again.
         unsafe {
             ManuallyDrop::drop(&mut self.registration);

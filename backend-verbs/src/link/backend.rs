@@ -13,6 +13,7 @@ use super::{ADMISSION, COMPLETIONS, DEVICE, Verbs};
 impl Verbs {
     fn has_work(&self) -> bool {
         !self.events.is_empty()
+            || self.alarm_is_news
             || self.admission.is_hot()
             || self.outbox.is_holding()
             || self.arrival.is_some()
@@ -52,6 +53,7 @@ impl Backend for Verbs {
 
     fn service(&mut self, now: u64, readable: bool) -> Option<u64> {
         let mut knocked = false;
+        self.asleep &= !readable;
         for ready in readable.then(|| self.poller.ready()).into_iter().flatten() {
             match ready.token {
                 ADMISSION => knocked = true,
@@ -63,14 +65,17 @@ impl Backend for Verbs {
         if self.alarm.is_some_and(|alarm| alarm <= now) {
             self.run_timers(now);
         }
+        self.alarm_is_news = false;
         self.admission.service(now, knocked).into_iter().chain(self.alarm).min()
     }
 
     fn is_hot(&self) -> bool {
-        self.connections.len() > 0 || self.has_work()
+        (!self.asleep && self.connections.len() > 0) || self.has_work()
     }
 
     fn prepare_sleep(&mut self) -> bool {
-        !self.has_work() && (self.connections.len() == 0 || self.completions.prepare_sleep())
+        self.asleep =
+            !self.has_work() && (self.connections.len() == 0 || self.completions.prepare_sleep());
+        self.asleep
     }
 }

@@ -1,14 +1,11 @@
-//! Direct copy by RDMA, and the registrations that it needs.
-//!
-//! Nothing is cached by address alone, so no registration can go stale: memory is registered for
-//! one transfer, and the peer's key dies with it.
+//! Direct copy by RDMA reads and writes, between a peer's loan and local memory.
 
 use selvedge_core::Span;
 use selvedge_core::transport::{CopyJob, CopyStart, Direction, Event, LinkId, Loan};
 
 use super::Verbs;
 use crate::ibv::abi::{IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE};
-use crate::ibv::{Access, Device, Registration};
+use crate::ibv::{Access, Registration};
 use crate::srq::Piece;
 
 /// Anything shorter is copied in segments sooner than it is pinned and unpinned.
@@ -22,34 +19,13 @@ const LOANS_PER_LINK: usize = 64;
 #[derive(Default)]
 pub(super) struct Copies {
     loans: Vec<Registration>,
-    /// The copy under way: its count in the send queue, and its local side.
-    current: Option<(u32, Registration)>,
+    /// The copy under way: its count in the send queue, and what was registered for it.
+    current: Option<(u32, Option<Registration>)>,
 }
 
 impl Copies {
     pub fn transient(&self) -> usize {
-        self.loans.len() + usize::from(self.current.is_some())
-    }
-}
-
-/// Registers the program's memory.
-pub(super) struct Registrar {
-    device: Device,
-    warned: bool,
-}
-
-impl Registrar {
-    pub fn new(device: &Device) -> Self {
-        Self { device: device.clone(), warned: false }
-    }
-
-    fn register(&mut self, span: Span, access: Access) -> Option<Registration> {
-        let warn = |error: &_| {
-            if !std::mem::replace(&mut self.warned, true) {
-                log::warn!("large transfers go as segments: {error}");
-            }
-        };
-        Registration::new(&self.device, span, access).inspect_err(warn).ok()
+        self.loans.len() + usize::from(matches!(self.current, Some((_, Some(_)))))
     }
 }
 
@@ -61,18 +37,24 @@ impl Verbs {
         peer_will: Direction,
     ) -> Option<Loan> {
         let number = self.connections.open(link)?;
-        let loans = &mut self.connections[number].copies.loans;
-        if span.len() < WORTH_REGISTERING || loans.len() == LOANS_PER_LINK {
-            return None;
-        }
         let access = match peer_will {
             Direction::Pull => Access::RemoteRead,
             Direction::Push => Access::RemoteWrite,
         };
-        let registration = self.registrar.register(span, access)?;
-        let key = LONG_LOAN | u64::from(registration.remote_key);
-        loans.push(registration);
-        Some(Loan { address: span.as_ptr() as u64, key })
+        let long = span.len() >= WORTH_REGISTERING;
+        let loans = &mut self.connections[number].copies.loans;
+        let key = match self.registrar.lasting_key(span, access) {
+            Some(key) => key,
+            None if long && loans.len() < LOANS_PER_LINK => {
+                loans.push(self.registrar.transient(span, access)?);
+                loans.last()?.remote_key
+            }
+            None => return None,
+        };
+        Some(Loan {
+            address: span.as_ptr() as u64,
+            key: u64::from(key) | if long { LONG_LOAN } else { 0 },
+        })
     }
 
     pub(super) fn end_loan(&mut self, link: LinkId, loan: Loan) {
@@ -89,13 +71,16 @@ impl Verbs {
             Direction::Push => (IBV_WR_RDMA_WRITE, Access::LocalRead),
         };
         let local = job.local;
-        if local.len() > self.traits().copy_limit || job.remote.key & LONG_LOAN == 0 {
+        if local.len() > self.traits().copy_limit {
             return CopyStart::Refused;
         }
-        let Some(registration) = self.registrar.register(local, access) else {
+        let lasting = self.registrar.lasting_key(local, access);
+        // A refusal starts the transfer again, so the short end of a long loan is not refused.
+        let wanted = lasting.is_none() && job.remote.key & LONG_LOAN != 0;
+        let registration = wanted.then(|| self.registrar.transient(local, access)).flatten();
+        let Some(lkey) = lasting.or(registration.as_ref().map(|made| made.local_key)) else {
             return CopyStart::Refused;
         };
-        let lkey = registration.local_key;
         let piece = Piece { addr: local.as_ptr() as u64, length: local.len() as u32, lkey };
         let count =
             self.post_access(number, opcode, piece, (job.remote.address, job.remote.key as u32));

@@ -89,6 +89,7 @@ impl Verbs {
         if self.broken {
             return Err(Loss::Failed);
         }
+        self.asleep = false;
         let count = self.connections.len() + 1;
         // When a queue pair fails, even its unsignalled sends complete.
         let completions = self.inbox.depth() + count * SEND_DEPTH as usize;
@@ -300,6 +301,7 @@ impl Verbs {
     }
 
     fn wake_at(&mut self, time: u64) {
+        self.alarm_is_news = true;
         self.alarm = Some(self.alarm.map_or(time, |alarm| alarm.min(time)));
     }
 }

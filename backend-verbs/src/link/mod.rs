@@ -9,6 +9,7 @@ mod connection;
 mod copy;
 mod lifecycle;
 mod receiving;
+mod registrar;
 mod sending;
 mod transport;
 mod window;
@@ -22,8 +23,8 @@ use selvedge_linux::net::{self, Admission, Role};
 use selvedge_linux::os::{Interest, Poller};
 
 use self::connection::Connections;
-use self::copy::Registrar;
 use self::receiving::{Arrival, Inbox};
+use self::registrar::Registrar;
 use self::sending::Outbox;
 use crate::ibv::{Choice, CompletionQueue, Device, Error};
 
@@ -85,6 +86,10 @@ pub struct Verbs {
     incoming: Option<u32>,
     /// No connection's deadline is before this.
     alarm: Option<u64>,
+    /// The alarm was set after `service` last told of it.
+    alarm_is_news: bool,
+    /// The next completion wakes the descriptor, and none is expected soon.
+    asleep: bool,
     broken: bool,
     admission: Admission,
     poller: Poller,
@@ -93,10 +98,11 @@ pub struct Verbs {
 }
 
 impl Verbs {
-    /// Opens a device and fills its receive queue. `network` says where to listen for the TCP
-    /// connections that set links up. An error names what is missing, and its remedy.
+    /// Opens a device and fills its receive queue. `role` and `network` say where to listen for
+    /// the TCP connections that set links up. An error names what is missing, and its remedy.
     pub fn open(
         settings: &Settings,
+        role: Role,
         network: net::Settings,
         timeouts: Timeouts,
     ) -> io::Result<Self> {
@@ -105,7 +111,7 @@ impl Verbs {
         }
         let device = Device::open(&settings.choice)?;
         let completions = CompletionQueue::new(&device, FIRST_COMPLETIONS)?;
-        let admission = Admission::new(Role::Verbs, network, timeouts)?;
+        let admission = Admission::new(role, network, timeouts)?;
         let poller = Poller::new()?;
         poller.add(&admission, ADMISSION, Interest::Read)?;
         poller.add(completions.descriptor(), COMPLETIONS, Interest::Read)?;
@@ -121,6 +127,8 @@ impl Verbs {
             announcements: 0,
             incoming: None,
             alarm: None,
+            alarm_is_news: false,
+            asleep: false,
             broken: false,
             admission,
             poller,

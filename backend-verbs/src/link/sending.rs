@@ -248,6 +248,7 @@ impl Verbs {
         let [.., last] = &mut self.outbox.chain[..chained] else { return };
         let connection = &mut self.connections[number];
         let sends = &mut connection.sends;
+        self.asleep = false;
         let awaited = std::mem::take(&mut self.outbox.awaited);
         if awaited || sends.posted.wrapping_sub(sends.signalled) >= SIGNAL_EVERY {
             last.request.send_flags |= IBV_SEND_SIGNALED;

@@ -2,7 +2,7 @@
 
 use selvedge_core::transport::{CopyJob, CopyStart, Direction, LinkId, Loan, Transport};
 use selvedge_core::{Loss, Span};
-use selvedge_linux::{Backend, os};
+use selvedge_linux::{Allocation, Backend, os};
 
 use crate::node::Node;
 use crate::{is_readable, until};
@@ -143,6 +143,38 @@ fn a_loan_can_be_pulled_from_or_pushed_into() {
     }
     assert_eq!([&lender, &copier].map(|node| node.verbs.usage().transient_registrations), [0, 0]);
     assert_eq!(lender.verbs.lend(out, span(&mut [0; 1000]), Direction::Pull), None);
+}
+
+#[test]
+fn long_lived_memory_is_registered_once_and_only_shareable_memory_keeps_its_key() {
+    let (mut lender, mut copier) = (Node::new(8), Node::new(8));
+    let (out, back) = lender.connect(&mut copier);
+    let [shareable, private] =
+        [true, false].map(|shareable| Allocation::new(1 << 20, shareable).unwrap());
+    // SAFETY: no span is used after its allocation is dropped.
+    let [pool, own] = [&shareable, &private].map(|allocation| unsafe { allocation.span() });
+    pool.skip(5000).write(b"pooled");
+
+    let first = lender.verbs.lend(out, pool.take(40_000), Direction::Pull).unwrap();
+    lender.verbs.reclaim(out, first);
+    let loan = lender.verbs.lend(out, pool.skip(5000).take(40_000), Direction::Pull).unwrap();
+    assert_eq!(loan.key, first.key);
+    let job =
+        CopyJob { direction: Direction::Pull, local: own.take(6), remote: loan, may_share: false };
+    assert_eq!(copier.verbs.start_copy(back, &job), CopyStart::Started(None));
+    assert_eq!([&lender, &copier].map(|node| node.verbs.usage().transient_registrations), [0, 0]);
+    copier.until(|copier| (copier.copied == 1).then_some(()));
+    let mut text = [0; 6];
+    own.read(&mut text);
+    assert_eq!(&text, b"pooled");
+
+    assert!(lender.verbs.lend(out, own, Direction::Pull).is_some());
+    assert_eq!(lender.verbs.usage().transient_registrations, 1);
+
+    lender.verbs.reclaim(out, loan);
+    drop(shareable);
+    assert_eq!(copier.verbs.start_copy(back, &job), CopyStart::Started(None));
+    assert_eq!(copier.until(|copier| copier.lost.pop()), (back, Loss::Nonsense));
 }
 
 #[test]

@@ -52,7 +52,7 @@ pub fn settings(receive_depth: usize) -> Settings {
 pub fn open(settings: &Settings) -> std::io::Result<Verbs> {
     let mut timeouts = Timeouts::default();
     timeouts.linger = Duration::from_secs(60);
-    Verbs::open(settings, net::Settings::loopback(), timeouts)
+    Verbs::open(settings, net::Role::Verbs, net::Settings::loopback(), timeouts)
 }
 
 impl Node {

@@ -32,18 +32,21 @@ pub struct Config {
     pub shm: shm::Settings,
     /// The interfaces and ports that sockets use.
     pub network: net::Settings,
+    /// The RDMA device and its receive queue.
+    pub verbs: selvedge_verbs::Settings,
 }
 
 impl Default for Config {
     fn default() -> Self {
         Self {
-            transports: vec![TransportKind::Shm, TransportKind::Tcp],
+            transports: vec![TransportKind::Shm, TransportKind::Verbs, TransportKind::Tcp],
             limits: Limits::HOST,
             timeouts: Timeouts::default(),
             spin: Duration::from_micros(200),
             key: None,
             shm: shm::Settings::default(),
             network: net::Settings::default(),
+            verbs: selvedge_verbs::Settings::default(),
         }
     }
 }
@@ -123,6 +126,8 @@ mod tests {
             ("transports", "pigeon"),
             ("transports", ","),
             ("cross_memory", "maybe"),
+            ("verbs_gid_index", "256"),
+            ("verbs_receive_depth", "0"),
         ];
         for (name, value) in cases {
             let error = Config::default().set(name, value).unwrap_err();

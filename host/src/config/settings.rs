@@ -52,6 +52,18 @@ macro_rules! time {
     };
 }
 
+macro_rules! queried {
+    ($name:literal, $field:ident, $read:expr, $help:literal) => {
+        setting!(
+            $name,
+            verbs.choice.$field,
+            |text| values::automatic(text, $read),
+            values::show_automatic,
+            $help
+        )
+    };
+}
+
 macro_rules! limit {
     ($field:ident, $least:literal..=$most:expr, $help:literal) => {
         setting!(
@@ -128,6 +140,41 @@ pub(super) const ALL: &[Setting] = &[
             .display()
             .to_string(),
         "A folder for shared memory's sockets, for containers that share a volume"
+    ),
+    queried!("verbs_device", device, parsed, "The RDMA device, such as mlx5_0"),
+    queried!("verbs_port", port, |text| values::byte(text, 1, 255), "The device's port"),
+    queried!(
+        "verbs_gid_index",
+        gid_index,
+        |text| values::byte(text, 0, 255),
+        "The index in the port's GID table"
+    ),
+    queried!(
+        "verbs_mtu",
+        mtu,
+        |text| values::count(text, 256, 4096).map(|bytes| bytes as usize),
+        "The largest RDMA packet, in bytes"
+    ),
+    setting!(
+        "verbs_service_level",
+        verbs.choice.service_level,
+        |text| values::byte(text, 0, 15),
+        u8::to_string,
+        "The InfiniBand service level"
+    ),
+    setting!(
+        "verbs_traffic_class",
+        verbs.choice.traffic_class,
+        |text| values::byte(text, 0, 255),
+        u8::to_string,
+        "The traffic class of RoCE packets"
+    ),
+    setting!(
+        "verbs_receive_depth",
+        verbs.receive_depth,
+        |text| values::count(text, 1, 1 << 20).map(|depth| depth as usize),
+        usize::to_string,
+        "Buffers of 8.25 KiB in the shared receive queue"
     ),
     limit!(sends, 1..=MANY, "Sends and accesses under way"),
     limit!(receives, 1..=MANY, "Posted receives"),

@@ -10,6 +10,8 @@ use std::time::Duration;
 pub enum TransportKind {
     /// Shared memory, for peers on this host.
     Shm,
+    /// InfiniBand or RoCE.
+    Verbs,
     /// TCP.
     Tcp,
     /// Reliable datagrams over UDP.
@@ -18,12 +20,13 @@ pub enum TransportKind {
 
 impl TransportKind {
     /// Every transport.
-    pub const ALL: &[Self] = &[Self::Shm, Self::Tcp, Self::Udp];
+    pub const ALL: &[Self] = &[Self::Shm, Self::Verbs, Self::Tcp, Self::Udp];
 
     /// Its name in settings.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Shm => "shm",
+            Self::Verbs => "verbs",
             Self::Tcp => "tcp",
             Self::Udp => "udp",
         }
@@ -100,6 +103,23 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
     });
     let fitting = seconds.filter(|&seconds| seconds <= 1e9).map(Duration::from_secs_f64);
     fitting.ok_or_else(|| "expected a time such as 30, 1.5s, 200ms or 50us".into())
+}
+
+/// `auto`, or what `read` makes of the text.
+pub(super) fn automatic<T>(
+    text: &str,
+    read: impl Fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, String> {
+    (!text.is_empty() && !text.eq_ignore_ascii_case("auto")).then(|| read(text)).transpose()
+}
+
+pub(super) fn show_automatic(value: &Option<impl ToString>) -> String {
+    value.as_ref().map_or("auto".into(), ToString::to_string)
+}
+
+pub(super) fn byte(text: &str, least: u8, most: u8) -> Result<u8, String> {
+    let fitting = text.parse().ok().filter(|byte| (least..=most).contains(byte));
+    fitting.ok_or_else(|| format!("expected a whole number from {least} to {most}"))
 }
 
 pub(super) fn switch(text: &str) -> Result<bool, String> {

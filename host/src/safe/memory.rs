@@ -14,7 +14,7 @@ use crate::{Error, Result};
 ///
 /// Any number of operations and regions can use pieces of it at once, and cloning it is cheap. It
 /// never lends out a reference: [`read`](Self::read) and [`write`](Self::write) copy. An RDMA
-/// device registers it once, rather than for each transfer.
+/// device registers it once for this side's own copies, rather than for each transfer.
 #[derive(Clone, Debug)]
 pub struct Memory(pub(super) Arc<Allocation>);
 
@@ -25,9 +25,10 @@ impl Memory {
     }
 
     /// `len` bytes that a peer on this host maps when a piece is first sent to it or received from
-    /// it, and from then on copies with no system call. It costs one descriptor.
+    /// it, and from then on copies with no system call. A peer on RDMA gets a key to
+    /// it that is made once. It costs one descriptor.
     ///
-    /// That peer can read and write all of the memory, and the mapping cannot be withdrawn.
+    /// That peer can read and write all of the memory, and that cannot be withdrawn.
     pub fn shareable(len: usize) -> Result<Self> {
         Self::allocate(len, true)
     }

@@ -12,10 +12,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 pub use routing::Route;
 use routing::{Choice, Port};
 use selvedge_linux::Backend;
+use selvedge_linux::net::Role;
 use selvedge_linux::os::{Alarm, Interest, Poller};
 use selvedge_linux::shm::Shm;
 use selvedge_linux::tcp::Tcp;
 use selvedge_linux::udp::Udp;
+use selvedge_verbs::Verbs;
 
 use crate::{Config, Error, Result, TransportKind};
 
@@ -52,6 +54,11 @@ fn start(kind: TransportKind, config: &Config) -> io::Result<Option<Box<dyn Back
     let Config { network, timeouts, limits, .. } = config;
     Ok(Some(match kind {
         TransportKind::Shm => return Ok(None),
+        TransportKind::Verbs => {
+            let with_tcp = config.transports.contains(&TransportKind::Tcp);
+            let role = if with_tcp { Role::Verbs } else { Role::VerbsAlone };
+            Box::new(Verbs::open(&config.verbs, role, network.clone(), *timeouts)?)
+        }
         TransportKind::Tcp => Box::new(Tcp::new(network.clone(), *timeouts)?),
         TransportKind::Udp => {
             Box::new(Udp::new(network.clone(), *timeouts, limits.objects, limits.connections)?)
