@@ -34,6 +34,7 @@ pub use error::{Error, Result};
 pub use safe::{
     Buffer, Completion, Domain, Endpoint, Inject, Level, Memory, Payload, Rejected, Request,
 };
+pub use selvedge_core::address;
 pub use selvedge_core::{
     ATOMIC_BYTES, Address, AddressTableId, Atomic, AtomicOp, Binding, Change, Claim,
     CompletionQueueId, CounterId, Counts, Datatype, EndpointId, Error as ErrorKind, Events, Flags,

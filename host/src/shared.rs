@@ -75,7 +75,7 @@ pub struct Shared<D: Drive> {
     /// The domain's descriptor, which lives as long as `state`.
     descriptor: RawFd,
     spin: Duration,
-    thread: Option<JoinHandle<()>>,
+    thread: Mutex<Option<JoinHandle<()>>>,
 }
 
 /// Exclusive use of a [`Shared`] domain. Dropping it wakes the threads that wait.
@@ -101,7 +101,7 @@ impl<D: Drive + 'static> Shared<D> {
         let (sleepers, spare_bells) = Default::default();
         let state =
             State { domain, sleepers, spare_bells, helper: None, used: false, stopping: false };
-        Self { state: Arc::new(Mutex::new(state)), descriptor, spin, thread: None }
+        Self { state: Arc::new(Mutex::new(state)), descriptor, spin, thread: Mutex::new(None) }
     }
 
     /// Shares `domain`, with a thread that makes progress while the program does not. The thread
@@ -112,8 +112,8 @@ impl<D: Drive + 'static> Shared<D> {
         let (mut this, bell) = (Self::new(domain), Arc::new(Bell::new().map_err(failed)?));
         let (state, descriptor, spin) = (this.state.clone(), this.descriptor, this.spin);
         let run = move || make_progress(&state, borrow(&descriptor), &bell, spin);
-        this.thread =
-            Some(thread::Builder::new().name("selvedge".into()).spawn(run).map_err(failed)?);
+        let thread = thread::Builder::new().name("selvedge".into()).spawn(run).map_err(failed)?;
+        this.thread = Mutex::new(Some(thread));
         Ok(this)
     }
 
@@ -122,6 +122,18 @@ impl<D: Drive + 'static> Shared<D> {
     #[inline]
     pub fn lock(&self) -> Guard<'_, D> {
         Guard(lock(&self.state))
+    }
+
+    /// Makes progress once, and lets `look` read the domain and take completions. Unlike
+    /// [`lock`](Self::lock), it wakes waiters only if something happened, so `look` must not post.
+    #[inline]
+    pub fn poll_with<T>(&self, look: impl FnOnce(&mut D) -> T) -> T {
+        let mut state = lock(&self.state);
+        state.used = true;
+        state.step();
+        let value = look(&mut state.domain);
+        state.wake(false);
+        value
     }
 
     /// Makes progress until `condition` gives a value, or `timeout` has passed; a timeout of zero
@@ -243,7 +255,15 @@ fn make_progress<D: Drive>(
 
 impl<D: Drive> Drop for Shared<D> {
     fn drop(&mut self) {
-        let Some(thread) = self.thread.take() else { return };
+        self.stop_progress_thread();
+    }
+}
+
+impl<D: Drive> Shared<D> {
+    /// Ends the progress thread, if there is one, and waits for it.
+    pub fn stop_progress_thread(&self) {
+        let thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let Some(thread) = thread else { return };
         let mut state = lock(&self.state);
         state.stopping = true;
         state.helper.take().inspect(|bell| bell.ring());

@@ -21,6 +21,15 @@ impl Domain<'_> {
         Some(self.read(op))
     }
 
+    /// Takes the oldest completion of a queue, unless it is a failure.
+    #[inline(always)]
+    pub fn next_success(&mut self, queue: CompletionQueueId) -> Option<Completion> {
+        let op = self.queues.get(queue.0)?.finished.first()?;
+        self.ops[op].status.ok()?;
+        self.queues[queue.index()].finished.pop(&self.ops);
+        Some(self.read(op))
+    }
+
     /// The oldest completion of a queue, left where it is.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn peek_completion(&self, queue: CompletionQueueId) -> Option<Completion> {

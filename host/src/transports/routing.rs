@@ -141,6 +141,7 @@ impl Transports {
             let number = open
                 .find(|&number| self.backend(number).reaches(port, &address).is_ok())
                 .ok_or(first)?;
+            log::info!("connecting to {address:?} by {}", self.backend(number).name());
             let started = self.with(number, |backend| backend.connect(link, port, &address));
             let choice = &mut self.choices[link.0 as usize];
             (choice.number, choice.open_to_change) = (number, started == Ok(None));
