@@ -1,0 +1,177 @@
+//! Addresses as a libfabric program holds them: Selvedge's own bytes, or a `sockaddr`.
+
+use std::ffi::CStr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::ptr;
+
+use selvedge::Address;
+use selvedge::address::{ADDRESS_BYTES, Form};
+
+use crate::abi::*;
+use crate::errno::{Errno, Required, Result, ensure};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Native,
+    /// `sockaddr_in`. Every endpoint is then a well-known port.
+    V4,
+    /// `sockaddr_in6`, likewise.
+    V6,
+}
+
+impl Format {
+    pub fn of(number: u32) -> Option<Self> {
+        match number {
+            FI_FORMAT_UNSPEC => Some(Self::Native),
+            FI_SOCKADDR | FI_SOCKADDR_IN => Some(Self::V4),
+            FI_SOCKADDR_IN6 => Some(Self::V6),
+            _ => None,
+        }
+    }
+
+    pub fn number(self) -> u32 {
+        match self {
+            Self::Native => FI_FORMAT_UNSPEC,
+            Self::V4 => FI_SOCKADDR_IN,
+            Self::V6 => FI_SOCKADDR_IN6,
+        }
+    }
+
+    /// The length of every address.
+    pub fn len(self) -> usize {
+        match self {
+            Self::Native => ADDRESS_BYTES,
+            Self::V4 => size_of::<libc::sockaddr_in>(),
+            Self::V6 => size_of::<libc::sockaddr_in6>(),
+        }
+    }
+
+    /// The source address that leaves everything to the settings.
+    pub fn anywhere(self) -> Address {
+        let ip: IpAddr = match self {
+            Self::V6 => Ipv6Addr::UNSPECIFIED.into(),
+            _ => Ipv4Addr::UNSPECIFIED.into(),
+        };
+        SocketAddr::new(ip, 0).into()
+    }
+
+    /// The family's number, and where the IP address is in its `sockaddr`.
+    fn layout(self) -> (u16, usize) {
+        if self == Self::V4 { (libc::AF_INET as u16, 4) } else { (libc::AF_INET6 as u16, 8) }
+    }
+
+    pub fn decode(self, address: Ptr<u8>) -> Result<Address> {
+        let bytes = address.slice(self.len()).required()?;
+        if self == Self::Native {
+            return Ok(Address::from_bytes(bytes)?);
+        }
+        let (family, at) = self.layout();
+        ensure(bytes[..2] == family.to_ne_bytes(), FI_EINVAL)?;
+        let ip = match self {
+            Self::V4 => IpAddr::from(std::array::from_fn::<u8, 4, _>(|i| bytes[at + i])),
+            _ => IpAddr::from(std::array::from_fn::<u8, 16, _>(|i| bytes[at + i])),
+        };
+        Ok(SocketAddr::new(ip, u16::from_be_bytes([bytes[2], bytes[3]])).into())
+    }
+
+    /// An address that comes with its length, and may be absent.
+    pub fn decode_given(self, address: Ptr<u8>, len: usize) -> Result<Option<Address>> {
+        if address.is_null() {
+            return Ok(None);
+        }
+        ensure(len >= self.len(), FI_EINVAL)?;
+        self.decode(address).map(Some)
+    }
+
+    pub fn encode(self, address: &Address) -> Vec<u8> {
+        let (ip, port) = match address.form() {
+            _ if self == Self::Native => return address.as_bytes().to_vec(),
+            Form::Socket(socket) => (socket.ip(), socket.port()),
+            Form::Exact(life) => (life.ip, life.tcp.max(life.udp)),
+            _ => (Ipv4Addr::UNSPECIFIED.into(), 0),
+        };
+        let octets = match ip {
+            IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+            IpAddr::V6(ip) => ip.octets(),
+        };
+        let octets = if self == Self::V4 { &octets[12..] } else { &octets };
+        let (family, at) = self.layout();
+        let mut bytes = vec![0; self.len()];
+        bytes[..2].copy_from_slice(&family.to_ne_bytes());
+        bytes[2..4].copy_from_slice(&port.to_be_bytes());
+        bytes[at..at + octets.len()].copy_from_slice(octets);
+        bytes
+    }
+
+    /// A host and a port, or a node alone that is an address in its text form.
+    pub fn resolve(
+        self,
+        node: Option<&CStr>,
+        service: Option<&CStr>,
+        flags: u64,
+    ) -> Result<Address> {
+        let written = node.and_then(|node| node.to_str().ok()?.parse::<Address>().ok());
+        if let Some(address) = written {
+            let fits = |address: &Address| {
+                self.decode(Ptr::to(self.encode(address).as_ptr())) == Ok(*address)
+            };
+            return Some(address).filter(fits).required();
+        }
+        let mut found = look_up(node, service, flags);
+        // Two sides must agree on what a name means, so IPv4 comes first.
+        found.sort_by_key(|&(format, _)| format != Self::V4);
+        let found = found.into_iter().find(|&(format, _)| self == Self::Native || self == format);
+        found.map(|(_, address)| address).ok_or(Errno(FI_EADDRNOTAVAIL))
+    }
+}
+
+fn look_up(node: Option<&CStr>, service: Option<&CStr>, flags: u64) -> Vec<(Format, Address)> {
+    let flag = |ours: u64, theirs| if flags & ours != 0 { theirs } else { 0 };
+    // SAFETY: all zeros is the documented empty value of these hints.
+    let mut hints: libc::addrinfo = unsafe { std::mem::zeroed() };
+    hints.ai_socktype = libc::SOCK_STREAM;
+    hints.ai_flags = flag(FI_SOURCE, libc::AI_PASSIVE) | flag(FI_NUMERICHOST, libc::AI_NUMERICHOST);
+    let [node, service] = [node, service].map(|text| text.map_or(ptr::null(), CStr::as_ptr));
+    let mut list = ptr::null_mut();
+    // SAFETY: the strings are terminated or null, and the other two are ours.
+    if unsafe { libc::getaddrinfo(node, service, &hints, &mut list) } != 0 {
+        return Vec::new();
+    }
+    let entries = std::iter::successors(Ptr::to(list).get(), |entry| Ptr::to(entry.ai_next).get());
+    let found = entries.filter_map(|entry| {
+        let format = if entry.ai_family == libc::AF_INET { Format::V4 } else { Format::V6 };
+        let address = Ptr::to(entry.ai_addr).cast();
+        Some((format, format.decode_given(address, entry.ai_addrlen as usize).ok()??))
+    });
+    let found = found.collect();
+    // SAFETY: the list came from `getaddrinfo`, and nothing points into it any more.
+    unsafe { libc::freeaddrinfo(list) };
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_and_service_come_back_from_every_format() {
+        for (format, node, text) in [
+            (Format::Native, c"127.0.0.1", "127.0.0.1:258"),
+            (Format::V4, c"127.0.0.1", "127.0.0.1:258"),
+            (Format::V6, c"::1", "[::1]:258"),
+            (Format::Native, c"name:store", "name:store"),
+        ] {
+            let address = format.resolve(Some(node), Some(c"258"), FI_NUMERICHOST).unwrap();
+            let bytes = format.encode(&address);
+            assert_eq!(bytes.len(), format.len());
+            assert_eq!(format.decode(Ptr::to(bytes.as_ptr())).unwrap().to_string(), text);
+        }
+    }
+
+    #[test]
+    fn an_address_that_the_format_cannot_hold_is_refused() {
+        for node in [c"::1", c"[::1]:9", c"name:store"] {
+            assert!(Format::V4.resolve(Some(node), None, FI_NUMERICHOST).is_err(), "{node:?}");
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Event queues. They carry the program's own events, and `FI_SHUTDOWN` for a lost peer.
+
+use std::collections::VecDeque;
+use std::ffi::c_int;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use super::completion_queue::strerror;
+use super::fabric::Fabric;
+use super::{Close, Object, Out, object};
+use crate::abi::*;
+use crate::errno::{Errno, Required, Result, counted, ensure, only, status};
+use crate::threads::lock;
+use crate::wait::{self, Member, WaitObject};
+
+#[repr(C)]
+pub struct EventQueue {
+    c: fid_eq,
+    _fabric: Arc<Fabric>,
+    pub wait: WaitObject,
+    events: Arc<Events>,
+}
+
+#[derive(Default)]
+pub struct Events {
+    queue: Mutex<VecDeque<(u32, Vec<u8>)>>,
+    added: Condvar,
+}
+
+impl Events {
+    pub fn is_empty(&self) -> bool {
+        lock(&self.queue).is_empty()
+    }
+}
+
+object!(EventQueue, FI_CLASS_EQ, { control });
+
+static OPS: fi_ops_eq = table!(fi_ops_eq { read, readerr, write, sread, strerror });
+
+impl Close for EventQueue {
+    fn close(&self) -> Result {
+        self.wait.leave(Member::Events(&self.events));
+        Ok(())
+    }
+}
+
+pub extern "C" fn open(
+    fabric: &Fabric,
+    attr: Option<&fi_eq_attr>,
+    out: Out<'_>,
+    context: usize,
+) -> c_int {
+    EventQueue::open(out, context, |fid| {
+        let attr = attr.required()?;
+        only(attr.flags, FI_WRITE | FI_AFFINITY)?;
+        let events = Arc::default();
+        let wait = WaitObject::new(attr.wait_obj, attr.wait_set, Member::Events(&events))?;
+        Ok(EventQueue {
+            c: fid_eq { fid, ops: Ptr::to(&OPS) },
+            _fabric: fabric.share(),
+            wait,
+            events,
+        })
+    })
+}
+
+impl EventQueue {
+    /// Reports that the peer at `address` of an endpoint's vector is gone.
+    pub fn report_loss(&self, endpoint: usize, address: u64) {
+        // The context is null, since a program may read this as an `fi_eq_cm_entry` with no info.
+        let entry = fi_eq_entry { fid: endpoint, context: 0, data: address };
+        let mut bytes = vec![0; size_of_val(&entry)];
+        Ptr::to(bytes.as_mut_ptr()).cast().set(entry);
+        self.push(FI_SHUTDOWN, bytes);
+    }
+
+    fn push(&self, event: u32, bytes: Vec<u8>) {
+        lock(&self.events.queue).push_back((event, bytes));
+        self.events.added.notify_all();
+        self.wait.ring();
+    }
+}
+
+extern "C" fn read(
+    queue: &EventQueue,
+    event: Ptr<u32>,
+    to: Ptr<u8>,
+    room: usize,
+    flags: u64,
+) -> isize {
+    counted(|| take(&mut lock(&queue.events.queue), event, to, room, flags))
+}
+
+extern "C" fn sread(
+    queue: &EventQueue,
+    event: Ptr<u32>,
+    to: Ptr<u8>,
+    room: usize,
+    timeout: c_int,
+    flags: u64,
+) -> isize {
+    counted(|| {
+        queue.wait.can_block()?;
+        let (events, timeout) = (&queue.events, wait::timeout(timeout).unwrap_or(Duration::MAX));
+        let waited = events
+            .added
+            .wait_timeout_while(lock(&events.queue), timeout, |events| events.is_empty());
+        take(&mut waited.unwrap_or_else(PoisonError::into_inner).0, event, to, room, flags)
+    })
+}
+
+fn take(
+    events: &mut VecDeque<(u32, Vec<u8>)>,
+    event: Ptr<u32>,
+    to: Ptr<u8>,
+    room: usize,
+    flags: u64,
+) -> Result<usize> {
+    only(flags, FI_PEEK)?;
+    let (kind, bytes) = events.front().ok_or(Errno(FI_EAGAIN))?;
+    // A lost peer's address is the one thing that a shorter entry may go without.
+    let least = if *kind == FI_SHUTDOWN { 2 * size_of::<usize>() } else { usize::MAX };
+    ensure(room >= bytes.len().min(least) && !to.is_null(), FI_ETOOSMALL)?;
+    let len = bytes.len().min(room);
+    event.set(*kind);
+    to.set_all(&bytes[..len]);
+    if flags & FI_PEEK == 0 {
+        events.pop_front();
+    }
+    Ok(len)
+}
+
+/// No control operation is asynchronous, so none can fail later.
+extern "C" fn readerr(_queue: &EventQueue, _to: Ptr<u8>, _flags: u64) -> isize {
+    counted(|| Err(Errno(FI_EAGAIN)))
+}
+
+extern "C" fn write(
+    queue: &EventQueue,
+    event: u32,
+    from: Ptr<u8>,
+    len: usize,
+    flags: u64,
+) -> isize {
+    counted(|| {
+        only(flags, 0)?;
+        queue.push(event, from.slice(len).required()?.to_vec());
+        Ok(len)
+    })
+}
+
+extern "C" fn control(queue: &EventQueue, command: c_int, argument: Ptr<u8>) -> c_int {
+    status(|| queue.wait.control(command, argument))
+}

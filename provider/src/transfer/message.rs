@@ -1,0 +1,105 @@
+//! Untagged messages.
+
+use selvedge::Flags;
+use selvedge::raw::Action;
+
+use super::{Call, posted, spans};
+use crate::abi::*;
+use crate::errno::Required;
+use crate::objects::endpoint::Endpoint;
+
+pub static OPS: fi_ops_msg =
+    table!(fi_ops_msg { recv, recvv, recvmsg, send, sendv, sendmsg, inject, senddata, injectdata });
+
+impl fi_msg {
+    pub(super) fn call(&self, flags: u64) -> Call {
+        Call { data: self.data, ..Call::new(self.addr, self.context, flags) }
+    }
+}
+
+extern "C" fn recv(
+    endpoint: &Endpoint,
+    buffer: Buffer,
+    len: usize,
+    _desc: usize,
+    source: u64,
+    context: usize,
+) -> isize {
+    endpoint.receive_one(buffer, len, source, None, context)
+}
+
+extern "C" fn recvv(
+    endpoint: &Endpoint,
+    buffers: Ptr<iovec>,
+    _desc: usize,
+    count: usize,
+    source: u64,
+    context: usize,
+) -> isize {
+    let call = endpoint.receive_call(source, context, None);
+    posted(|| endpoint.expect(&spans(buffers, count)?, &call))
+}
+
+extern "C" fn recvmsg(endpoint: &Endpoint, message: Option<&fi_msg>, flags: u64) -> isize {
+    posted(|| {
+        let message = message.required()?;
+        endpoint.expect_or_peek(message.msg_iov, message.iov_count, &message.call(flags))
+    })
+}
+
+extern "C" fn send(
+    endpoint: &Endpoint,
+    buffer: Buffer,
+    len: usize,
+    _desc: usize,
+    to: u64,
+    context: usize,
+) -> isize {
+    endpoint.send_one(buffer, len, Flags::empty(), [to, 0, 0, context as u64])
+}
+
+extern "C" fn senddata(
+    endpoint: &Endpoint,
+    buffer: Buffer,
+    len: usize,
+    _desc: usize,
+    data: u64,
+    to: u64,
+    context: usize,
+) -> isize {
+    endpoint.send_one(buffer, len, Flags::DATA, [to, 0, data, context as u64])
+}
+
+extern "C" fn inject(endpoint: &Endpoint, buffer: Buffer, len: usize, to: u64) -> isize {
+    endpoint.send_one(buffer, len, Flags::INJECT, [to, 0, 0, 0])
+}
+
+extern "C" fn injectdata(
+    endpoint: &Endpoint,
+    buffer: Buffer,
+    len: usize,
+    data: u64,
+    to: u64,
+) -> isize {
+    endpoint.send_one(buffer, len, Flags::INJECT | Flags::DATA, [to, 0, data, 0])
+}
+
+extern "C" fn sendv(
+    endpoint: &Endpoint,
+    buffers: Ptr<iovec>,
+    _desc: usize,
+    count: usize,
+    to: u64,
+    context: usize,
+) -> isize {
+    let call = endpoint.call(to, context);
+    posted(|| endpoint.initiate(Action::Send, &spans(buffers, count)?, &call))
+}
+
+extern "C" fn sendmsg(endpoint: &Endpoint, message: Option<&fi_msg>, flags: u64) -> isize {
+    posted(|| {
+        let message = message.required()?;
+        let buffers = spans(message.msg_iov, message.iov_count)?;
+        endpoint.initiate(Action::Send, &buffers, &message.call(flags))
+    })
+}

@@ -1,0 +1,285 @@
+//! Turning a data call into one `Work`.
+//!
+//! Every call can take the general road: describe itself as a [`Call`], and let its flags be
+//! translated. One-buffer messages on an endpoint with plain defaults take a short one, where
+//! the flags are constants and the engine's own fast path is inlined.
+
+pub mod atomic;
+pub mod deferred;
+pub mod message;
+mod peek;
+pub mod rma;
+pub mod tagged;
+
+use selvedge::raw::{Action, Span, Work};
+use selvedge::{CounterId, ErrorKind, Flags, MAX_BUFFERS, OpId, PeerId, Trigger};
+
+use crate::abi::*;
+use crate::engine::Entered;
+use crate::errno::{Errno, Required, Result, counted, ensure, only};
+use crate::objects::counter::Counter;
+use crate::objects::endpoint::{Endpoint, Role};
+
+const LEVELS: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+/// The flags that an endpoint may apply to every send and access.
+pub const TRANSMIT_DEFAULTS: u64 =
+    FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | LEVELS | FI_TRIGGER | FI_FENCE;
+/// The flags that an endpoint may apply to every receive.
+pub const RECEIVE_DEFAULTS: u64 = FI_COMPLETION | FI_MULTI_RECV | FI_TRIGGER;
+/// Flags that say nothing new about a call, and that programs pass to calls of both directions.
+const IDLE: u64 = FI_MORE | FI_REMOTE_CQ_DATA | FI_SEND | FI_RECV | FI_MSG | FI_TAGGED;
+
+/// How one direction of an endpoint treats its calls.
+#[derive(Clone, Copy)]
+pub struct Side {
+    /// The flags of calls that take none.
+    pub defaults: u64,
+    /// Whether success is reported only with `FI_COMPLETION`.
+    pub selective: bool,
+    counted: bool,
+    general: bool,
+    /// Whether the defaults translate to no flags at all.
+    plain: bool,
+    /// Whether they change nothing that an inject's caller could see.
+    plain_injects: bool,
+}
+
+impl Side {
+    pub fn new(defaults: u64, selective: bool) -> Self {
+        let (counted, general, plain, plain_injects) = Default::default();
+        Self { defaults, selective, counted, general, plain, plain_injects }.with_defaults(defaults)
+    }
+
+    pub fn with_defaults(self, defaults: u64) -> Self {
+        let just = |flags: u64| {
+            !self.general && defaults & !(flags | FI_COMPLETION | FI_INJECT_COMPLETE) == 0
+        };
+        let plain = just(0) && (!self.selective || defaults & FI_COMPLETION != 0);
+        let plain_injects = just(FI_INJECT | if self.counted { 0 } else { LEVELS });
+        Self { defaults, plain, plain_injects, ..self }
+    }
+
+    /// The same with a counter bound, which shows when even an inject completes.
+    pub fn counted(self) -> Self {
+        Self { counted: true, ..self }.with_defaults(self.defaults)
+    }
+
+    /// The same, always on the general road.
+    pub fn general(self) -> Self {
+        Self { general: true, ..self }.with_defaults(self.defaults)
+    }
+}
+
+/// A data call, apart from its action and its buffers.
+#[derive(Clone, Copy, Default)]
+pub struct Call {
+    address: u64,
+    context: usize,
+    flags: u64,
+    data: u64,
+    /// The tag and the bits of it to ignore.
+    tag: Option<(u64, u64)>,
+    /// One of the `inject` calls, which never report success.
+    silent: bool,
+    deferred: Option<Deferral>,
+}
+
+/// What deferred work adds to a call.
+#[derive(Clone, Copy)]
+struct Deferral {
+    trigger: Trigger,
+    /// The counter to raise when it ends.
+    counter: Option<CounterId>,
+    /// Where to leave its handle, before another thread can see it end and free that place.
+    handle: Ptr<u64>,
+}
+
+impl Call {
+    fn new(address: u64, context: usize, flags: u64) -> Self {
+        Self { address, context, flags, ..Self::default() }
+    }
+
+    fn with_data(self, data: u64) -> Self {
+        Self { flags: self.flags | FI_REMOTE_CQ_DATA, data, ..self }
+    }
+
+    /// An inject has no context, so it cannot be triggered.
+    fn injected(self) -> Self {
+        Self { flags: self.flags & !FI_TRIGGER | FI_INJECT, silent: true, ..self }
+    }
+}
+
+type Spans<const N: usize = MAX_BUFFERS> = heapless::Vec<Span, N>;
+
+fn spans(buffers: Ptr<iovec>, count: usize) -> Result<Spans> {
+    ensure(count <= MAX_BUFFERS, FI_EINVAL)?;
+    let buffers = buffers.slice(count).required()?.iter();
+    buffers.map(|buffer| buffer.iov_base.span(buffer.iov_len).required()).collect()
+}
+
+/// What a data call returns.
+#[inline(always)]
+fn posted(body: impl FnOnce() -> Result<OpId>) -> isize {
+    counted(|| body().map(|_| 0))
+}
+
+/// Programs retry at once when told to try again, so make the progress that frees room.
+#[cold]
+fn refused(engine: &mut Entered<'_>, error: ErrorKind) -> Errno {
+    if let ErrorKind::TryAgain(_) = error {
+        engine.progress();
+    }
+    error.into()
+}
+
+impl Endpoint {
+    /// A send or access that takes the endpoint's flags.
+    fn call(&self, address: u64, context: usize) -> Call {
+        Call::new(address, context, self.transmit.get().defaults)
+    }
+
+    /// A receive that takes the endpoint's flags.
+    fn receive_call(&self, address: u64, context: usize, tag: Option<(u64, u64)>) -> Call {
+        let single = tag.is_some() && self.caps & FI_TAGGED_MULTI_RECV == 0;
+        let flags = self.receive.get().defaults & if single { !FI_MULTI_RECV } else { !0 };
+        Call { tag, ..Call::new(address, context, flags) }
+    }
+
+    /// Call it inside the engine.
+    #[inline(always)]
+    fn peer(&self, address: u64) -> Result<PeerId> {
+        let peers = self.peers.try_borrow().ok().required()?;
+        peers.as_ref().ok_or(Errno(FI_EOPBADSTATE))?.peer(address).required()
+    }
+
+    /// Without the capability, a receive's address is ignored.
+    #[inline(always)]
+    fn source(&self, address: u64, tagged: bool) -> Result<PeerId> {
+        let directed = FI_DIRECTED_RECV | if tagged { FI_TAGGED_DIRECTED_RECV } else { 0 };
+        match self.caps & directed != 0 && address != FI_ADDR_UNSPEC {
+            true => self.peer(address),
+            false => Ok(PeerId::ANY),
+        }
+    }
+
+    /// Sends one buffer. `flags` is a constant: tagged or not, with data or not, inject or not.
+    #[inline(always)]
+    fn send_one(&self, buffer: Buffer, len: usize, flags: Flags, call: [u64; 4]) -> isize {
+        let [address, tag, data, context] = call;
+        let (side, inject) = (self.transmit.get(), flags.contains(Flags::INJECT));
+        let plain = if inject { side.plain_injects } else { side.plain };
+        posted(|| {
+            let buffers = [buffer.span(len).required()?];
+            if !plain {
+                let mut call = self.call(address, context as usize);
+                call.tag = flags.contains(Flags::TAGGED).then_some((tag, 0));
+                call = if flags.contains(Flags::DATA) { call.with_data(data) } else { call };
+                call = if inject { call.injected() } else { call };
+                return self.initiate(Action::Send, &{ buffers }, &call);
+            }
+            let mut engine = self.domain.engine.enter();
+            let mut work = Work::new(Action::Send, self.id, self.peer(address)?, &buffers);
+            work.flags = if inject { flags | Flags::SILENT } else { flags };
+            (work.tag, work.data, work.context) = (tag, data, context);
+            engine.post(work).map_err(|error| refused(&mut engine, error))
+        })
+    }
+
+    #[inline(always)]
+    fn receive_one(
+        &self,
+        buffer: Buffer,
+        len: usize,
+        address: u64,
+        tag: Option<(u64, u64)>,
+        context: usize,
+    ) -> isize {
+        posted(|| {
+            let buffers = [buffer.span(len).required()?];
+            if !self.receive.get().plain {
+                return self.expect(&{ buffers }, &self.receive_call(address, context, tag));
+            }
+            let mut engine = self.domain.engine.enter();
+            let source = self.source(address, tag.is_some())?;
+            let mut work = Work::new(Action::Receive, self.id, source, &buffers);
+            work.flags.set(Flags::TAGGED, tag.is_some());
+            ((work.tag, work.ignore), work.context) = (tag.unwrap_or_default(), context as u64);
+            engine.post(work).map_err(|error| refused(&mut engine, error))
+        })
+    }
+
+    /// Posts any send or access.
+    #[inline(never)]
+    fn initiate(&self, action: Action<'_>, buffers: &[Span], call: &Call) -> Result<OpId> {
+        only(call.flags, TRANSMIT_DEFAULTS | IDLE | FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE)?;
+        let mut work = Work::new(action, self.id, PeerId::ANY, buffers);
+        let has = |flag| call.flags & flag != 0;
+        let reads = matches!(action, Action::Read(_));
+        let fetches = reads || matches!(action, Action::Atomic(atomic, _) if atomic.fetch);
+        work.flags.set(Flags::DATA, has(FI_REMOTE_CQ_DATA) && !fetches);
+        work.flags.set(Flags::INJECT, has(FI_INJECT) && !reads);
+        work.flags.set(Flags::FENCE, has(FI_FENCE));
+        if has(FI_MATCH_COMPLETE) {
+            work.flags |= Flags::MATCHED;
+        } else if has(FI_DELIVERY_COMPLETE) {
+            work.flags |= Flags::DELIVERED;
+        } else if has(FI_TRANSMIT_COMPLETE) {
+            work.flags |= Flags::ARRIVED;
+        }
+        work.data = call.data;
+        self.post(work, call, self.transmit.get(), |call| self.peer(call.address))
+    }
+
+    /// Posts any receive.
+    #[inline(never)]
+    fn expect(&self, buffers: &[Span], call: &Call) -> Result<OpId> {
+        only(call.flags, RECEIVE_DEFAULTS | IDLE)?;
+        let action = match self.role {
+            Role::SharedReceives(queue, _) => Action::ReceiveOn(queue),
+            _ => Action::Receive,
+        };
+        let mut work = Work::new(action, self.id, PeerId::ANY, buffers);
+        if call.flags & FI_MULTI_RECV != 0 {
+            (work.flags, work.minimum) = (Flags::MULTI, self.min_multi_recv.get());
+        }
+        self.post(work, call, self.receive.get(), |call| {
+            self.source(call.address, call.tag.is_some())
+        })
+    }
+
+    /// Adds what all calls share: the tag, the peer, when to start and whom to tell.
+    #[inline(always)]
+    fn post(
+        &self,
+        mut work: Work<'_>,
+        call: &Call,
+        side: Side,
+        peer: impl FnOnce(&Call) -> Result<PeerId>,
+    ) -> Result<OpId> {
+        let asks_completion = call.flags & FI_COMPLETION != 0;
+        work.flags.set(Flags::TAGGED, call.tag.is_some());
+        work.flags.set(Flags::SILENT, call.silent || (side.selective && !asks_completion));
+        ((work.tag, work.ignore), work.context) =
+            (call.tag.unwrap_or_default(), call.context as u64);
+        let mut engine = self.domain.engine.enter();
+        if let Some(Deferral { trigger, counter, .. }) = call.deferred {
+            (work.trigger, work.counter) = (Some(trigger), counter);
+            let twice = counter.is_some_and(|counter| self.is_counted_by(counter));
+            work.flags.set(Flags::SILENT, !asks_completion);
+            work.flags.set(Flags::UNCOUNTED, !asks_completion || twice);
+        } else if call.flags & FI_TRIGGER != 0 {
+            work.trigger = Some(self.trigger(call.context)?);
+        }
+        work.peer = peer(call)?;
+        let op = engine.post(work).map_err(|error| refused(&mut engine, error))?;
+        call.deferred.inspect(|deferral| deferral.handle.set(op.to_bits()));
+        Ok(op)
+    }
+
+    fn trigger(&self, context: usize) -> Result<Trigger> {
+        let context: &fi_triggered_context = Ptr::from_context(context).get().required()?;
+        ensure(context.event_type == FI_TRIGGER_THRESHOLD, FI_ENOSYS)?;
+        let fi_trigger_threshold { cntr, threshold } = context.trigger.threshold;
+        Ok(Trigger::at(Counter::id_in(&self.domain, cntr)?, threshold as u64))
+    }
+}

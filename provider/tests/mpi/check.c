@@ -1,0 +1,239 @@
+/* An ordinary MPI program that checks its own results, on any even number of ranks.
+ * With the argument "threads" it asks for MPI_THREAD_MULTIPLE, and uses it too. */
+#include <mpi.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define WORLD MPI_COMM_WORLD
+#define CHECK(condition) ((condition) ? (void)0 : fail(#condition, __LINE__))
+
+enum { LARGE = 300000, THREADS = 3 };
+/* In ints: empty, inline, injected, eager and rendezvous. */
+static const int sizes[] = {0, 1, 500, 3000, LARGE};
+static int rank, ranks, partner, left, right;
+static int out[LARGE], in[LARGE];
+
+static void fail(const char *condition, int line) {
+    fprintf(stderr, "rank %d, line %d: %s is false\n", rank, line, condition);
+    MPI_Abort(WORLD, 1);
+}
+
+static int pattern(int from, int salt, int index) { return from * 1000003 + salt * 7919 + index; }
+
+static int *filled(int count, int salt) {
+    for (int i = 0; i < count; i++) out[i] = pattern(rank, salt, i);
+    return out;
+}
+
+static void check_message(const MPI_Status *status, int from, int count, int tag) {
+    int received;
+    MPI_Get_count(status, MPI_INT, &received);
+    CHECK(received == count && status->MPI_SOURCE == from && status->MPI_TAG == tag);
+    for (int i = 0; i < count; i++) CHECK(in[i] == pattern(from, tag, i));
+}
+
+static void every_send_mode(void) {
+    static char room[2 * (sizeof out + MPI_BSEND_OVERHEAD)];
+    int (*blocking[])(const void *, int, MPI_Datatype, int, int, MPI_Comm) = {MPI_Send, MPI_Ssend, MPI_Bsend, MPI_Rsend};
+    int (*started[])(const void *, int, MPI_Datatype, int, int, MPI_Comm, MPI_Request *) = {MPI_Isend, MPI_Issend, MPI_Ibsend, MPI_Irsend, MPI_Send_init};
+    for (int mode = 0; mode < 9; mode++) {
+        void *detached;
+        int detached_size;
+        MPI_Buffer_attach(room, sizeof room);
+        for (int size = 0; size < 5; size++) {
+            int count = sizes[size], tag = 5 * mode + size;
+            MPI_Request receive, send = MPI_REQUEST_NULL;
+            MPI_Status status;
+            MPI_Irecv(in, LARGE, MPI_INT, partner, tag, WORLD, &receive);
+            /* A ready send needs the receive to be posted. */
+            MPI_Sendrecv(NULL, 0, MPI_INT, partner, 99, NULL, 0, MPI_INT, partner, 99, WORLD, MPI_STATUS_IGNORE);
+            if (mode < 4) blocking[mode](filled(count, tag), count, MPI_INT, partner, tag, WORLD);
+            else started[mode - 4](filled(count, tag), count, MPI_INT, partner, tag, WORLD, &send);
+            if (mode == 8) MPI_Start(&send);
+            MPI_Wait(&send, MPI_STATUS_IGNORE);
+            if (mode == 8) MPI_Request_free(&send);
+            MPI_Wait(&receive, &status);
+            check_message(&status, partner, count, tag);
+        }
+        MPI_Buffer_detach(&detached, &detached_size);
+    }
+}
+
+static void a_synchronous_send_waits_for_its_receive(void) {
+    MPI_Request send;
+    MPI_Status status;
+    int done;
+    MPI_Issend(filled(1, 1), 1, MPI_INT, right, 1, WORLD, &send);
+    MPI_Probe(left, 1, WORLD, &status);
+    MPI_Barrier(WORLD);
+    MPI_Test(&send, &done, MPI_STATUS_IGNORE);
+    CHECK(!done);
+    MPI_Barrier(WORLD);
+    MPI_Recv(in, 1, MPI_INT, left, 1, WORLD, &status);
+    MPI_Wait(&send, MPI_STATUS_IGNORE);
+    check_message(&status, left, 1, 1);
+}
+
+static void wildcards_keep_each_senders_order(void) {
+    enum { EACH = 600 };
+    if (rank != 0) {
+        for (int tag = 0; tag < EACH; tag++) MPI_Send(filled(tag * 5, tag), tag * 5, MPI_INT, 0, tag, WORLD);
+        return;
+    }
+    int *next = calloc(ranks, sizeof *next);
+    for (int i = 0; i < EACH * (ranks - 1); i++) {
+        MPI_Status status;
+        MPI_Recv(in, LARGE, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &status);
+        int tag = next[status.MPI_SOURCE]++;
+        check_message(&status, status.MPI_SOURCE, tag * 5, tag);
+    }
+    free(next);
+}
+
+static void probes(void) {
+    for (int size = 0; size < 5; size++) {
+        MPI_Request send;
+        MPI_Status status;
+        MPI_Message message;
+        int found, count;
+        MPI_Isend(filled(sizes[size], size), sizes[size], MPI_INT, right, size, WORLD, &send);
+        MPI_Probe(MPI_ANY_SOURCE, size, WORLD, &status);
+        MPI_Get_count(&status, MPI_INT, &count);
+        CHECK(count == sizes[size] && status.MPI_SOURCE == left);
+        MPI_Mprobe(left, MPI_ANY_TAG, WORLD, &message, &status);
+        MPI_Iprobe(left, size, WORLD, &found, &status);
+        CHECK(!found);
+        MPI_Mrecv(in, count, MPI_INT, &message, &status);
+        check_message(&status, left, count, size);
+        MPI_Wait(&send, MPI_STATUS_IGNORE);
+    }
+}
+
+static void a_cancelled_receive_takes_nothing(void) {
+    MPI_Request receive;
+    MPI_Status status;
+    int cancelled;
+    MPI_Irecv(in, 1, MPI_INT, left, 7, WORLD, &receive);
+    MPI_Cancel(&receive);
+    MPI_Wait(&receive, &status);
+    MPI_Test_cancelled(&status, &cancelled);
+    CHECK(cancelled);
+    MPI_Barrier(WORLD);
+    MPI_Sendrecv(filled(1, 7), 1, MPI_INT, right, 7, in, 1, MPI_INT, left, 7, WORLD, &status);
+    check_message(&status, left, 1, 7);
+    MPI_Sendrecv(filled(LARGE, 8), LARGE, MPI_INT, rank, 8, in, LARGE, MPI_INT, rank, 8, WORLD, &status);
+    check_message(&status, rank, LARGE, 8);
+}
+
+static void collectives(void) {
+    int share = LARGE / ranks, sum = ranks * (ranks - 1) / 2, below = 0;
+    MPI_Bcast(filled(LARGE, 1), LARGE, MPI_INT, ranks - 1, WORLD);
+    for (int i = 0; i < LARGE; i++) CHECK(out[i] == pattern(ranks - 1, 1, i));
+    MPI_Allreduce(filled(LARGE, 0), in, LARGE, MPI_INT, MPI_SUM, WORLD);
+    for (int i = 0; i < LARGE; i++) CHECK(in[i] == pattern(sum, 0, 0) + ranks * i);
+    MPI_Alltoall(filled(LARGE, 2), share, MPI_INT, in, share, MPI_INT, WORLD);
+    for (int i = 0; i < share * ranks; i++) CHECK(in[i] == pattern(i / share, 2, rank * share + i % share));
+    MPI_Request request;
+    MPI_Iallgather(&rank, 1, MPI_INT, in, 1, MPI_INT, WORLD, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    for (int i = 0; i < ranks; i++) CHECK(in[i] == i);
+    MPI_Comm half;
+    MPI_Comm_split(WORLD, rank % 2, rank, &half);
+    MPI_Scan(&(int){1}, &below, 1, MPI_INT, MPI_SUM, half);
+    CHECK(below == rank / 2 + 1);
+    MPI_Comm_free(&half);
+}
+
+static void derived_types(void) {
+    for (int blocks = 3; blocks < LARGE / 5; blocks *= 25) {
+        MPI_Datatype sent, received;
+        MPI_Type_vector(blocks, 2, 5, MPI_INT, &sent);
+        MPI_Type_vector(2 * blocks, 1, 2, MPI_INT, &received);
+        MPI_Type_commit(&sent);
+        MPI_Type_commit(&received);
+        memset(in, 0, sizeof in);
+        MPI_Sendrecv(filled(LARGE, 3), 1, sent, right, 3, in, 1, received, left, 3, WORLD, MPI_STATUS_IGNORE);
+        for (int i = 0; i < 2 * blocks; i++) CHECK(in[2 * i] == pattern(left, 3, i / 2 * 5 + i % 2) && !in[2 * i + 1]);
+        MPI_Type_free(&sent);
+        MPI_Type_free(&received);
+    }
+}
+
+static void windows(void) {
+    enum { ADDS = 20 };
+    int *memory = calloc(LARGE, sizeof *memory), one = 1, old, winners;
+    MPI_Win window;
+    MPI_Win_create(memory, LARGE * sizeof *memory, sizeof *memory, MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_fence(0, window);
+    MPI_Put(filled(LARGE, 4), LARGE, MPI_INT, right, 0, LARGE, MPI_INT, window);
+    MPI_Win_fence(0, window);
+    for (int i = 0; i < LARGE; i++) CHECK(memory[i] == pattern(left, 4, i));
+    MPI_Get(in, LARGE, MPI_INT, right, 0, LARGE, MPI_INT, window);
+    MPI_Win_fence(0, window);
+    CHECK(memcmp(in, out, sizeof in) == 0);
+    memory[0] = memory[1] = memory[2] = 0;
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
+    MPI_Barrier(WORLD);
+
+    MPI_Win_lock_all(0, window);
+    for (int i = 0, last = -1; i < ADDS; i++, last = old) {
+        MPI_Accumulate(&one, 1, MPI_INT, 0, 0, 1, MPI_INT, MPI_SUM, window);
+        MPI_Fetch_and_op(&one, &old, MPI_INT, 0, 1, MPI_SUM, window);
+        MPI_Win_flush(0, window);
+        CHECK(old > last);
+    }
+    MPI_Compare_and_swap(&one, &(int){0}, &old, MPI_INT, 0, 2, window);
+    MPI_Win_unlock_all(window);
+    MPI_Allreduce(&(int){old == 0}, &winners, 1, MPI_INT, MPI_SUM, WORLD);
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window);
+    MPI_Get(in, 2, MPI_INT, 0, 0, 2, MPI_INT, window);
+    MPI_Win_unlock(0, window);
+    CHECK(winners == 1 && in[0] == ADDS * ranks && in[1] == ADDS * ranks);
+    MPI_Win_free(&window);
+    free(memory);
+}
+
+static void *exchange(void *argument) {
+    int tag = *(int *)argument, *mine = malloc(2 * LARGE * sizeof *mine), *theirs = mine + LARGE;
+    for (int round = 0; round < 10; round++) {
+        int count = sizes[round % 5];
+        for (int i = 0; i < count; i++) mine[i] = pattern(rank, tag + round, i);
+        MPI_Sendrecv(mine, count, MPI_INT, partner, tag, theirs, count, MPI_INT, partner, tag, WORLD, MPI_STATUS_IGNORE);
+        for (int i = 0; i < count; i++) CHECK(theirs[i] == pattern(partner, tag + round, i));
+    }
+    free(mine);
+    return NULL;
+}
+
+static void threads(void) {
+    pthread_t running[THREADS];
+    int tags[THREADS];
+    for (int i = 0; i < THREADS; i++) {
+        tags[i] = 100 * i;
+        CHECK(pthread_create(running + i, NULL, exchange, tags + i) == 0);
+    }
+    for (int i = 0; i < THREADS; i++) CHECK(pthread_join(running[i], NULL) == 0);
+}
+
+int main(int count, char **arguments) {
+    int threaded = count > 1 && strcmp(arguments[1], "threads") == 0, level;
+    MPI_Init_thread(&count, &arguments, threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &level);
+    MPI_Comm_rank(WORLD, &rank);
+    MPI_Comm_size(WORLD, &ranks);
+    CHECK(ranks % 2 == 0 && (!threaded || level == MPI_THREAD_MULTIPLE));
+    partner = rank ^ 1, left = (rank + ranks - 1) % ranks, right = (rank + 1) % ranks;
+#define RUN(part) (part(), MPI_Barrier(WORLD), rank == 0 ? printf("%s\n", #part), fflush(stdout) : 0)
+    RUN(every_send_mode);
+    RUN(a_synchronous_send_waits_for_its_receive);
+    RUN(wildcards_keep_each_senders_order);
+    RUN(probes);
+    RUN(a_cancelled_receive_takes_nothing);
+    RUN(collectives);
+    RUN(derived_types);
+    RUN(windows);
+    if (threaded) RUN(threads);
+    if (rank == 0) printf("all correct on %d ranks\n", ranks);
+    return MPI_Finalize();
+}
