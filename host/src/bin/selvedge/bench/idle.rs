@@ -1,0 +1,47 @@
+//! Peers that connect, say one word, and then stay silent.
+
+use std::time::Duration;
+
+use selvedge::{Binding, Config, Domain, Inject, PeerId, Request};
+
+use super::side::{Side, Tag};
+use crate::Result;
+use crate::cli::Test;
+
+/// Connects the idle peers that the plan asks for. They stay for as long as their domains do.
+pub fn connect(side: &mut Side) -> Result<Vec<Domain>> {
+    let mut domains = Vec::new();
+    if side.plan.test == Test::Crowd {
+        domains.push(gather(side, &side.config.clone(), side.plan.size)?);
+    }
+    if side.plan.conditions.idle_tcp {
+        domains.push(gather(side, &side.config.clone().with("transports", "tcp")?, 1)?);
+    }
+    Ok(domains)
+}
+
+fn gather(side: &mut Side, config: &Config, count: usize) -> Result<Domain> {
+    let mut config = config.clone();
+    config.limits.objects = config.limits.objects.max(count as u32);
+    // Nobody drives the other end while these close.
+    config.timeouts.linger = Duration::ZERO;
+    let mut domain = Domain::new(&config)?;
+    let (table, queue) = (domain.open_address_table()?, domain.open_completion_queue()?);
+    let host = domain.add_peer(table, &side.endpoint.address())?;
+
+    for _ in 0..count {
+        let endpoint = domain.open_endpoint()?;
+        domain.bind(endpoint, Binding::Peers(table))?;
+        domain.bind(endpoint, Binding::SendCompletions(queue))?;
+        domain.bind(endpoint, Binding::ReceiveCompletions(queue))?;
+        domain.enable(endpoint)?;
+        domain.post(endpoint, Request::send(host, Inject(&[])).tag(Tag::Hello as u64).silent())?;
+        let hello = Request::receive(PeerId::ANY, Vec::<u8>::new()).tag(Tag::Hello as u64);
+        let hello = side.endpoint.post(hello)?;
+        while side.endpoint.take_completion(hello)?.is_none() {
+            side.endpoint.progress();
+            domain.poll(queue).map(|failure| failure.result()).transpose()?;
+        }
+    }
+    Ok(domain)
+}

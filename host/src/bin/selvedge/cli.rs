@@ -1,0 +1,164 @@
+//! The command line. `cargo xtask dist` makes the man page and the completions from this file,
+//! so it uses nothing of the library.
+
+use clap::{Args, Parser, ValueEnum};
+use serde::{Deserialize, Serialize};
+
+/// The largest `--size`, which keeps a mistyped one from filling memory.
+pub const MAX_SIZE: usize = 1 << 30;
+
+/// Measure, inspect and diagnose the Selvedge messaging fabric
+#[derive(Parser)]
+#[command(name = "selvedge", version)]
+pub enum Cli {
+    /// Measure latency, rate and bandwidth between two processes
+    ///
+    /// It starts its own second process. For two machines, run `selvedge bench --listen` on one,
+    /// and give the address that it prints to `--connect` on the other.
+    Bench(Bench),
+    /// List the transports, settings and limits, and say why anything is unavailable
+    Info(Info),
+    /// Connect to an endpoint step by step, and name the step that fails
+    Ping(Ping),
+}
+
+#[derive(Args)]
+pub struct Bench {
+    /// The test to run [default: a table of latency and rate by size]
+    pub test: Option<Test>,
+    /// Use this transport alone [default: the best that reaches the peer]
+    #[arg(long, ignore_case = true)]
+    pub transport: Option<Transport>,
+    /// Bytes in a message, such as 8, 64k or 1MiB; for `deep` and `crowd`, a count
+    #[arg(long, value_name = "N", value_parser = parse_size)]
+    pub size: Option<usize>,
+    /// Print one JSON object a line, the result last
+    #[arg(long)]
+    pub json: bool,
+    /// How long each measurement lasts
+    #[arg(long, default_value_t = 0.2, value_parser = parse_seconds)]
+    pub seconds: f64,
+    #[command(flatten)]
+    pub conditions: Conditions,
+    /// Print an address, and serve whoever connects to it. With SELVEDGE_KEY set, it may be a
+    /// well-known IP:PORT or name:NAME
+    #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["test", "size", "seconds", "Conditions"])]
+    pub listen: Option<Option<String>>,
+    /// Measure against `selvedge bench --listen` at this address
+    #[arg(long, value_name = "ADDRESS", conflicts_with = "listen")]
+    pub connect: Option<String>,
+    /// Listen as the second process of another `selvedge bench`, and end with it
+    #[arg(long, hide = true, requires = "listen")]
+    pub child: bool,
+}
+
+/// What makes a test harder than its plain form.
+#[derive(Args, Clone, Copy, Default, Serialize, Deserialize)]
+#[command(next_help_heading = "Conditions")]
+pub struct Conditions {
+    /// Take buffers in turn from 128 MiB on each side, so that they are not in the cache
+    #[arg(long)]
+    pub rotate: bool,
+    /// Start buffers at odd addresses
+    #[arg(long)]
+    pub unaligned: bool,
+    /// Allocate buffers in memory that a peer on this host can map
+    #[arg(long)]
+    pub shareable: bool,
+    /// Ignore some tag bits on every receive, as MPI libraries do
+    #[arg(long)]
+    pub masked: bool,
+    /// Keep an idle TCP peer connected to each side
+    #[arg(long)]
+    pub idle_tcp: bool,
+    /// Have this many regions registered at the target, in all
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+    pub regions: u32,
+    /// In `trigger`, have this many triggers waiting on the counter, in all
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+    pub waiting: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Test {
+    /// Ping-pong with the receive posted first: half the mean round trip
+    Latency,
+    /// Windows of 64 sends, each completed and acknowledged
+    Rate,
+    /// `latency` at 8 bytes, behind --size receives that never match
+    Deep,
+    /// `latency` at 8 bytes, with --size other peers connected and idle
+    Crowd,
+    /// Remote writes in windows of 64, each window complete at the target
+    Write,
+    /// One remote read at a time: the whole round trip
+    Read,
+    /// One fetch-and-add at a time: the whole round trip
+    Atomic,
+    /// `latency`, with each reply sent by a trigger on the receive counter
+    Trigger,
+    /// `rate` in both directions at once
+    Duplex,
+    /// `rate`, with each window arriving before its receives
+    Unexpected,
+    /// `rate` from seven senders to one receiver, all on two cores
+    Incast,
+    /// The whole round trip to a process that is asleep
+    Wakeup,
+    /// The time from opening an endpoint to the end of its first round trip
+    First,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
+pub enum Transport {
+    Shm,
+    Tcp,
+    Udp,
+    Verbs,
+}
+
+/// A test's or a transport's name on the command line.
+pub fn name_of(value: impl ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+}
+
+#[derive(Args)]
+pub struct Info {
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Ping {
+    /// The endpoint: sv1:..., name:NAME or HOST:PORT
+    pub address: String,
+    /// Use this transport alone [default: the best that reaches the peer]
+    #[arg(long, ignore_case = true)]
+    pub transport: Option<Transport>,
+    /// How long to wait for each answer
+    #[arg(long, value_name = "SECONDS", default_value_t = 5.0, value_parser = parse_seconds)]
+    pub timeout: f64,
+}
+
+fn parse_size(text: &str) -> Result<usize, &'static str> {
+    let text = text.trim().to_ascii_lowercase();
+    let (digits, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = match unit.trim_start() {
+        "" | "b" => Some(1),
+        "k" | "kb" | "kib" => Some(1 << 10),
+        "m" | "mb" | "mib" => Some(1 << 20),
+        "g" | "gb" | "gib" => Some(1 << 30),
+        _ => None,
+    };
+    let size =
+        digits.parse::<usize>().ok().zip(unit).and_then(|(count, unit)| count.checked_mul(unit));
+    size.filter(|&size| size <= MAX_SIZE)
+        .ok_or("give a whole number up to 1 GiB, such as 8, 64k or 1MiB")
+}
+
+fn parse_seconds(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|time| (0.001..=3600.0).contains(time)).ok_or("give 0.001 to 3600")
+}

@@ -1,0 +1,82 @@
+//! `selvedge ping`: tries each transport in turn, as the library does, and shows every step.
+
+use std::time::{Duration, Instant};
+
+use selvedge::{Address, Config, Endpoint, ErrorKind, Key, PeerId, Range, Request, TransportKind};
+use selvedge_linux::net::{self, Role};
+
+use crate::cli::Ping;
+use crate::{Result, config_for, resolve, say};
+
+/// Lets the library's own timeout, which knows the cause, end an attempt before ours does.
+const MARGIN: Duration = Duration::from_millis(500);
+
+pub fn run(args: &Ping) -> Result {
+    let address = resolve(&args.address)?;
+    let mut config = config_for(args.transport)?;
+    config.timeouts.connect = Duration::from_secs_f64(args.timeout);
+    config.timeouts.linger = Duration::ZERO;
+    say(format_args!("{address:?}"))?;
+
+    let mut failures = Vec::new();
+    for kind in config.transports.clone() {
+        config.transports = vec![kind];
+        let mut steps = Steps { kind, since: Instant::now(), lines: Vec::new() };
+        let outcome = attempt(&config, &address, &mut steps);
+        steps.lines.iter().try_for_each(say)?;
+        match outcome {
+            Ok(()) => return say(format_args!("reached over {kind}")),
+            Err(failure) => {
+                say(format_args!("  {kind:<5} FAILED {failure}"))?;
+                failures.push(format!("on {kind}, {failure}"));
+            }
+        }
+    }
+    Err(failures.join("; ").into())
+}
+
+/// The steps that one transport has passed. They are printed later, to keep that out of their times.
+struct Steps {
+    kind: TransportKind,
+    since: Instant,
+    lines: Vec<String>,
+}
+
+impl Steps {
+    fn passed(&mut self, step: impl std::fmt::Display) {
+        let time = self.since.elapsed();
+        self.lines.push(format!("  {:<5} ok     {step} ({time:.1?})", self.kind));
+        self.since = Instant::now();
+    }
+
+    fn take<T>(&mut self, step: &str, result: Result<T>) -> Result<T> {
+        let value = result.map_err(|cause| format!("cannot {step}: {cause}"))?;
+        self.passed(step);
+        Ok(value)
+    }
+}
+
+fn attempt(config: &Config, address: &Address, steps: &mut Steps) -> Result {
+    let timeout = config.timeouts.connect;
+    let opened = Endpoint::with_config(config).map_err(Into::into);
+    let mut endpoint = steps.take("open an endpoint", opened)?;
+    if steps.kind == TransportKind::Tcp {
+        net::probe(Role::Tcp, address, config.key, timeout, |step| steps.passed(step))?;
+    }
+    let peer = endpoint.add_peer(address)?;
+    for step in ["connect and be admitted", "make a round trip"] {
+        steps.take(step, round_trip(&mut endpoint, peer, timeout + MARGIN))?;
+    }
+    Ok(())
+}
+
+/// An empty read, which the peer's engine answers with no message for its program.
+fn round_trip(endpoint: &mut Endpoint, peer: PeerId, timeout: Duration) -> Result {
+    let nothing = [Range { key: Key(u64::MAX), address: 0, len: 0 }];
+    endpoint.post(Request::read(peer, &nothing, Vec::<u8>::new()))?;
+    let silence = "no answer: the process is busy or stopped, or a firewall drops the traffic";
+    match endpoint.wait(Some(timeout)).ok_or(silence)?.status {
+        Ok(()) | Err(ErrorKind::UnknownKey | ErrorKind::AccessDenied) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
