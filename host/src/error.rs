@@ -3,6 +3,7 @@
 use std::{fmt, io};
 
 use selvedge_core::{Address, Loss};
+use selvedge_linux::net::BadSetting;
 
 use crate::ErrorKind;
 
@@ -35,6 +36,9 @@ impl Error {
         let remedy = match error.kind() {
             io::ErrorKind::AddrInUse => {
                 return Self::new(ErrorKind::NameTaken, format_args!("{action}: {error}"));
+            }
+            _ if error.get_ref().is_some_and(|cause| cause.is::<BadSetting>()) => {
+                return Self::new(ErrorKind::BadSetting, error);
             }
             _ if error.raw_os_error() == Some(libc::EMFILE) => Some(Loss::NoDescriptors),
             io::ErrorKind::OutOfMemory => Some(Loss::NoMemory),

@@ -60,7 +60,8 @@ impl Transports {
             let reason = Error::system(action, &error);
             // Doing without a transport is no remedy for these.
             let taken = identity.well_known.is_some() && error.kind() == io::ErrorKind::AddrInUse;
-            if taken || error.raw_os_error() == Some(libc::EMFILE) {
+            let misconfigured = reason.kind() == ErrorKind::BadSetting;
+            if taken || misconfigured || error.raw_os_error() == Some(libc::EMFILE) {
                 failure.get_or_insert(reason.clone());
             }
             port.closed.push((name, reason));
