@@ -1,0 +1,20 @@
+//! TCP and UDP between network namespaces. Whatever the network does, every message arrives once
+//! and in order, or its operation fails.
+
+mod faults;
+mod rig;
+mod topology;
+
+/// Makes a test for TCP and one for UDP of each function that takes a transport's name.
+macro_rules! on_each_transport {
+    ($($case:ident),* $(,)?) => {
+        mod tcp {
+            $(#[test] fn $case() { super::$case("tcp") })*
+        }
+
+        mod udp {
+            $(#[test] fn $case() { super::$case("udp") })*
+        }
+    };
+}
+use on_each_transport;
