@@ -86,10 +86,10 @@ impl Account {
         account
     }
 
-    /// Whether spending `cost` would call for no new grant, which is the usual case.
+    /// How much can be spent before a new grant is called for.
     #[inline(always)]
-    pub(crate) fn has_plenty(&self, cost: u32) -> bool {
-        u64::from(self.unspent) > u64::from(self.low) + u64::from(cost)
+    pub(crate) fn plenty(&self) -> u32 {
+        self.unspent.saturating_sub(self.low + 1)
     }
 
     #[inline(always)]

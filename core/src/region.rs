@@ -166,6 +166,12 @@ impl<'s> Regions<'s> {
         Ok(Slice { region: self.slots.handle(index), offset, len: range.len })
     }
 
+    /// The part of a freshly checked slice that lies in its region's first buffer.
+    #[inline(always)]
+    pub(crate) fn first_buffer(&self, slice: &Slice) -> Span {
+        self.slots[slice.region.index()].span.skip(clamp(slice.offset)).take(clamp(slice.len))
+    }
+
     /// The run of bytes at `at` in `slices` laid end to end, and its region.
     #[inline]
     pub(crate) fn piece(

@@ -16,6 +16,9 @@ pub const HEADER_BYTES: usize = 24;
 /// Every link carries a frame with a body this long.
 pub const MIN_FRAME_BODY: usize = 1280;
 
+/// A frame with a body no longer than this fits one cache line, and may take a shortcut.
+pub const SHORT_BODY: usize = 32;
+
 /// A link. The engine picks ids densely from zero, below its limit of connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LinkId(pub u32);
@@ -89,6 +92,18 @@ pub struct Frame {
     /// How much more of a segment follows `body` on the stream. What the engine does not take
     /// with [`Transport::read_rest`] is offered as further frames with the same header.
     pub rest: usize,
+}
+
+/// What a transport can tell of its next frame at no cost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Ready {
+    /// There is none.
+    Nothing,
+    /// It is short, comes by this link, and its header seems to start with this word.
+    Short(LinkId, u64),
+    /// Only [`Transport::next_frame`] can tell.
+    Ask,
 }
 
 /// What a link can carry. Both of its ends must state the same `early`.
@@ -274,6 +289,36 @@ pub unsafe trait Transport {
     /// Writes some of `from` to the peer that sent `invitation`, before returning.
     fn help(&mut self, link: LinkId, invitation: Invitation, from: Span) {
         let _ = (link, invitation, from);
+    }
+
+    /// A shortcut for [`send`](Self::send), of a frame whose body is `prefix` and then `body`, and
+    /// that leaves at once. False means only that nothing has happened.
+    #[inline(always)]
+    fn send_short(&mut self, link: LinkId, header: Header, prefix: &[u8], body: Span) -> bool {
+        let _ = (link, header, prefix, body);
+        false
+    }
+
+    /// A shortcut for [`next_frame`](Self::next_frame), asked before it.
+    #[inline(always)]
+    fn ready(&mut self) -> Ready {
+        Ready::Ask
+    }
+
+    /// A shortcut for reading and releasing up to `most` short frames of a link that is
+    /// [`Ready::Short`], until `take` declines one. Returns how many it took.
+    #[inline(always)]
+    fn take_short(
+        &mut self,
+        link: LinkId,
+        most: u32,
+        take: impl FnMut(Header, Span) -> Option<()>,
+    ) -> u32
+    where
+        Self: Sized,
+    {
+        let _ = (link, most, take);
+        0
     }
 
     /// Copies out of a frame's body, as [`Span::copy_from`] does, with the routine that suits

@@ -183,11 +183,17 @@ impl Envelope {
         self.emit(MESSAGE, 0)
     }
 
-    /// The envelope of a whole message that asks for no answer, if `header` is one.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(crate) fn parse_plain(header: &Header) -> Option<Self> {
+    /// Whether a header that starts with this word is of a whole message that asks for no answer.
+    #[inline(always)]
+    pub(crate) fn is_plain(first_word: u64) -> bool {
         const EITHER: u16 = Flags::TAGGED.union(Flags::DATA).bits() << 8;
-        (header.0[0] as u16 & !EITHER == MESSAGE.into()).then(|| Self::parse(header))
+        first_word as u16 & !EITHER == MESSAGE.into()
+    }
+
+    /// The envelope of such a message, if `header` is one's.
+    #[inline(always)]
+    pub(crate) fn parse_plain(header: &Header) -> Option<Self> {
+        Self::is_plain(header.0[0]).then(|| Self::parse(header))
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
@@ -238,6 +244,13 @@ impl Packet {
             }
             Self::Want { chunks } => header(WANT, 0, 0, chunks, 0, 0),
         }
+    }
+
+    /// The id and the value of a `Done` frame, if `header` is one that reports success.
+    #[inline(always)]
+    pub(crate) fn parse_success(&Header([first, a, b]): &Header) -> Option<(u32, u128)> {
+        (first as u32 == DONE.into())
+            .then(|| ((first >> 32) as u32, u128::from(a) | u128::from(b) << 64))
     }
 
     /// The header of a packet that has no prefix.
@@ -302,13 +315,22 @@ impl Access {
             prefix.put([loan.address, loan.key]);
             flags |= HAS_LOAN;
         }
-        let (kind, code) = match self.verb {
-            Verb::Write => (WRITE, 0),
-            Verb::Read => (READ, 0),
-            Verb::Atomic(code) => (ATOMIC, code),
-        };
-        let code = code << 4 | self.ranges.len() as u16;
-        header(kind, flags, code, self.id, first.key.0, first.address)
+        self.verb.emit(flags, self.ranges.len(), self.id, &first)
+    }
+
+    /// The header of an access with one range and no options. Its prefix is the range's length.
+    #[inline(always)]
+    pub(crate) fn plain(verb: Verb, id: u32, range: &Range) -> Header {
+        verb.emit(0, 1, id, range)
+    }
+
+    /// The parts of such an access, if `header` starts one.
+    #[inline(always)]
+    pub(crate) fn parse_plain(header: &Header, body: &mut Span) -> Option<(Verb, u32, Range)> {
+        let Header([first, key, address]) = *header;
+        let plain = Self::is_one(header) && first as u32 & 0x000f_ff00 == 1 << 16;
+        let len = plain.then(|| word(body).ok())??;
+        Some((Verb::parse(first), (first >> 32) as u32, Range { key: Key(key), address, len }))
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
@@ -323,17 +345,33 @@ impl Access {
             }
             ranges.push(range).map_err(|_| Nonsense("too many ranges"))?;
         }
-        let verb = match first as u8 {
-            WRITE => Verb::Write,
-            READ => Verb::Read,
-            _ => Verb::Atomic(code >> 4),
-        };
+        let verb = Verb::parse(first);
         let data = if flags & HAS_DATA != 0 { Some(word(body)?) } else { None };
         Ok(Self { verb, id: (first >> 32) as u32, ranges, data, loan: loan(flags, body)? })
     }
 }
 
 impl Verb {
+    #[inline(always)]
+    fn emit(self, flags: u8, ranges: usize, id: u32, first: &Range) -> Header {
+        let (kind, code) = match self {
+            Self::Write => (WRITE, 0),
+            Self::Read => (READ, 0),
+            Self::Atomic(code) => (ATOMIC, code),
+        };
+        header(kind, flags, code << 4 | ranges as u16, id, first.key.0, first.address)
+    }
+
+    #[inline(always)]
+    fn parse(first_word: u64) -> Self {
+        match first_word as u8 {
+            WRITE => Self::Write,
+            READ => Self::Read,
+            _ => Self::Atomic((first_word >> 20) as u16 & 0xfff),
+        }
+    }
+
+    #[inline]
     pub(crate) fn atomic(self) -> Option<Atomic> {
         match self {
             Self::Atomic(code) => Atomic::from_code(code),

@@ -4,7 +4,7 @@
 use selvedge_core::transport::{Frame, Header, LinkId, Outgoing};
 use selvedge_core::{Loss, Span};
 
-use super::half::LANE_BYTES;
+use super::half::{Inbound, LANE_BYTES};
 use super::link::{Link, State};
 use super::{Shm, add_once, at};
 
@@ -19,8 +19,13 @@ const MOST_LANES: usize = 64;
 /// Lines that a reader reads without parking before it lets the writer skip its fence.
 const LINES_TO_RELAX: u32 = 512;
 
+#[inline(always)]
+fn inbound(links: &mut [Option<Link>], id: u32) -> Option<&mut Inbound> {
+    links.get_mut(id as usize)?.as_mut()?.inbound.as_mut()
+}
+
 impl Shm {
-    #[inline(always)]
+    #[inline]
     pub(super) fn write(&mut self, id: u32, frame: &Outgoing<'_>) -> bool {
         let (link, len) = (at(&mut self.links, id), frame.body_len());
         if len > RING_BODY || link.state != State::Live {
@@ -33,6 +38,22 @@ impl Shm {
         }
         if !written {
             self.block(id, false);
+        }
+        written
+    }
+
+    #[inline(always)]
+    pub(super) fn write_short(
+        &mut self,
+        id: u32,
+        header: Header,
+        prefix: &[u8],
+        body: Span,
+    ) -> bool {
+        let Some(Some(link)) = self.links.get_mut(id as usize) else { return false };
+        let written = link.state == State::Live && link.out.ring.write_short(header, prefix, body);
+        if written && link.out.ring.needs_signal() {
+            link.wake_peer();
         }
         written
     }
@@ -105,29 +126,44 @@ impl Shm {
         }
     }
 
+    /// The next polled ring that has input, starting with the one that had some last.
     #[inline(always)]
-    pub(super) fn read(&mut self) -> Option<Frame> {
+    pub(super) fn next_input(&mut self) -> Option<(u32, &mut Inbound)> {
         for _ in 0..self.hot.len() {
             if self.cursor >= self.hot.len() {
                 self.cursor = 0;
             }
             let id = self.hot[self.cursor];
-            if let Some(Some(Link { inbound: Some(inbound), .. })) = self.links.get_mut(id as usize)
-                && inbound.ring.has_input()
-            {
-                return match inbound.ring.peek() {
-                    Ok(Some(slot)) if slot.note == 0 => Some(Frame {
-                        link: LinkId(id),
-                        header: slot.header,
-                        body: slot.body,
-                        rest: 0,
-                    }),
-                    _ => self.read_long(id),
-                };
+            if inbound(&mut self.links, id).is_some_and(|inbound| inbound.ring.has_input()) {
+                return Some((id, inbound(&mut self.links, id)?));
             }
             self.cursor += 1;
         }
         None
+    }
+
+    #[inline(always)]
+    pub(super) fn read(&mut self) -> Option<Frame> {
+        let (id, inbound) = self.next_input()?;
+        match inbound.ring.peek() {
+            Ok(Some(slot)) if slot.note == 0 => {
+                Some(Frame { link: LinkId(id), header: slot.header, body: slot.body, rest: 0 })
+            }
+            _ => self.read_long(id),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn read_short(
+        &mut self,
+        id: u32,
+        most: u32,
+        take: impl FnMut(Header, Span) -> Option<()>,
+    ) -> u32 {
+        let count =
+            inbound(&mut self.links, id).map_or(0, |inbound| inbound.ring.take_short(most, take));
+        self.release_frame(id);
+        count
     }
 
     /// Reads whatever is not a plain frame: a body in the lane, the end of a lap, or nonsense.
@@ -188,7 +224,7 @@ impl Shm {
 
     #[inline(always)]
     pub(super) fn release_frame(&mut self, id: u32) {
-        if let Some(Some(Link { inbound: Some(inbound), .. })) = self.links.get_mut(id as usize)
+        if let Some(inbound) = inbound(&mut self.links, id)
             && (inbound.ring.release()
                 || inbound.lane_at.wrapping_sub(inbound.lane_reported) >= LANE_BYTES / 8)
         {

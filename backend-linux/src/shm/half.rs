@@ -4,10 +4,10 @@
 //! payloads. The lane is mapped only while it is in use, so an idle link costs three pages each way.
 
 use std::io;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use selvedge_core::Span;
-use selvedge_core::link::ring::{self, RawWindow, Reader, Writer};
+use selvedge_core::link::ring::{self, RawWindow, Reader, Window, Writer};
 
 use crate::os::{self, Descriptor, Mapping};
 
@@ -35,34 +35,71 @@ pub(super) enum Word {
     Helped = 192,
 }
 
+/// The ring's part of a mapping. Its size is a constant, and the ring keeps every offset within
+/// that size whatever the peer writes, so release builds do not check them again.
+pub(super) struct RingWindow(Span);
+
+impl Window for RingWindow {
+    #[inline(always)]
+    fn size(&self) -> usize {
+        RING_END - RING_AT
+    }
+
+    #[inline(always)]
+    fn load(&self, at: usize) -> u32 {
+        self.word(at).load(Ordering::Acquire)
+    }
+
+    #[inline(always)]
+    fn store(&self, at: usize, word: u32) {
+        self.word(at).store(word, Ordering::Release);
+    }
+
+    #[inline(always)]
+    fn span(&self, at: usize, len: usize) -> Span {
+        debug_assert!(at + len <= self.0.len());
+        // SAFETY: the ring stays within `size`, which is mapped.
+        unsafe { Span::new(self.0.as_ptr().add(at), len) }
+    }
+}
+
+impl RingWindow {
+    #[inline(always)]
+    fn word(&self, at: usize) -> &AtomicU32 {
+        debug_assert!(at.is_multiple_of(4));
+        // SAFETY: the word is mapped, and aligned because the ring's offsets and the mapping are.
+        unsafe { AtomicU32::from_ptr(self.span(at, 4).as_ptr().cast()) }
+    }
+}
+
 /// Either end of a ring.
 pub(super) trait End {
-    fn over(window: RawWindow) -> Self;
-    fn window(&mut self) -> &mut RawWindow;
+    fn over(window: RingWindow) -> Self;
+    fn window(&mut self) -> &mut RingWindow;
 }
 
-impl End for Writer<RawWindow> {
-    fn over(window: RawWindow) -> Self {
+impl End for Writer<RingWindow> {
+    fn over(window: RingWindow) -> Self {
         Self::new(window)
     }
 
-    fn window(&mut self) -> &mut RawWindow {
+    fn window(&mut self) -> &mut RingWindow {
         self.window_mut()
     }
 }
 
-impl End for Reader<RawWindow> {
-    fn over(window: RawWindow) -> Self {
+impl End for Reader<RingWindow> {
+    fn over(window: RingWindow) -> Self {
         Self::new(window)
     }
 
-    fn window(&mut self) -> &mut RawWindow {
+    fn window(&mut self) -> &mut RingWindow {
         self.window_mut()
     }
 }
 
-pub(super) type Outbound = Half<Writer<RawWindow>>;
-pub(super) type Inbound = Half<Reader<RawWindow>>;
+pub(super) type Outbound = Half<Writer<RingWindow>>;
+pub(super) type Inbound = Half<Reader<RingWindow>>;
 
 #[repr(C)]
 pub(super) struct Half<E> {
@@ -93,12 +130,12 @@ impl Outbound {
     }
 }
 
-fn parts(mapping: &Mapping) -> (RawWindow, RawWindow, Span) {
+fn parts(mapping: &Mapping) -> (RawWindow, RingWindow, Span) {
     // SAFETY: a `Half` replaces all three whenever its mapping changes, and drops them with it.
     let all = unsafe { mapping.span() };
     (
         RawWindow::new(all.take(RING_AT)),
-        RawWindow::new(all.take(RING_END).skip(RING_AT)),
+        RingWindow(all.take(RING_END).skip(RING_AT)),
         all.skip(LANE_AT),
     )
 }

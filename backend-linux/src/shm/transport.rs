@@ -7,7 +7,7 @@ use selvedge_core::address::Form;
 use selvedge_core::link::handshake::Identity;
 use selvedge_core::transport::{
     CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, LinkId, LinkTraits, Loan,
-    Outgoing, PortId, Transport,
+    Outgoing, PortId, Ready, Transport,
 };
 use selvedge_core::{Address, Loss, Span};
 
@@ -116,6 +116,30 @@ unsafe impl Transport for Shm {
 
     fn help(&mut self, link: LinkId, invitation: Invitation, from: Span) {
         self.push_share(link.0, invitation, from);
+    }
+
+    #[inline(always)]
+    fn send_short(&mut self, link: LinkId, header: Header, prefix: &[u8], body: Span) -> bool {
+        self.write_short(link.0, header, prefix, body)
+    }
+
+    #[inline(always)]
+    fn ready(&mut self) -> Ready {
+        let Some((id, inbound)) = self.next_input() else { return Ready::Nothing };
+        inbound
+            .ring
+            .peek_short()
+            .map_or(Ready::Ask, |slot| Ready::Short(LinkId(id), slot.header.0[0]))
+    }
+
+    #[inline(always)]
+    fn take_short(
+        &mut self,
+        link: LinkId,
+        most: u32,
+        take: impl FnMut(Header, Span) -> Option<()>,
+    ) -> u32 {
+        self.read_short(link.0, most, take)
     }
 
     #[inline(always)]

@@ -309,5 +309,7 @@ impl Domain<'_> {
 /// Sends a frame that is only a header.
 #[inline]
 pub(super) fn send_control(transport: &mut impl Transport, link: u32, header: Header) -> bool {
-    transport.send(LinkId(link), &Outgoing { header, prefix: &[], spans: &[], may_hold: true })
+    transport.send_short(LinkId(link), header, &[], crate::Span::EMPTY)
+        || transport
+            .send(LinkId(link), &Outgoing { header, prefix: &[], spans: &[], may_hold: true })
 }

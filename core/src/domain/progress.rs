@@ -1,9 +1,10 @@
 //! Progress: take frames and events from the transport, then do the work that they caused.
 
-use super::Domain;
+use super::{Domain, quick};
 use crate::connection::Phase;
 use crate::error::{Error, Loss};
-use crate::transport::{Event, Transport};
+use crate::transport::{Event, Ready, Transport};
+use crate::wire::Envelope;
 
 /// What a call of [`Domain::progress`] found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,17 +19,12 @@ pub struct Progress {
 impl Domain<'_> {
     /// Handles up to `budget` frames and as many events, and sends what can be sent.
     /// It never waits, and reads no clock.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn progress(&mut self, transport: &mut impl Transport, budget: u32) -> Progress {
-        let mut frames = 0;
-        while frames < budget {
-            let Some(frame) = transport.next_frame() else { break };
-            if self.deliver_quickly(transport, &frame).is_none() {
-                self.on_frame(transport, &{ frame });
-            }
-            transport.release(frame.link);
-            frames += 1;
-        }
+        let frames = match transport.ready() {
+            Ready::Nothing => 0,
+            ready => self.take_frames(transport, ready, budget),
+        };
         let mut progress = Progress { worked: frames > 0, more: frames == budget };
         let event = transport.next_event();
         if event.is_some() || self.has_work() {
@@ -38,6 +34,45 @@ impl Domain<'_> {
         }
         transport.flush();
         progress
+    }
+
+    #[inline(always)]
+    fn take_frames(
+        &mut self,
+        transport: &mut impl Transport,
+        mut ready: Ready,
+        budget: u32,
+    ) -> u32 {
+        let mut frames = 0;
+        while frames < budget {
+            let run = match ready {
+                Ready::Nothing => break,
+                Ready::Short(link, word) if quick::ENABLED && Envelope::is_plain(word) => {
+                    self.deliver_run(transport, link, budget - frames)
+                }
+                _ => 0,
+            };
+            if run == 0 && !self.take_frame(transport) {
+                break;
+            }
+            frames += run.max(1);
+            ready = transport.ready();
+        }
+        frames
+    }
+
+    #[inline(never)]
+    fn take_frame(&mut self, transport: &mut impl Transport) -> bool {
+        let Some(frame) = transport.next_frame() else { return false };
+        let handled = quick::ENABLED
+            && (self.deliver_quickly(transport, &frame).is_some()
+                || self.complete_quickly(&frame).is_some()
+                || self.serve_quickly(transport, &frame).is_some());
+        if !handled {
+            self.on_frame(transport, &{ frame });
+        }
+        transport.release(frame.link);
+        true
     }
 
     /// Whether calls since the last [`progress`](Self::progress) have left it something to do.

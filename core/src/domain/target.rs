@@ -25,14 +25,14 @@ type Slices = heapless::Vec<Slice, MAX_BUFFERS>;
 const OUT_OF_TURN: Nonsense = Nonsense("an access came out of turn");
 
 /// How an access ended.
-struct Ending {
-    id: u32,
-    kind: Kind,
+pub(super) struct Ending {
+    pub(super) id: u32,
+    pub(super) kind: Kind,
     /// Whether it changed the regions.
-    wrote: bool,
-    data: Option<u64>,
-    outcome: Result<(), Error>,
-    value: u128,
+    pub(super) wrote: bool,
+    pub(super) data: Option<u64>,
+    pub(super) outcome: Result<(), Error>,
+    pub(super) value: u128,
 }
 
 impl Domain<'_> {
@@ -286,8 +286,8 @@ impl Domain<'_> {
     }
 
     /// Answers an access and, if it succeeded, counts and reports it.
-    #[inline]
-    fn end_access(
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub(super) fn end_access(
         &mut self,
         transport: &mut impl Transport,
         link: u32,

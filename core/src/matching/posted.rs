@@ -63,6 +63,28 @@ impl Posted {
         self.search(ops, index, tag, source)
     }
 
+    /// As [`find`](Self::find), but only if the answer is the head of the list.
+    #[inline(always)]
+    pub(crate) fn next_in_line(
+        &self,
+        ops: &Ops<'_>,
+        index: &Index<'_>,
+        inbox: u16,
+        tag: u64,
+        source: PeerId,
+    ) -> Option<u32> {
+        let head =
+            self.fresh.first().filter(|&head| Filter::of(&ops[head]).accepts(tag, source))?;
+        (self.passed.is_empty() || self.find_passed(ops, index, inbox, tag, source).is_none())
+            .then_some(head)
+    }
+
+    /// Takes that receive off the list.
+    #[inline(always)]
+    pub(crate) fn drop_next_in_line(&mut self, ops: &Ops<'_>) {
+        self.fresh.pop(ops);
+    }
+
     #[inline(never)]
     fn find_passed(
         &self,

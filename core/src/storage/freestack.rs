@@ -67,10 +67,10 @@ impl<'s, T> Freestack<'s, T> {
         Some((Handle(u64::from(slot.generation) << 32 | u64::from(index)), &mut slot.value))
     }
 
-    /// Whether [`reuse`](Self::reuse) would succeed.
+    /// The slot that [`reuse`](Self::reuse) would take.
     #[inline(always)]
-    pub(crate) fn can_reuse(&self) -> bool {
-        (self.free as usize) < self.slots.len()
+    pub(crate) fn next_reused(&self) -> Option<u32> {
+        ((self.free as usize) < self.slots.len()).then_some(self.free)
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]

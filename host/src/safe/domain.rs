@@ -1,5 +1,6 @@
 //! The safe domain: it keeps each buffer for as long as the engine can touch it.
 
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
@@ -60,7 +61,7 @@ fn fills(action: &Action<'_>, len: impl FnOnce() -> usize) -> bool {
 }
 
 #[inline(always)]
-fn keep(table: &mut Vec<Option<Buffer>>, index: u32, buffer: Buffer) {
+fn keep(table: &mut Vec<Option<Buffer>>, index: u32, buffer: ManuallyDrop<Buffer>) {
     #[cold]
     fn grow(table: &mut Vec<Option<Buffer>>, index: u32) -> &mut Option<Buffer> {
         table.resize_with(index as usize + 1, || None);
@@ -72,7 +73,7 @@ fn keep(table: &mut Vec<Option<Buffer>>, index: u32, buffer: Buffer) {
         grow(table, index)
     };
     // The place is empty, and not looking is faster.
-    std::mem::forget(place.replace(buffer));
+    std::mem::forget(place.replace(ManuallyDrop::into_inner(buffer)));
 }
 
 impl Domain {
@@ -92,7 +93,8 @@ impl Domain {
         let Request { mut work, bytes } = request;
         work.endpoint = endpoint;
         let buffer = match bytes {
-            Bytes::Owned(buffer) => buffer,
+            // If posting panics, the engine may have the buffer: leak it rather than free it.
+            Bytes::Owned(buffer) => ManuallyDrop::new(buffer),
             Bytes::Borrowed(bytes) => {
                 return self.inject(work, bytes).map_err(|error| Rejected { error, buffer: None });
             }
@@ -106,10 +108,12 @@ impl Domain {
             self.post_spans(work, &[buffer.span()])
         };
         match posted {
-            Ok(op) => keep(&mut self.lent, op.index(), buffer),
-            Err(error) => return Err(Rejected { error, buffer: Some(buffer) }),
+            Ok(op) => {
+                keep(&mut self.lent, op.index(), buffer);
+                Ok(op)
+            }
+            Err(error) => Err(Rejected { error, buffer: Some(ManuallyDrop::into_inner(buffer)) }),
         }
-        posted.map_err(|error| Rejected { error, buffer: None })
     }
 
     #[inline(always)]
@@ -179,10 +183,12 @@ impl Domain {
     fn complete(&mut self, report: raw::Completion) -> Completion {
         // A send that is reported must be on its way.
         self.raw.flush();
-        let tracked = report.flags.contains(Flags::TRACKED);
-        let buffer = if tracked { self.lent[report.op.index() as usize].take() } else { None };
         let address = report.status.err().and_then(|error| self.address_behind(error, report.peer));
-        Completion { buffer, report, address }
+        let place = self
+            .lent
+            .get_mut(report.op.index() as usize)
+            .filter(|_| report.flags.contains(Flags::TRACKED));
+        Completion { buffer: place.and_then(Option::take), report, address }
     }
 
     #[cold]
@@ -267,7 +273,7 @@ impl Domain {
             };
         match registered {
             Ok((region, key)) => {
-                keep(&mut self.registered, region.index(), buffer);
+                keep(&mut self.registered, region.index(), ManuallyDrop::new(buffer));
                 Ok((region, key))
             }
             Err(error) => Err(Rejected { error, buffer: Some(buffer) }),

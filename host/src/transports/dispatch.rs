@@ -2,7 +2,7 @@
 
 use selvedge_core::transport::{
     CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, LinkId, LinkTraits, Loan,
-    Outgoing, PortId, Transport,
+    Outgoing, PortId, Ready, Transport,
 };
 use selvedge_core::{Address, Loss, Span};
 use selvedge_linux::Backend;
@@ -150,6 +150,26 @@ unsafe impl Transport for Transports {
 
     fn help(&mut self, link: LinkId, invitation: Invitation, from: Span) {
         self.on(link, |backend| backend.help(link, invitation, from));
+    }
+
+    #[inline(always)]
+    fn send_short(&mut self, link: LinkId, header: Header, prefix: &[u8], body: Span) -> bool {
+        self.shm.send_short(link, header, prefix, body)
+    }
+
+    #[inline(always)]
+    fn ready(&mut self) -> Ready {
+        if self.hot == 0 { self.shm.ready() } else { Ready::Ask }
+    }
+
+    #[inline(always)]
+    fn take_short(
+        &mut self,
+        link: LinkId,
+        most: u32,
+        take: impl FnMut(Header, Span) -> Option<()>,
+    ) -> u32 {
+        self.shm.take_short(link, most, take)
     }
 
     #[inline(always)]

@@ -90,3 +90,5 @@ impl Cursor {
 const fn footprint(len: usize) -> usize {
     (len + BODY + LINE - 1) & !(LINE - 1)
 }
+
+const _: () = assert!(footprint(crate::transport::SHORT_BODY) == LINE);

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::memory::Span;
-use crate::transport::{HEADER_BYTES, Header};
+use crate::transport::{Header, SHORT_BODY};
 
 /// The ring holds something that no writer would write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,17 +73,58 @@ impl<W: Window> Reader<W> {
         let len = low as usize;
         self.offered = footprint(len);
         self.window.invalidate(at, self.offered);
+        Ok(Some(self.slot(at, len)))
+    }
+
+    #[inline(always)]
+    fn slot(&self, at: usize, len: usize) -> Slot {
         let frame = self.window.span(at, BODY + len);
-        let (mut note, mut header) = ([0; 4], [0; HEADER_BYTES]);
+        let word = |nth: usize| {
+            let mut bytes = [0; 8];
+            frame.skip(HEADER + 8 * nth).read(&mut bytes);
+            u64::from_le_bytes(bytes)
+        };
+        let mut note = [0; 4];
         frame.skip(NOTE).read(&mut note);
-        for (nth, word) in header.chunks_exact_mut(8).enumerate() {
-            frame.skip(HEADER + 8 * nth).read(word);
-        }
-        Ok(Some(Slot {
-            header: Header::from_bytes(&header),
+        Slot {
+            header: Header([word(0), word(1), word(2)]),
             note: u32::from_le_bytes(note),
             body: frame.skip(BODY),
-        }))
+        }
+    }
+
+    /// The frame at `at`, if it has come, takes one line and has no note.
+    #[inline(always)]
+    fn short_at(&self, at: usize, lap: u32) -> Option<Slot> {
+        let len = Some((self.window.load(at) ^ lap) as usize).filter(|&len| len <= SHORT_BODY)?;
+        self.window.invalidate(at, LINE);
+        Some(self.slot(at, len)).filter(|slot| slot.note == 0)
+    }
+
+    /// The next frame, if it is one that [`take_short`](Self::take_short) would offer.
+    #[inline(always)]
+    pub fn peek_short(&self) -> Option<Slot> {
+        self.short_at(self.cursor.at, self.cursor.lap)
+    }
+
+    /// Offers up to `most` one-line frames until `take` declines one, and returns how many it
+    /// accepted. [`release`](Self::release) then moves past them all.
+    #[inline(always)]
+    pub fn take_short(
+        &mut self,
+        most: u32,
+        mut take: impl FnMut(Header, Span) -> Option<()>,
+    ) -> u32 {
+        let Cursor { at: start, end, lap, .. } = self.cursor;
+        let (mut at, stop) =
+            (start, end.min(start.saturating_add((most as usize).saturating_mul(LINE))));
+        while at < stop
+            && self.short_at(at, lap).and_then(|slot| take(slot.header, slot.body)).is_some()
+        {
+            at += LINE;
+        }
+        self.offered = at - start;
+        (self.offered / LINE) as u32
     }
 
     /// Moves past what was last offered. True when it is time to [`report`](Self::report).

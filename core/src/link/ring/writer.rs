@@ -4,7 +4,7 @@ use core::sync::atomic::{Ordering, compiler_fence};
 
 use super::*;
 use crate::memory::Span;
-use crate::transport::Header;
+use crate::transport::{Header, SHORT_BODY};
 
 /// Writes frames into a ring.
 #[derive(Debug)]
@@ -60,10 +60,35 @@ impl<W: Window> Writer<W> {
         len: usize,
         fill: impl FnOnce(Span),
     ) -> bool {
-        if !self.has_room(len) {
-            return false;
+        let room = self.has_room(len);
+        if room {
+            self.put(header, note, len, footprint(len), fill);
         }
-        let (at, bytes) = (self.cursor.at, footprint(len));
+        room
+    }
+
+    /// As [`write`](Self::write), for a frame of one line, and only if room is known to be there.
+    #[inline(always)]
+    pub fn write_short(&mut self, header: Header, prefix: &[u8], body: Span) -> bool {
+        let fits = SHORT_BODY.checked_sub(prefix.len()).is_some_and(|rest| body.len() <= rest)
+            && self.room > 0;
+        if fits {
+            let fill = |to: Span| _ = to.skip(to.write(prefix)).copy_from(body);
+            self.put(header, 0, prefix.len() + body.len(), LINE, fill);
+        }
+        fits
+    }
+
+    #[inline(always)]
+    fn put(
+        &mut self,
+        header: Header,
+        note: u32,
+        len: usize,
+        bytes: usize,
+        fill: impl FnOnce(Span),
+    ) {
+        let at = self.cursor.at;
         let frame = self.window.span(at, bytes);
         fill(frame.skip(BODY).take(len));
         frame.skip(NOTE).write(&note.to_le_bytes());
@@ -73,7 +98,6 @@ impl<W: Window> Writer<W> {
         self.window.clean(at, bytes);
         self.room -= bytes;
         self.publish(len as u32, bytes);
-        true
     }
 
     /// Whether a frame with a body of `len` would be written now.

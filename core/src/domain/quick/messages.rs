@@ -1,47 +1,60 @@
-//! The fast paths: one plain buffer, a connection with nothing in the way, a slot at hand.
-//!
-//! Each does exactly what the general path would, or declines having changed nothing. They are
-//! inlined into the caller, so that options it does not use cost nothing.
+//! Messages that go whole in one frame.
 
-use super::Domain;
+use super::HARMLESS;
 use crate::completion::Kind;
 use crate::connection::Phase;
 use crate::credit::{Credit, chunks_for};
+use crate::domain::Domain;
 use crate::handle::{OpId, PeerId};
 use crate::memory::Span;
-use crate::op::{Marks, Payer, Stage};
-use crate::transport::{Frame, LinkId, Outgoing, Transport};
+use crate::op::{Marks, Op, Payer, Stage};
+use crate::transport::{Frame, Header, LinkId, Outgoing, Transport};
 use crate::wire::Envelope;
-use crate::work::{Action, Flags, Work};
+use crate::work::{Flags, Work};
 
-const RECEIVE_FLAGS: Flags = Flags::TAGGED.union(Flags::TRACKED).union(Flags::UNCOUNTED);
+const RECEIVE_FLAGS: Flags = HARMLESS.union(Flags::TAGGED);
 const SEND_FLAGS: Flags = RECEIVE_FLAGS
     .union(Flags::DATA)
     .union(Flags::INJECT)
     .union(Flags::SILENT)
     .union(Flags::ARRIVED);
 
-impl Domain<'_> {
+/// Out of line, so that the frame is built only when it is needed.
+#[inline(never)]
+fn send_whole(
+    transport: &mut impl Transport,
+    link: u32,
+    (a, b, c): (u64, u64, u64),
+    body: Span,
+    may_hold: bool,
+) -> bool {
+    transport.send(
+        LinkId(link),
+        &Outgoing { header: Header([a, b, c]), prefix: &[], spans: &[body], may_hold },
+    )
+}
+
+impl Op {
+    /// Whether it is a receive that takes `len` bytes with nothing else to do.
     #[inline(always)]
-    pub(super) fn post_quickly(
-        &mut self,
-        transport: &mut impl Transport,
-        work: &Work<'_>,
-    ) -> Option<OpId> {
-        let plain = work.trigger.is_none() && work.counter.is_none() && work.completions.is_none();
-        // Firmware would rather have the flash.
-        match (work.action, work.buffers) {
-            _ if cfg!(target_os = "none") || !plain => None,
-            (Action::Send, &[buffer]) => self.send_quickly(transport, work, buffer),
-            (Action::Receive, &[buffer]) if work.deadline.is_none() => {
-                self.receive_quickly(transport, work, buffer)
-            }
-            _ => None,
-        }
+    fn takes_plainly(&self, len: usize) -> bool {
+        self.marks.is_empty()
+            && !self.flags.intersects(Flags::SILENT | Flags::MULTI)
+            && len <= self.span.len()
     }
 
+    /// Turns such a receive into its completion.
     #[inline(always)]
-    fn send_quickly(
+    fn complete_with(&mut self, envelope: &Envelope, source: PeerId, len: usize) {
+        self.flags |= envelope.flags;
+        (self.stage, self.tag, self.data) = (Stage::Finished, envelope.tag, envelope.data);
+        (self.peer, self.done) = (source, len as u64);
+    }
+}
+
+impl Domain<'_> {
+    #[inline(always)]
+    pub(super) fn send_quickly(
         &mut self,
         transport: &mut impl Transport,
         work: &Work<'_>,
@@ -61,13 +74,16 @@ impl Domain<'_> {
             && (!flags.contains(Flags::INJECT) || len <= self.limits.inject_bytes as usize)
             && match silent {
                 true => !flags.contains(Flags::TRACKED),
-                false => self.room[Payer::Sends as usize] > 0 && self.ops.can_reuse(),
+                false => self.room[Payer::Sends as usize] > 0 && self.ops.next_reused().is_some(),
             };
         let tag = if flags.contains(Flags::TAGGED) { work.tag } else { 0 };
         let data = if flags.contains(Flags::DATA) { work.data } else { 0 };
         let header = Envelope { flags, id: 0, tag, data }.whole();
-        let frame = Outgoing { header, prefix: &[], spans: &[buffer], may_hold: !silent };
-        if !clear || !transport.send(LinkId(link), &frame) {
+        let [first, tag, data] = header.0;
+        let sent = clear
+            && (transport.send_short(LinkId(link), header, &[], buffer)
+                || send_whole(transport, link, (first, tag, data), buffer, !silent));
+        if !sent {
             return None;
         }
         connection.credit[Credit::Envelopes as usize] -= 1;
@@ -88,7 +104,7 @@ impl Domain<'_> {
     }
 
     #[inline(always)]
-    fn receive_quickly(
+    pub(super) fn receive_quickly(
         &mut self,
         transport: &mut impl Transport,
         work: &Work<'_>,
@@ -128,42 +144,79 @@ impl Domain<'_> {
         Some(OpId(id))
     }
 
+    /// Delivers a run of a link's short messages, each into the oldest posted receive, and returns
+    /// how many. Everything about the link is looked up once for the run.
+    #[inline(never)]
+    pub(in crate::domain) fn deliver_run(
+        &mut self,
+        transport: &mut impl Transport,
+        link: LinkId,
+        budget: u32,
+    ) -> u32 {
+        let Self { connections, inboxes, ops, index, queues, .. } = self;
+        let connection = &mut connections[link.0];
+        let (source, first_inbox) = (connection.source, connection.inbox);
+        let inboxes = &mut inboxes.0[u32::from(first_inbox >> 1)].inboxes;
+        let [envelopes, bytes, _] = &mut connection.accounts;
+        let most = if connection.phase == Phase::Open { envelopes.plenty().min(budget) } else { 0 };
+        let count = transport.take_short(link, most, |header, body| {
+            let envelope = Envelope::parse_plain(&header)?;
+            let tagged = envelope.flags.contains(Flags::TAGGED);
+            let posted = &mut inboxes[usize::from(tagged)].posted;
+            let receive = posted.next_in_line(
+                ops,
+                index,
+                first_inbox | u16::from(tagged),
+                envelope.tag,
+                source,
+            )?;
+            let (op, chunks) = (&mut ops[receive], chunks_for(body.len() as u64));
+            if !op.takes_plainly(body.len()) || (chunks > 0 && bytes.plenty() == 0) {
+                return None;
+            }
+            bytes.spend_from_plenty(chunks);
+            op.complete_with(&envelope, source, body.len());
+            let (buffer, queue) = (op.span, op.queue);
+            posted.drop_next_in_line(ops);
+            queues[queue.into()].finished.push(ops, receive);
+            buffer.copy_from(body);
+            Some(())
+        });
+        envelopes.spend_from_plenty(count);
+        count
+    }
+
     /// Delivers a whole message that needs no answer into a plain posted receive.
     #[inline(always)]
-    pub(super) fn deliver_quickly(
+    pub(in crate::domain) fn deliver_quickly(
         &mut self,
         transport: &mut impl Transport,
         frame: &Frame,
     ) -> Option<()> {
-        let envelope =
-            Envelope::parse_plain(&frame.header).filter(|_| cfg!(not(target_os = "none")))?;
+        let envelope = Envelope::parse_plain(&frame.header)?;
         let (link, len) = (frame.link.0, frame.body.len());
         let connection = &mut self.connections[link];
-        let inbox = connection.inbox | u16::from(envelope.flags.contains(Flags::TAGGED));
-        let source = connection.source;
-        let posted = &mut self.inboxes.at(inbox).posted;
-        let receive = posted.find(&mut self.ops, &mut self.index, inbox, envelope.tag, source)?;
-        let op = &self.ops[receive];
-        let (buffer, chunks) = (op.span, chunks_for(len as u64));
         let [envelopes, bytes, _] = &mut connection.accounts;
-        let clear = connection.phase == Phase::Open
-            && frame.rest == 0
-            && op.marks.is_empty()
-            && !op.flags.intersects(Flags::SILENT | Flags::MULTI)
-            && len <= buffer.len()
-            && envelopes.has_plenty(1)
-            && (chunks == 0 || bytes.has_plenty(chunks));
-        if !clear {
+        let chunks = chunks_for(len as u64);
+        if connection.phase != Phase::Open
+            || frame.rest > 0
+            || envelopes.plenty() == 0
+            || bytes.plenty() < chunks
+        {
+            return None;
+        }
+        let inbox = connection.inbox | u16::from(envelope.flags.contains(Flags::TAGGED));
+        let (source, posted) = (connection.source, &mut self.inboxes.at(inbox).posted);
+        let receive = posted.find(&mut self.ops, &mut self.index, inbox, envelope.tag, source)?;
+        if !self.ops[receive].takes_plainly(len) {
             return None;
         }
         envelopes.spend_from_plenty(1);
         bytes.spend_from_plenty(chunks);
         posted.remove(&mut self.ops, &mut self.index, receive);
         let op = &mut self.ops[receive];
-        op.flags |= envelope.flags;
-        (op.stage, op.tag, op.data) = (Stage::Finished, envelope.tag, envelope.data);
-        (op.peer, op.done) = (source, len as u64);
-        let queue = op.queue;
+        op.complete_with(&envelope, source, len);
+        let (buffer, queue) = (op.span, op.queue);
         self.queues[queue.into()].finished.push(&mut self.ops, receive);
         transport.copy_out(buffer, frame.body);
         Some(())

@@ -1,0 +1,40 @@
+//! The fast paths: one plain buffer, a connection with nothing in the way, a slot at hand.
+//!
+//! Each does exactly what the general path would, or declines having changed nothing. Posting is
+//! inlined into the caller, so that options it does not use cost nothing.
+
+mod accesses;
+mod messages;
+
+use super::Domain;
+use crate::handle::OpId;
+use crate::transport::Transport;
+use crate::work::{Action, Flags, Work};
+
+/// Firmware would rather have the flash.
+pub(super) const ENABLED: bool = cfg!(not(target_os = "none"));
+/// Flags that make no difference to a fast path.
+const HARMLESS: Flags = Flags::TRACKED.union(Flags::UNCOUNTED);
+
+impl Domain<'_> {
+    #[inline(always)]
+    pub(super) fn post_quickly(
+        &mut self,
+        transport: &mut impl Transport,
+        work: &Work<'_>,
+    ) -> Option<OpId> {
+        let plain = work.trigger.is_none() && work.counter.is_none() && work.completions.is_none();
+        match (work.action, work.buffers) {
+            _ if !ENABLED || !plain => None,
+            (Action::Send, &[buffer]) => self.send_quickly(transport, work, buffer),
+            (Action::Receive, &[buffer]) if work.deadline.is_none() => {
+                self.receive_quickly(transport, work, buffer)
+            }
+            (
+                Action::Write(&[range]) | Action::Read(&[range]) | Action::Atomic(_, &[range]),
+                &[buffer],
+            ) => self.access_quickly(transport, work, range, buffer),
+            _ => None,
+        }
+    }
+}
