@@ -62,7 +62,8 @@ impl<W: Window> Writer<W> {
     ) -> bool {
         let room = self.has_room(len);
         if room {
-            self.put(header, note, len, footprint(len), fill);
+            fill(self.window.span(self.cursor.at + BODY, len));
+            self.seal(header, note, len, footprint(len));
         }
         room
     }
@@ -73,24 +74,19 @@ impl<W: Window> Writer<W> {
         let fits = SHORT_BODY.checked_sub(prefix.len()).is_some_and(|rest| body.len() <= rest)
             && self.room > 0;
         if fits {
-            let fill = |to: Span| _ = to.skip(to.write(prefix)).copy_from(body);
-            self.put(header, 0, prefix.len() + body.len(), LINE, fill);
+            let to = self.window.span(self.cursor.at + BODY, SHORT_BODY);
+            to.skip(prefix.len()).copy_from(body);
+            to.write(prefix);
+            self.seal(header, 0, prefix.len() + body.len(), LINE);
         }
         fits
     }
 
     #[inline(always)]
-    fn put(
-        &mut self,
-        header: Header,
-        note: u32,
-        len: usize,
-        bytes: usize,
-        fill: impl FnOnce(Span),
-    ) {
+    fn seal(&mut self, header: Header, note: u32, len: usize, bytes: usize) {
         let at = self.cursor.at;
         let frame = self.window.span(at, bytes);
-        fill(frame.skip(BODY).take(len));
+
         frame.skip(NOTE).write(&note.to_le_bytes());
         for (nth, word) in header.0.into_iter().enumerate() {
             frame.skip(HEADER + 8 * nth).write(&word.to_le_bytes());
