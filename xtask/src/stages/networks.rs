@@ -1,0 +1,21 @@
+//! TCP and UDP between network namespaces, which the tests make and which vanish with them.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::support::{BUILD_LIMIT, Run, Tools, Unavailable, cargo, require_root, seconds};
+
+pub fn run(tools: &Tools) -> Result<()> {
+    require_root("make network namespaces")?;
+    tools.debian(&["iproute2", "nftables"], "join and part network namespaces")?;
+    // Root in a container may still lack the right, or a kernel with these parts.
+    let trial = "ip link add name one type veth peer name other && nft add table inet trial";
+    Command::new("unshare")
+        .args(["--net", "sh", "-c", trial])
+        .read(seconds(60))
+        .map_err(|error| Unavailable(format!("needs network namespaces, veth and nftables: {error:#}")))?;
+    // The tests mostly wait for timeouts, so many can share a core.
+    cargo("test --package selvedge-networks --features namespaces --test namespaces -- --test-threads 16")
+        .run(BUILD_LIMIT)
+}
