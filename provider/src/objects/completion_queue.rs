@@ -1,14 +1,14 @@
 //! Completion queues: the engine's completions, written out in the format that was asked for.
 
 use std::cell::{Cell, RefCell};
-use std::ffi::{c_char, c_int};
+use std::ffi::{CStr, c_char, c_int};
 use std::io::Write;
 use std::mem::offset_of;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use selvedge::raw::{self, Completion};
-use selvedge::{CompletionQueueId, Flags, Kind};
+use selvedge::{Address, CompletionQueueId, ErrorKind, Flags, Kind};
 
 use super::domain::Domain;
 use super::{Close, Object, Out, object};
@@ -153,6 +153,28 @@ impl CompletionQueue {
         if taken == 0 && failed() { Err(Errno(FI_EAVAIL)) } else { Ok(taken) }
     }
 
+    /// Puts an error's text in the caller's buffer if it gave one, and else in the queue's.
+    fn explain(
+        &self,
+        error: ErrorKind,
+        peer: Option<Address>,
+        given: &fi_cq_err_entry,
+    ) -> (Ptr<u8>, usize) {
+        let mut text = self.text.borrow_mut();
+        let mut room = &mut text[..ERROR_TEXT - 1];
+        // Running out of room only cuts the text short.
+        let _ = match peer {
+            Some(peer) => write!(room, "{error} ({peer:?})"),
+            None => write!(room, "{error}"),
+        };
+        let end = ERROR_TEXT - 1 - room.len();
+        text[end] = 0;
+        match given.err_data.cast().set_text(&text[..end], given.err_data_size) {
+            0 => (Ptr::to(text.as_ptr()), end + 1),
+            copied => (given.err_data, copied),
+        }
+    }
+
     #[inline(always)]
     fn poll<const ENTRY: usize>(&self, to: Ptr<u8>, count: usize, sources: Ptr<u64>) -> isize {
         self.domain.engine.poll(
@@ -236,23 +258,12 @@ extern "C" fn readerr(queue: &CompletionQueue, to: Ptr<fi_cq_err_entry>, flags: 
         let (completion, error) = failure.ok_or(Errno(FI_EAGAIN))?;
         engine.next_completion(queue.id);
 
-        let mut text = queue.text.borrow_mut();
-        let mut room = &mut text[..ERROR_TEXT - 1];
-        // Running out of room only cuts the text short.
-        let _ = match engine.peer_address(completion.peer) {
-            Ok(peer) => write!(room, "{error} ({peer:?})"),
-            Err(_) => write!(room, "{error}"),
-        };
-        let end = ERROR_TEXT - 1 - room.len();
-        text[end] = 0;
-        let (err_data, err_data_size) =
-            match given.err_data.cast().set_text(&text[..end], given.err_data_size) {
-                0 => (Ptr::to(text.as_ptr()), end + 1),
-                copied => (given.err_data, copied),
-            };
-
-        let fi_cq_tagged_entry { op_context, flags, len, buf, data, tag } = entry(&completion);
         let Errno(err) = error.into();
+        let (err_data, err_data_size) = match routine(err) {
+            Some(_) => (if given.err_data_size > 0 { given.err_data } else { Ptr::default() }, 0),
+            None => queue.explain(error, engine.peer_address(completion.peer).ok(), &given),
+        };
+        let fi_cq_tagged_entry { op_context, flags, len, buf, data, tag } = entry(&completion);
         let (olen, src_addr) = (completion.cut_off as usize, source(&engine, &completion));
         let entry = fi_cq_err_entry {
             op_context,
@@ -273,15 +284,28 @@ extern "C" fn readerr(queue: &CompletionQueue, to: Ptr<fi_cq_err_entry>, flags: 
     })
 }
 
+/// The text of a failure that correct programs meet. Its entry has no data: other providers give
+/// none either, so programs get away with leaving the entry's buffer fields unset.
+fn routine(number: c_int) -> Option<&'static CStr> {
+    match number {
+        FI_ENOMSG => Some(c"no message that matches has arrived"),
+        FI_ECANCELED => Some(c"the operation was cancelled"),
+        FI_ETRUNC => Some(c"the message was longer than the receive buffer"),
+        _ => None,
+    }
+}
+
 /// An error's data is its text.
 pub extern "C" fn strerror(
     _queue: Ptr<fid>,
-    _number: c_int,
+    number: c_int,
     data: Ptr<c_char>,
     to: Ptr<c_char>,
     room: usize,
 ) -> Ptr<c_char> {
-    let text = data.text().unwrap_or(c"pass the entry's err_data to learn the cause");
+    let text = routine(number)
+        .or_else(|| data.text())
+        .unwrap_or(c"pass the entry's err_data to learn the cause");
     if to.set_text(text.to_bytes(), room) > 0 { to } else { Ptr::to(text.as_ptr()) }
 }
 

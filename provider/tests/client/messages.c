@@ -86,13 +86,19 @@ CASE(a_short_receive_reports_what_was_cut_off_and_why) {
     EQUAL(error.flags, FI_TAGGED | FI_RECV | FI_REMOTE_CQ_DATA);
     TRUE(strstr(fi_cq_strerror(b.cq, error.prov_errno, error.err_data, NULL, 0), "longer than"));
 
-    char text[8];
+    /* A routine failure leaves the caller's buffer alone, since programs often leave it unset. */
+    char text[8] = "";
     OK(fi_recv(b.ep, in, 3, NULL, OTHER, CTX(2)));
     OK(fi_cancel(&b.ep->fid, CTX(2)));
     error = (struct fi_cq_err_entry){.err_data = text, .err_data_size = sizeof text};
     EQUAL(fi_cq_readerr(b.cq, &error, 0), 1);
     TRUE(error.err == FI_ECANCELED && error.flags == (FI_MSG | FI_RECV));
-    TRUE(error.err_data == text && error.err_data_size == 8 && strlen(text) == 7);
+    TRUE(error.err_data == text && error.err_data_size == 0 && !text[0]);
+
+    OK(fi_inject_write(b.ep, "x", 1, OTHER, 0, 404));
+    error.err_data_size = sizeof text;
+    UNTIL(fi_cq_readerr(b.cq, &error, 0) == 1);
+    TRUE(error.err_data == text && error.err_data_size == 8 && !strcmp(text, "no regi"));
     EQUAL(fi_cq_readerr(b.cq, &error, 0), -FI_EAGAIN);
 }
 
