@@ -24,13 +24,17 @@ enum Rig {
         /// Run this shell command there instead
         #[arg(long, value_name = "COMMAND")]
         run: Option<String>,
+        /// Compare speed with rdma-core's benchmarks instead, in the guest
+        #[arg(long, conflicts_with_all = ["device", "run"])]
+        speed: bool,
     },
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let tools = Tools::new(args.install);
     match &args.rig {
-        Rig::Verbs { device, run } => {
+        Rig::Verbs { speed: true, .. } => verbs::compare(&tools),
+        Rig::Verbs { device, run, .. } => {
             let place = Place::prepare(&tools, device.as_deref())?;
             match run {
                 Some(command) => place.run(command).map(drop),

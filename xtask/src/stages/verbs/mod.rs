@@ -1,6 +1,7 @@
 //! The verbs tests, through the real libibverbs: in a guest with Soft-RoCE, or on an adapter.
 
 mod guest;
+mod speed;
 
 use std::path::Path;
 use std::process::Command;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use self::guest::Guest;
+pub use self::speed::compare;
 use crate::support::{BUILD_LIMIT, Run, Tools, cargo, root, seconds};
 
 const JOB_LIMIT: Duration = seconds(20 * 60);
