@@ -7,6 +7,7 @@ pub mod os;
 pub mod shm;
 pub mod tcp;
 pub mod udp;
+pub mod window;
 
 pub use allocation::Allocation;
 pub use backend::{Backend, Timeouts};

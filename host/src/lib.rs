@@ -23,6 +23,7 @@
 
 mod config;
 mod error;
+pub mod offload;
 pub mod raw;
 mod safe;
 mod shared;

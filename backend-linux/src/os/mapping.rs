@@ -43,7 +43,12 @@ impl Mapping {
                 "the file is short or not sealed",
             ));
         }
-        let mut mapping = Self::map(len, libc::MAP_SHARED, fd)?;
+        Self::device(file, len)
+    }
+
+    /// The first `len` bytes of a file that is trusted not to shrink, such as a PCI resource.
+    pub fn device(file: &Descriptor, len: usize) -> io::Result<Self> {
+        let mut mapping = Self::map(len, libc::MAP_SHARED, file.as_raw_fd())?;
         mapping.advise(0, libc::MADV_DONTFORK);
         mapping.owner = Some(forks());
         Ok(mapping)

@@ -32,6 +32,8 @@ pub struct Config {
     pub shm: shm::Settings,
     /// The interfaces and ports that sockets use.
     pub network: net::Settings,
+    /// The file that is a card's PCIe window.
+    pub window: Option<std::path::PathBuf>,
     /// The RDMA device and its receive queue.
     pub verbs: selvedge_verbs::Settings,
 }
@@ -46,6 +48,7 @@ impl Default for Config {
             key: None,
             shm: shm::Settings::default(),
             network: net::Settings::default(),
+            window: None,
             verbs: selvedge_verbs::Settings::default(),
         }
     }

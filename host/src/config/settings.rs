@@ -1,5 +1,7 @@
 //! The table of settings: how each is read, shown and explained.
 
+use std::path::PathBuf;
+
 use selvedge_core::link::handshake::JobKey;
 
 use super::{Config, values};
@@ -80,6 +82,14 @@ fn parsed<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T, String> 
     text.parse().map_err(|error: T::Err| error.to_string())
 }
 
+fn path(text: &str) -> Result<Option<PathBuf>, String> {
+    Ok((!text.is_empty()).then(|| text.into()))
+}
+
+fn show_path(path: &Option<PathBuf>) -> String {
+    path.clone().unwrap_or_default().display().to_string()
+}
+
 const MANY: u32 = 1 << 28;
 
 pub(super) const ALL: &[Setting] = &[
@@ -133,12 +143,8 @@ pub(super) const ALL: &[Setting] = &[
     setting!(
         "shm_folder",
         shm.folder,
-        |text| Ok((!text.is_empty()).then(|| text.into())),
-        |folder: &Option<std::path::PathBuf>| folder
-            .clone()
-            .unwrap_or_default()
-            .display()
-            .to_string(),
+        path,
+        show_path,
         "A folder for shared memory's sockets, for containers that share a volume"
     ),
     queried!("verbs_device", device, parsed, "The RDMA device, such as mlx5_0"),
@@ -175,6 +181,13 @@ pub(super) const ALL: &[Setting] = &[
         |text| values::count(text, 1, 1 << 20).map(|depth| depth as usize),
         usize::to_string,
         "Buffers of 8.25 KiB in the shared receive queue"
+    ),
+    setting!(
+        "window",
+        window,
+        path,
+        show_path,
+        "The file that is a card's PCIe window, for the transport `window`"
     ),
     limit!(sends, 1..=MANY, "Sends and accesses under way"),
     limit!(receives, 1..=MANY, "Posted receives"),

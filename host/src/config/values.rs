@@ -16,11 +16,13 @@ pub enum TransportKind {
     Tcp,
     /// Reliable datagrams over UDP.
     Udp,
+    /// A PCIe window, for the card behind it.
+    Window,
 }
 
 impl TransportKind {
     /// Every transport.
-    pub const ALL: &[Self] = &[Self::Shm, Self::Verbs, Self::Tcp, Self::Udp];
+    pub const ALL: &[Self] = &[Self::Shm, Self::Verbs, Self::Tcp, Self::Udp, Self::Window];
 
     /// Its name in settings.
     pub const fn name(self) -> &'static str {
@@ -29,6 +31,7 @@ impl TransportKind {
             Self::Verbs => "verbs",
             Self::Tcp => "tcp",
             Self::Udp => "udp",
+            Self::Window => "window",
         }
     }
 }

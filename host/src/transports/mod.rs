@@ -17,6 +17,7 @@ use selvedge_linux::os::{Alarm, Interest, Poller};
 use selvedge_linux::shm::Shm;
 use selvedge_linux::tcp::Tcp;
 use selvedge_linux::udp::Udp;
+use selvedge_linux::window::Window;
 use selvedge_verbs::Verbs;
 
 use crate::{Config, Error, Result, TransportKind};
@@ -62,6 +63,10 @@ fn start(kind: TransportKind, config: &Config) -> io::Result<Option<Box<dyn Back
         TransportKind::Tcp => Box::new(Tcp::new(network.clone(), *timeouts)?),
         TransportKind::Udp => {
             Box::new(Udp::new(network.clone(), *timeouts, limits.objects, limits.connections)?)
+        }
+        TransportKind::Window => {
+            let unset = || io::Error::other("SELVEDGE_WINDOW does not name a card's window");
+            Box::new(Window::open(config.window.as_ref().ok_or_else(unset)?, *timeouts)?)
         }
     }))
 }
