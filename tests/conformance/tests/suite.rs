@@ -1,0 +1,23 @@
+//! The suite on every transport that needs nothing but Linux.
+
+use std::process::ExitCode;
+
+use selvedge::TransportKind::Shm;
+use selvedge_conformance::Configuration;
+
+fn shared_memory() -> [Configuration; 3] {
+    let mut attaching = Configuration::new("shm", |config, _| config.transports = vec![Shm]);
+    let mut segments = Configuration::new("shm-segments", |config, _| {
+        (config.transports, config.shm.cross_memory) = (vec![Shm], false);
+    });
+    let mut shareable = Configuration::new("shm-shareable", attaching.configure);
+    (attaching.heavy, segments.heavy, shareable.shareable_buffers) = (true, true, true);
+    [attaching, segments, shareable].map(|mut configuration| {
+        configuration.shared_memory = true;
+        configuration
+    })
+}
+
+fn main() -> ExitCode {
+    selvedge_conformance::run(shared_memory().into())
+}
