@@ -215,7 +215,8 @@ impl<'s> Peers<'s> {
     }
 
     fn is_unused(&self, index: u32) -> bool {
-        self.slots[index].provisional && self.slots[index].users == 0
+        let peer = &self.slots[index];
+        peer.provisional && peer.users == 0 && peer.alias == NONE
     }
 
     fn evict(&mut self) -> Option<()> {

@@ -162,6 +162,7 @@ impl Domain<'_> {
             self.label_links(alias);
         }
         self.peers.identify(source, None);
+        self.peers.retire_if_unused(source);
     }
 
     fn label_links(&mut self, peer: u32) {
