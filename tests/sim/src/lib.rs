@@ -16,8 +16,9 @@ pub mod buffers;
 pub mod dice;
 mod model;
 pub mod net;
-pub mod plan;
+mod plan;
 pub mod rig;
+pub mod targets;
 mod world;
 
 use std::cell::Cell;
@@ -38,16 +39,17 @@ thread_local! {
 /// Runs one simulation in `arena`, which it resets first, and says what happened in it.
 pub fn simulate(arena: &mut Bump, mut dice: Dice) -> Tally {
     let plan = Plan::draw(&mut dice);
-    follow(arena, &plan, dice)
+    let weather = dice.fork();
+    follow(arena, &plan, dice, weather)
 }
 
-/// Runs one simulation with a given plan.
-pub fn follow(arena: &mut Bump, plan: &Plan, mut dice: Dice) -> Tally {
+/// Runs a plan. `dice` make the program's choices, and `weather` the network's.
+fn follow(arena: &mut Bump, plan: &Plan, dice: Dice, weather: Dice) -> Tally {
     arena.reset();
     trace!("{plan:?}");
     if plan.datagrams {
-        World::new(arena, plan, Lossy::new(dice.fork()), dice).run()
+        World::new(arena, plan, Lossy::new(plan.pipes.lies, weather), dice).run()
     } else {
-        World::new(arena, plan, Pipes::new(plan.pipes, dice.fork()), dice).run()
+        World::new(arena, plan, Pipes::new(plan.pipes, weather), dice).run()
     }
 }

@@ -9,7 +9,7 @@ use crate::net::Manner;
 
 /// One thing that the program or the world does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Step {
+pub enum Step {
     Poll,
     Settle,
     Send,
@@ -57,29 +57,29 @@ const STEPS: [(Step, usize, usize); 18] = [
 pub struct Plan {
     /// Whether links are the core's reliable datagrams, and not pipes.
     pub datagrams: bool,
-    /// How pipes behave.
+    /// How pipes behave. Its lies are also told by datagrams.
     pub pipes: Manner,
-    pub(crate) limits: Limits,
+    pub limits: Limits,
     /// Whether peers or connections can run out.
-    pub(crate) crowded: bool,
-    pub(crate) hosts: usize,
-    pub(crate) endpoints: usize,
-    pub(crate) steps: usize,
-    pub(crate) weights: [(Step, usize); STEPS.len()],
-    pub(crate) shared_receives: bool,
-    pub(crate) counts_endpoints: bool,
-    pub(crate) longest: usize,
-    pub(crate) tags: usize,
-    pub(crate) well_known: usize,
-    pub(crate) lists: usize,
-    pub(crate) levels: usize,
-    pub(crate) fences: usize,
-    pub(crate) silent: usize,
-    pub(crate) injects: usize,
-    pub(crate) triggers: usize,
-    pub(crate) deadlines: usize,
-    pub(crate) options: usize,
-    pub(crate) trespasses: usize,
+    pub crowded: bool,
+    pub hosts: usize,
+    pub endpoints: usize,
+    pub steps: usize,
+    pub weights: [(Step, usize); STEPS.len()],
+    pub shared_receives: bool,
+    pub counts_endpoints: bool,
+    pub longest: usize,
+    pub tags: usize,
+    pub well_known: usize,
+    pub lists: usize,
+    pub levels: usize,
+    pub fences: usize,
+    pub silent: usize,
+    pub injects: usize,
+    pub triggers: usize,
+    pub deadlines: usize,
+    pub options: usize,
+    pub trespasses: usize,
 }
 
 impl Plan {
@@ -113,14 +113,14 @@ impl Plan {
             steps: dice.pick(&[20, 40, 60, 60, 100, 100, 150, 400]),
             shared_receives: dice.chance(35),
             counts_endpoints: dice.chance(40),
-            longest: dice.pick(&[40, 600, 3000, 3000, 7000]),
+            longest: dice.pick(&[16, 40, 600, 3000, 3000, 7000]),
             tags: dice.pick(&[1, 2, 4, 16]),
         }
     }
 
     /// Whether some frames are altered, so that only safety can be checked.
-    pub(crate) fn lying(&self) -> bool {
-        !self.datagrams && self.pipes.lies > 0
+    pub fn lying(&self) -> bool {
+        self.pipes.lies > 0
     }
 }
 
@@ -138,6 +138,7 @@ fn draw_manner(dice: &mut Dice, used: bool) -> Manner {
         loans: dice.pick(&[0, 60, 100]),
         bad_copies: dice.pick(&[0, 20]),
         joins: dice.pick(&[0, 50, 100]),
+        shortcuts: dice.pick(&[0, 70, 100]),
         lies: if dice.chance(8) { dice.pick(&[2, 10]) } else { 0 },
     }
 }

@@ -1,5 +1,7 @@
 //! Engines on pipes, for tests that tell one story.
 
+use std::mem::MaybeUninit;
+
 use bumpalo::Bump;
 use selvedge_core::{
     Action, Address, AddressTableId, Binding, Completion, CompletionQueueId, Domain, EndpointId,
@@ -79,7 +81,11 @@ impl<'a> Rig<'a> {
 
     /// A node with no endpoint.
     pub fn node(&mut self, limits: &Limits) -> Node<'a> {
-        let storage = storage(self.arena, limits.storage_bytes());
+        self.node_in(storage(self.arena, limits.storage_bytes()), limits)
+    }
+
+    /// Such a node in the caller's storage.
+    pub fn node_in(&mut self, storage: &'a mut [MaybeUninit<u8>], limits: &Limits) -> Node<'a> {
         let mut domain = Domain::new(storage, limits, [1; 16]).unwrap();
         let table = domain.open_address_table().unwrap();
         let queue = domain.open_completion_queue().unwrap();

@@ -6,6 +6,13 @@ use crate::memory::Span;
 
 /// Shared bytes, with the hooks that memory without cache coherence needs.
 pub trait Window {
+    /// The ordering that the ring needs of a load.
+    const LOAD: Ordering = Ordering::Acquire;
+    /// The ordering that it needs of a store.
+    const STORE: Ordering = Ordering::Release;
+    /// The ordering that it needs of a fence.
+    const FENCE: Ordering = Ordering::SeqCst;
+
     /// Its length in bytes.
     fn size(&self) -> usize;
 
@@ -21,7 +28,7 @@ pub trait Window {
     /// Orders earlier stores before later loads.
     #[inline(always)]
     fn fence(&self) {
-        fence(Ordering::SeqCst);
+        fence(Self::FENCE);
     }
 
     /// Makes bytes that were just written through a span visible to the other side.
@@ -65,12 +72,12 @@ impl Window for RawWindow {
 
     #[inline(always)]
     fn load(&self, at: usize) -> u32 {
-        u32::from_le(self.word(at).load(Ordering::Acquire))
+        u32::from_le(self.word(at).load(Self::LOAD))
     }
 
     #[inline(always)]
     fn store(&self, at: usize, word: u32) {
-        self.word(at).store(word.to_le(), Ordering::Release);
+        self.word(at).store(word.to_le(), Self::STORE);
     }
 
     #[inline(always)]

@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 
 use selvedge_core::address::Life;
-use selvedge_core::transport::{CopyJob, Direction, Event, Header, LinkId, LinkTraits, PortId};
+use selvedge_core::transport::{
+    CopyJob, Direction, Event, Header, LinkId, LinkTraits, PortId, SHORT_BODY,
+};
 use selvedge_core::{Loss, Span};
 
 use crate::buffers::payload;
@@ -26,6 +28,8 @@ pub struct Manner {
     pub bad_copies: usize,
     /// That crossed attempts are joined.
     pub joins: usize,
+    /// That a shortcut for short frames is offered.
+    pub shortcuts: usize,
     /// That a frame is altered.
     pub lies: usize,
 }
@@ -40,6 +44,7 @@ impl Manner {
         loans: 0,
         bad_copies: 0,
         joins: 100,
+        shortcuts: 50,
         lies: 0,
     };
 }
@@ -118,6 +123,12 @@ impl End {
         !self.closed && !self.cut && !self.is_gone()
     }
 
+    /// The next frame, if it has come and can take a shortcut.
+    pub fn short(&self) -> Option<&Packet> {
+        let packet = self.inbound.front().filter(|_| self.inbound.len() > self.held)?;
+        (packet.taken == 0 && packet.bytes.len() <= SHORT_BODY).then_some(packet)
+    }
+
     pub fn end(&mut self, loss: Loss) {
         (self.state, self.copy, self.held) = (State::Gone(loss), None, 0);
         self.loans.clear();
@@ -144,6 +155,18 @@ impl Hub {
 
     pub fn hesitates(&mut self, end: usize) -> bool {
         !self.calm && (self.ends[end].stalled || self.dice.chance(self.manner.hesitation))
+    }
+
+    /// One of a process's ends that has a frame to offer, searching on from `turn`.
+    pub fn next_with_frame(&mut self, process: usize, turn: &mut usize) -> Option<usize> {
+        let count = self.owned[process].len();
+        (0..count).find_map(|_| {
+            *turn += 1;
+            let index = self.owned[process][*turn % count];
+            let end = &self.ends[index];
+            let ready = end.state == State::Open && end.inbound.len() > end.held;
+            (ready && !self.hesitates(index)).then_some(index)
+        })
     }
 
     /// Loses the last few frames on their way to `end`.

@@ -27,3 +27,18 @@ pub fn distort(dice: &mut Dice, header: &mut Header, body: &mut Vec<u8>) {
         _ => body.resize(dice.below(body.len() + 40), 1),
     }
 }
+
+/// Changes a few bytes of a datagram, mostly in its preamble and first frame, or its length.
+pub fn forge(dice: &mut Dice, datagram: &mut Vec<u8>) {
+    for _ in 0..=dice.below(3) {
+        let reach = dice.pick(&[32, 64, datagram.len()]).min(datagram.len());
+        let at = dice.below(reach);
+        match dice.below(8) {
+            0 => datagram.resize(4 + dice.below(datagram.len() + 40).min(1396), 0xff),
+            1..4 => datagram[at] = datagram[at].wrapping_add(dice.pick(&[1, 2, 16, 255])),
+            _ => datagram[at] = dice.below(256) as u8,
+        }
+    }
+    let (checksum, rest) = datagram.split_at_mut(4);
+    checksum.copy_from_slice(&crc32fast::hash(rest).to_le_bytes());
+}

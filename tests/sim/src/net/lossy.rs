@@ -11,6 +11,7 @@ use selvedge_core::link::handshake::Identity;
 use selvedge_core::transport::PortId;
 use selvedge_core::{Limits, Loss};
 
+use super::lies::forge;
 use super::{Network, PLACES, place_of, socket_of};
 use crate::buffers::storage;
 use crate::dice::Dice;
@@ -34,6 +35,8 @@ struct Wire {
     calm: bool,
     /// The chance of each kind of damage, in percent.
     damage: usize,
+    /// The chance that a datagram is altered, and given a good checksum.
+    lies: usize,
     jitter: u64,
     bounces: bool,
     /// By place: the port that listens there.
@@ -69,6 +72,9 @@ impl Wire {
         if self.fault() {
             let at = self.dice.below(packet.bytes.len());
             packet.bytes[at] ^= 1 << self.dice.below(8);
+        }
+        if !self.calm && self.dice.chance(self.lies) {
+            forge(&mut self.dice, &mut packet.bytes);
         }
         if !self.calm {
             packet.due += self.dice.below(self.jitter as usize) as u64;
@@ -127,10 +133,11 @@ pub struct Lossy {
 
 impl Lossy {
     /// A network with no processes, and random faults.
-    pub fn new(mut dice: Dice) -> Self {
+    pub fn new(lies: usize, mut dice: Dice) -> Self {
         let wire = Wire {
             now: 0,
             calm: false,
+            lies,
             damage: dice.pick(&[0, 3, 15]),
             jitter: dice.pick(&[0, MILLI, 8 * MILLI]),
             bounces: dice.chance(50),

@@ -15,7 +15,6 @@ use selvedge_core::transport::{PortId, Transport};
 use selvedge_core::{Address, Limits};
 
 pub use hub::Manner;
-pub use lies::distort;
 pub use lossy::Lossy;
 pub use pipes::{Pipes, Plug};
 
@@ -38,12 +37,12 @@ pub fn life_at(place: usize, id: u64) -> Life {
     Life { ip: socket.ip(), udp: socket.port(), ..Life::new(id, [id as u8; 16]) }
 }
 
-/// The place that any form of address leads to.
+/// The place that any form of address leads to. Nothing listens at that of a made-up one.
 pub fn place_of(address: &Address) -> usize {
     match address.form() {
-        Form::Exact(life) => usize::from(life.udp) - 1,
-        Form::Socket(socket) => usize::from(socket.port()) - 1,
-        Form::Name(name) => name.parse().expect("a place's name"),
+        Form::Exact(life) => usize::from(life.udp).wrapping_sub(1),
+        Form::Socket(socket) => usize::from(socket.port()).wrapping_sub(1),
+        Form::Name(name) => name.parse().unwrap_or(usize::MAX),
         form => unreachable!("{form:?}"),
     }
 }

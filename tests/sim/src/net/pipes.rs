@@ -8,12 +8,13 @@ use bumpalo::Bump;
 use selvedge_core::address::Life;
 use selvedge_core::transport::{
     CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, LinkId, LinkTraits, Loan,
-    Outgoing, PortId, Transport,
+    Outgoing, PortId, Ready, SHORT_BODY, Transport,
 };
 use selvedge_core::{Address, Limits, Loss, Span};
 
 use super::hub::{End, Hub, Listener, Manner, Packet, State};
-use super::{Network, PLACES, distort, place_of};
+use super::lies::distort;
+use super::{Network, PLACES, place_of};
 use crate::buffers::{POISON, with_span};
 use crate::dice::Dice;
 
@@ -42,7 +43,17 @@ impl<'a> Network<'a> for Pipes {
         owned.push(Vec::new());
         let (ports, links, unflushed, body) = Default::default();
         let (hub, process) = (self.0.clone(), owned.len() - 1);
-        Plug { hub, process, ports, links, unflushed, body, current: None, turns: [0; 2] }
+        Plug {
+            hub,
+            process,
+            ports,
+            links,
+            unflushed,
+            body,
+            current: None,
+            chosen: None,
+            turns: [0; 2],
+        }
     }
 
     fn listen(&mut self, plug: &mut Plug, port: PortId, life: Life) {
@@ -128,6 +139,8 @@ pub struct Plug {
     /// The end whose frame or call the engine is looking at, and a copy of the frame's body.
     current: Option<usize>,
     body: Vec<u8>,
+    /// The end whose frame `ready` has just spoken of.
+    chosen: Option<usize>,
     /// Where the searches for a frame and for an event go on.
     turns: [usize; 2],
 }
@@ -275,14 +288,8 @@ unsafe impl Transport for Plug {
     fn next_frame(&mut self) -> Option<Frame> {
         assert_eq!(self.current, None, "a frame was not released, or a call not answered");
         let hub = &mut *self.hub.borrow_mut();
-        let count = hub.owned[self.process].len();
-        let index = (0..count).find_map(|_| {
-            self.turns[0] += 1;
-            let index = hub.owned[self.process][self.turns[0] % count];
-            let end = &hub.ends[index];
-            let ready = end.state == State::Open && end.inbound.len() > end.held;
-            (ready && !hub.hesitates(index)).then_some(index)
-        })?;
+        let index =
+            self.chosen.take().or_else(|| hub.next_with_frame(self.process, &mut self.turns[0]))?;
         let link = hub.ends[index].link;
         let packet = &mut hub.ends[index].inbound[0];
         let left = packet.bytes.len() - packet.taken;
@@ -294,6 +301,42 @@ unsafe impl Transport for Plug {
         // SAFETY: nothing touches `body` until the frame is released.
         let body = unsafe { Span::new(self.body.as_mut_ptr(), len) };
         Some(Frame { link, header: packet.header, body, rest: left - len })
+    }
+
+    fn send_short(&mut self, link: LinkId, header: Header, prefix: &[u8], body: Span) -> bool {
+        let room = {
+            let hub = &mut *self.hub.borrow_mut();
+            let room = hub.ends[self.end(link) ^ 1].inbound.len() < hub.manner.room;
+            room && hub.dice.chance(hub.manner.shortcuts)
+        };
+        let frame = Outgoing { header, prefix, spans: &[body], may_hold: false };
+        room && frame.body_len() <= SHORT_BODY && self.send(link, &frame)
+    }
+
+    fn ready(&mut self) -> Ready {
+        let hub = &mut *self.hub.borrow_mut();
+        self.chosen = None;
+        if !hub.dice.chance(hub.manner.shortcuts) {
+            return Ready::Ask;
+        }
+        self.chosen = hub.next_with_frame(self.process, &mut self.turns[0]);
+        let Some(end) = self.chosen.map(|index| &hub.ends[index]) else { return Ready::Nothing };
+        end.short().map_or(Ready::Ask, |packet| Ready::Short(end.link, packet.header.0[0]))
+    }
+
+    fn take_short(
+        &mut self,
+        link: LinkId,
+        most: u32,
+        mut take: impl FnMut(Header, Span) -> Option<()>,
+    ) -> u32 {
+        let end = &mut self.hub.borrow_mut().ends[self.end(link)];
+        let mut take_one = |_: &u32| {
+            let mut packet = end.short()?.clone();
+            with_span(&mut packet.bytes, |body| take(packet.header, body))?;
+            end.inbound.pop_front()
+        };
+        (0..most).take_while(|nth| take_one(nth).is_some()).count() as u32
     }
 
     fn read_rest(&mut self, link: LinkId, to: Span) -> usize {
@@ -318,6 +361,7 @@ unsafe impl Transport for Plug {
     }
 
     fn next_event(&mut self) -> Option<Event> {
+        self.chosen = None;
         let hub = &mut *self.hub.borrow_mut();
         let count = hub.owned[self.process].len();
         let (index, event) = (0..count).find_map(|_| {

@@ -33,6 +33,7 @@ impl<'a, N: Network<'a>> World<'a, N> {
         let room = if access.fetches() && !in_data { len } else { 0 };
         let carries_data = !access.fetches() && self.dice.chance(30);
         let buffers = match verb {
+            Verb::Atomic(_) if !self.dice.chance(self.plan.lists) => self.buffers(inputs + room),
             Verb::Atomic(_) => {
                 let lens = [self.split(inputs, 1), self.split(room, 1)].concat();
                 Buffers::new(self.arena, &lens)
@@ -61,8 +62,9 @@ impl<'a, N: Network<'a>> World<'a, N> {
         let verb = self.dice.pick(&[Verb::Write, Verb::Write, Verb::Read, Verb::Atomic(atomic)]);
         let (unit, len, arrays) = match verb {
             Verb::Atomic(_) => {
-                let most = self.dice.pick(&[16, 64, 512]);
-                (datatype.size(), self.dice.below(most + 1), atomic.inputs())
+                let most = self.dice.pick(&[0, 0, 16, 64, 512]);
+                let len = if most == 0 { datatype.size() } else { self.dice.below(most + 1) };
+                (datatype.size(), len, atomic.inputs())
             }
             _ => (1, self.length(), usize::from(verb == Verb::Write)),
         };

@@ -1,4 +1,9 @@
 //! The simulator's fixed seeds, and stories told with its network.
 
+mod limits;
+mod mapping;
+mod noise;
 mod regressions;
+mod ring_races;
+mod scale;
 mod seeds;
