@@ -1,6 +1,8 @@
 //! The stages of `cargo xtask test`, in the order that they run.
 
 mod bare_metal;
+pub mod faults;
+mod networks;
 pub mod verbs;
 mod workspace;
 
@@ -24,6 +26,8 @@ pub const STAGES: &[Stage] = &[
     Stage { name: "lint", about: "clippy gives no warning", run: workspace::lint },
     Stage { name: "tests", about: "the tests that need Rust alone", run: workspace::tests },
     Stage { name: "doc", about: "rustdoc gives no warning", run: workspace::doc },
+    Stage { name: "faults", about: "no race, kill or stop does harm", run: faults::run },
+    Stage { name: "networks", about: "TCP and UDP survive bad networks", run: networks::run },
     Stage { name: "bare-metal", about: "the core builds with no OS", run: bare_metal::run },
     Stage { name: "verbs", about: "RDMA works, in a guest with Soft-RoCE", run: verbs::run },
 ];

@@ -11,10 +11,9 @@ pub fn run(tools: &Tools) -> Result<()> {
     tools.debian(&["iproute2", "nftables"], "join and part network namespaces")?;
     // Root in a container may still lack the right, or a kernel with these parts.
     let trial = "ip link add name one type veth peer name other && nft add table inet trial";
-    Command::new("unshare")
-        .args(["--net", "sh", "-c", trial])
-        .read(seconds(60))
-        .map_err(|error| Unavailable(format!("needs network namespaces, veth and nftables: {error:#}")))?;
+    Command::new("unshare").args(["--net", "sh", "-c", trial]).read(seconds(60)).map_err(
+        |error| Unavailable(format!("needs network namespaces, veth and nftables: {error:#}")),
+    )?;
     // The tests mostly wait for timeouts, so many can share a core.
     cargo("test --package selvedge-networks --features namespaces --test namespaces -- --test-threads 16")
         .run(BUILD_LIMIT)
