@@ -2,5 +2,6 @@
 
 pub mod bench;
 pub mod commands;
+pub mod packages;
 pub mod stages;
 pub mod support;

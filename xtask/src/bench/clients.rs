@@ -10,6 +10,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use crate::packages::build_release;
 use crate::support::{
     BUILD_LIMIT, CondaEnv, MPICH, PEERS, Run, Tools, Unavailable, cargo, root, seconds, target_dir,
 };
@@ -50,7 +51,7 @@ impl Program {
                 let flags = link(prefix.as_deref(), &["-l:libfabric.so.1"]);
                 Ok(vec![compile("libfabric", &["fork.c", "libfabric.c"], &flags)?])
             }
-            Self::Provider => build_provider().and_then(|()| Self::Libfabric.build(tools)),
+            Self::Provider => build_release().and_then(|_| Self::Libfabric.build(tools)),
             Self::Ucx => {
                 let prefix = install(tools, &PEERS, &["libucx-dev"])?;
                 let flags = link(prefix.as_deref(), &["-lucp", "-lucs"]);
@@ -69,10 +70,6 @@ impl Program {
             Self::Memory => Ok(vec![compile("memory", &["fork.c", "memory.c"], &[])?]),
         }
     }
-}
-
-fn build_provider() -> Result<()> {
-    cargo("build --release --package selvedge-provider").run(BUILD_LIMIT)
 }
 
 /// The conda environment's folder, or `None` where Debian's packages stand in for it.
@@ -97,7 +94,7 @@ fn link(prefix: Option<&Path>, libraries: &[&str]) -> Vec<String> {
 }
 
 fn mpi(name: &str, prefix: Option<PathBuf>, launch: &str) -> Result<Launcher> {
-    build_provider()?;
+    build_release()?;
     let (launcher, flags) = match prefix {
         Some(prefix) => (prefix.join("bin/mpiexec"), link(Some(&prefix), &["-lmpi"])),
         None => {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::results::Machine;
 use crate::support::{Run, root, seconds};
 
-/// Confines this process, and so its children, to two separate cores.
+/// Confines this thread, and so its children, to two separate cores.
 pub fn claim() -> Result<Machine> {
     // SAFETY: all zeroes is the empty set.
     let (mut allowed, mut chosen): (libc::cpu_set_t, libc::cpu_set_t) = unsafe { mem::zeroed() };

@@ -165,6 +165,11 @@ impl Measured {
         self.subject().is_some_and(|series| matches!(series.absent, Some(Absence::Failed(_))))
     }
 
+    /// Whether every contender has a figure.
+    pub fn is_complete(&self) -> bool {
+        self.series.iter().all(|series| series.absent.is_none())
+    }
+
     pub(super) fn subject(&self) -> Option<&Series> {
         self.series.first()
     }

@@ -131,8 +131,11 @@ fn shm() -> Vec<Row> {
         race(work("latency", 4 * KIB)).faster(1.0, 1.3),
         race(work("rate", 8)).faster(1.0, 2.0),
         race(work("rate", 4 * KIB)).faster(1.0, 1.3),
-        race(work("rate", 64 * KIB)).faster(1.0, 1.5),
-        race(work("rate", MIB)).add(Role::Beside, MEMCPY, work("copy", MIB), 1.0).faster(1.2, 2.0),
+        race(work("rate", 64 * KIB)).beside(&[SHAREABLE]).faster(1.0, 1.5),
+        race(work("rate", MIB))
+            .beside(&[SHAREABLE])
+            .add(Role::Beside, MEMCPY, work("copy", MIB), 1.0)
+            .faster(1.2, 2.0),
         flat(work("deep", 1000)).beside(&LOCAL).within(1.2, 1.1),
         flat(work("deep", 100_000)).within(1.2, 1.1),
         flat(work("crowd", 256)).within(1.2, 1.1),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 
 use super::clients::{Launcher, Program, provider_dir};
@@ -29,6 +29,15 @@ impl Programs {
         }
         Self(built)
     }
+
+    /// Fails if any of them is missing.
+    pub fn require_all(&self) -> Result<()> {
+        self.0.values().try_for_each(|built| match built {
+            Ok(_) => Ok(()),
+            Err(Absence::Unavailable(why)) => Err(Unavailable(why.clone()).into()),
+            Err(Absence::Failed(why)) => Err(anyhow!("{why}")),
+        })
+    }
 }
 
 /// A run in progress.
@@ -41,7 +50,7 @@ pub struct Runner {
 }
 
 impl Runner {
-    /// Takes two cores for the rest of this process's life.
+    /// Confines this thread, for good, to two cores.
     pub fn new(programs: Programs, rounds: usize, seconds: f64) -> Result<Self> {
         Ok(Self { programs, rounds, seconds, results: Results::new(machine::claim()?) })
     }

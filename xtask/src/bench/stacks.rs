@@ -40,6 +40,8 @@ pub const SETTINGS: [&str; 6] =
     ["SELVEDGE_", "UCX_", "FI_", "OMPI_MCA_", "PRTE_MCA_", "MPIR_CVAR_"];
 
 pub const SHM: Stack = Stack::new("Selvedge", Program::Selvedge, "--transport shm", &[]);
+pub const SHAREABLE: Stack =
+    SHM.variant("Selvedge, shareable buffers", "--transport shm --shareable");
 pub const TCP: Stack = SHM.variant("Selvedge", "--transport tcp");
 pub const UDP: Stack = SHM.variant("Selvedge", "--transport udp");
 

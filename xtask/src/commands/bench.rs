@@ -61,7 +61,7 @@ pub fn run(args: &Args) -> Result<()> {
     } else {
         let programs = Programs::build(&rows, &Tools::new(true));
         if args.build_only {
-            return Ok(());
+            return programs.require_all();
         }
         measure(args, programs, &rows, &folder)?
     };

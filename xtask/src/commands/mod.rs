@@ -1,6 +1,7 @@
 //! The subcommands, one to a module.
 
 mod bench;
+mod dist;
 mod hil;
 mod test;
 
@@ -16,6 +17,8 @@ pub enum Task {
     Hil(hil::Args),
     /// Install the peers, and measure Selvedge beside them
     Bench(bench::Args),
+    /// Build a Debian package and a tarball
+    Dist(dist::Args),
 }
 
 impl Task {
@@ -25,6 +28,7 @@ impl Task {
             Task::Hil(args) => hil::run(&args),
             Task::Test(args) => test::run(&args),
             Task::Bench(args) => bench::run(&args),
+            Task::Dist(args) => dist::run(&args),
         }
     }
 }
