@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
-use selvedge::TransportKind::Shm;
-use selvedge_conformance::Configuration;
+use selvedge::TransportKind::{Shm, Udp};
+use selvedge_conformance::{Configuration, loopback_port};
 
 fn shared_memory() -> [Configuration; 3] {
     let mut attaching = Configuration::new("shm", |config, _| config.transports = vec![Shm]);
@@ -18,6 +18,12 @@ fn shared_memory() -> [Configuration; 3] {
     })
 }
 
+fn udp() -> Configuration {
+    let mut udp = Configuration::new("udp", |config, _| config.transports = vec![Udp]);
+    udp.well_known = loopback_port;
+    udp
+}
+
 fn main() -> ExitCode {
-    selvedge_conformance::run(shared_memory().into())
+    selvedge_conformance::run(shared_memory().into_iter().chain([udp()]).collect())
 }
