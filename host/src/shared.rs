@@ -4,14 +4,24 @@
 //! own, which it leaves on a list; whoever then changes the domain rings the bells on the list.
 //! Both happen under the lock, so no wake-up is lost, and every waiter gets one.
 
+#[cfg(all(test, loom))]
+mod model;
+
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
-use selvedge_linux::os::{self, Bell, Interest, Poller};
+use selvedge_linux::os::{Interest, Poller};
+#[cfg(not(all(test, loom)))]
+use {
+    selvedge_linux::os::{Bell, sleep},
+    std::sync::{Mutex, MutexGuard},
+    std::thread,
+};
 
+#[cfg(all(test, loom))]
+use self::model::{Bell, Mutex, MutexGuard, sleep, thread};
 use crate::wait::sealed::Key;
 use crate::wait::{Drive, Pace, Pacer};
 use crate::{CounterId, Counts, Error, ErrorKind, Result};
@@ -75,7 +85,7 @@ pub struct Shared<D: Drive> {
     /// The domain's descriptor, which lives as long as `state`.
     descriptor: RawFd,
     spin: Duration,
-    thread: Mutex<Option<JoinHandle<()>>>,
+    thread: Mutex<Option<thread::JoinHandle<()>>>,
 }
 
 /// Exclusive use of a [`Shared`] domain. Dropping it wakes the threads that wait.
@@ -185,14 +195,14 @@ impl<D: Drive + 'static> Shared<D> {
         }
         let Some(bell) = state.spare_bells.pop().or_else(|| Bell::new().ok().map(Arc::new)) else {
             drop(state);
-            return os::sleep(
+            return sleep(
                 [borrow(&self.descriptor)],
                 Some(limit.map_or(NAP, |limit| limit.min(NAP))),
             );
         };
         state.sleepers.push(bell.clone());
         drop(state);
-        os::sleep([borrow(&self.descriptor), bell.as_fd()], limit);
+        sleep([borrow(&self.descriptor), bell.as_fd()], limit);
         let mut state = lock(&self.state);
         state.forget(&bell);
         state.spare_bells.push(bell);
@@ -240,11 +250,11 @@ fn make_progress<D: Drive>(
         // Competing for the lock would only slow a program that is making calls itself.
         if std::mem::take(&mut state.used) {
             drop(state);
-            os::sleep([], Some(NAP));
+            sleep([], Some(NAP));
         } else if matches!(pace, Pace::Sleep(_)) && state.arm() {
             state.helper = Some(bell.clone());
             drop(state);
-            os::sleep([descriptor, bell.as_fd()], None);
+            sleep([descriptor, bell.as_fd()], None);
             bell.clear();
         } else if !matches!(pace, Pace::Poll) {
             drop(state);

@@ -24,7 +24,7 @@ pub(crate) mod sealed {
 }
 
 /// Idle polls between looks at the clock.
-const POLLS_PER_LOOK: u32 = 128;
+const POLLS_PER_LOOK: u32 = if cfg!(loom) { 1 } else { 128 };
 
 pub(crate) fn nanoseconds(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)

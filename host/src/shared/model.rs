@@ -1,0 +1,132 @@
+//! Loom's threads and locks in place of the system's, and the models that run on them. A lost
+//! wake-up is a deadlock. `cargo xtask test faults` runs them.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::Arc;
+
+use loom::sync::Condvar;
+pub(super) use loom::sync::{Mutex, MutexGuard};
+pub(super) use loom::thread;
+
+use super::Shared;
+use crate::wait::sealed::{Engine, Key};
+use crate::{Change, Config, CounterId, Domain, EndpointId, ErrorKind, Request, Trigger};
+
+loom::lazy_static! {
+    /// Descriptors are real. Going through this makes each use of one a step that loom can move.
+    static ref KERNEL: (Mutex<()>, Condvar) = Default::default();
+}
+
+pub(super) struct Bell(selvedge_linux::os::Bell);
+
+impl Bell {
+    pub(super) fn new() -> io::Result<Self> {
+        selvedge_linux::os::Bell::new().map(Self)
+    }
+
+    pub(super) fn ring(&self) {
+        let _step = KERNEL.0.lock();
+        self.0.ring();
+        KERNEL.1.notify_all();
+    }
+
+    pub(super) fn clear(&self) {
+        let _step = KERNEL.0.lock();
+        self.0.clear();
+    }
+}
+
+impl AsFd for Bell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+pub(super) fn sleep<const N: usize>(fds: [BorrowedFd<'_>; N], limit: Option<u64>) {
+    if limit.is_some() {
+        return thread::yield_now();
+    }
+    let mut fds =
+        fds.map(|fd| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 });
+    let mut step = KERNEL.0.lock().unwrap();
+    // SAFETY: the entries outlive the call.
+    while unsafe { libc::poll(fds.as_mut_ptr(), N as _, 0) } == 0 {
+        step = KERNEL.1.wait(step).unwrap();
+    }
+}
+
+type Job = Arc<Shared<Domain>>;
+
+fn spawn(action: impl FnOnce() + 'static + Send) -> thread::JoinHandle<()> {
+    thread::Builder::new().stack_size(1 << 16).spawn(action).unwrap()
+}
+
+/// Runs `story` on a domain with no endpoints, and two counters.
+fn explore(story: fn(Domain, [CounterId; 2])) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(2);
+    model.check(move || {
+        let run = move || {
+            let mut config = Config::default().with("transports", "shm").unwrap();
+            (config.spin, config.limits) = (std::time::Duration::ZERO, crate::Limits::TINY);
+            let mut domain = Domain::new(&config).unwrap();
+            let counters = [(); 2].map(|()| domain.open_counter().unwrap());
+            story(domain, counters);
+        };
+        spawn(run).join().unwrap();
+    });
+}
+
+fn waiter(shared: &Job, counter: CounterId, threshold: u64) -> thread::JoinHandle<()> {
+    let shared = shared.clone();
+    spawn(move || {
+        assert!(shared.wait_counter(counter, threshold, None).unwrap().successes >= threshold)
+    })
+}
+
+#[test]
+fn every_waiter_is_woken_at_its_threshold() {
+    explore(|domain, [counter, _]| {
+        let shared = Arc::new(Shared::new(domain));
+        let waiters = [1, 2].map(|threshold| waiter(&shared, counter, threshold));
+        for waiter in waiters {
+            shared.lock().change_counter(counter, Change::Add(1)).unwrap();
+            waiter.join().unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_waiter_does_not_sleep_through_an_error() {
+    explore(|domain, [counter, _]| {
+        let shared = Arc::new(Shared::new(domain));
+        let theirs = shared.clone();
+        // The count is read first, since an error from before the wait does not end it.
+        let mut errors = Some(0);
+        let waiter = spawn(move || {
+            let outcome = theirs.wait_until(None, |domain| {
+                domain.raw(Key).counter_outcome(counter, 1, &mut errors)
+            });
+            assert_eq!(outcome, Some(Err(ErrorKind::CounterErrors)));
+        });
+        shared.lock().change_counter(counter, Change::AddErrors(1)).unwrap();
+        waiter.join().unwrap();
+    });
+}
+
+#[test]
+fn a_counter_that_another_threads_progress_raises_wakes_its_waiter() {
+    explore(|mut domain, [first, second]| {
+        // The cancellation counts as an error, which leaves the addition due at the next progress.
+        let doomed = Request::counter_add(first, 0).after(Trigger::at(first, 9)).raise(first);
+        let doomed = domain.post(EndpointId::NONE, doomed).unwrap();
+        let add = Request::counter_add(second, 1).after(Trigger::deferred(first, 1));
+        domain.post(EndpointId::NONE, add).unwrap();
+        let shared = Arc::new(Shared::new(domain));
+        let waiter = waiter(&shared, second, 1);
+        shared.lock().cancel(doomed).unwrap();
+        shared.poll_with(|_| ());
+        waiter.join().unwrap();
+    });
+}
