@@ -2,7 +2,10 @@
 
 mod bench;
 mod dist;
+mod fuzz;
 mod hil;
+mod sim;
+mod soak;
 mod test;
 
 use anyhow::Result;
@@ -15,6 +18,12 @@ pub enum Task {
     Test(test::Args),
     /// Run tests on hardware, or on an emulator that stands in for it
     Hil(hil::Args),
+    /// Run seeds of the simulator, or replay one
+    Sim(sim::Args),
+    /// Fuzz the parsers
+    Fuzz(fuzz::Args),
+    /// Kill, stop and restart processes under checked traffic
+    Soak(soak::Args),
     /// Install the peers, and measure Selvedge beside them
     Bench(bench::Args),
     /// Build a Debian package and a tarball
@@ -26,6 +35,9 @@ impl Task {
     pub fn run(self) -> Result<()> {
         match self {
             Task::Hil(args) => hil::run(&args),
+            Task::Sim(args) => sim::run(&args),
+            Task::Fuzz(args) => fuzz::run(&args),
+            Task::Soak(args) => soak::run(&args),
             Task::Test(args) => test::run(&args),
             Task::Bench(args) => bench::run(&args),
             Task::Dist(args) => dist::run(&args),
