@@ -75,7 +75,7 @@ fn death_is_seen_with_no_timer(scene: &Scene) {
 
 fn attach_forbidden_at_any_moment_falls_back_to_segments(scene: &Scene) {
     let (a, b) = scene.pair_to_bind();
-    a.request(Request::ForbidAttach);
+    assert_eq!(a.request(Request::ForbidAttach), 1, "the refusal is not explained");
     scene.connect(&a, &b);
     exchange_large(scene, &a, &b);
 

@@ -38,7 +38,8 @@ requests! {
     ForkAndExit,
     /// Forks a child that stays until the case is over, and gives its pid.
     ForkAndStay,
-    /// Makes cross-memory attach fail.
+    /// Makes cross-memory attach fail. Gives one if the reason that `selvedge info` would print
+    /// is then the right one.
     ForbidAttach,
     /// Overwrites the shared memory of its links with a seeded mess, and gives the bytes written.
     Scribble,
@@ -98,7 +99,8 @@ impl Requests {
             Request::ForkAndStay => fork_and_stay(),
             Request::ForbidAttach => {
                 confine::forbid_attach();
-                0
+                let status = selvedge_linux::shm::cross_memory_status(&Default::default());
+                status.is_err_and(|reason| reason.contains("seccomp")).into()
             }
             Request::Scribble => scribble(argument),
         })
