@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use job::{Job, Result};
 use selvedge::{
-    Atomic, AtomicOp, Change, CounterId, Datatype, Endpoint, Inject, Key, Memory, PeerId, Range, Registration, Request, Rights, Shared, Trigger,
+    Atomic, AtomicOp, Change, CounterId, Datatype, Endpoint, Inject, Key, Memory, PeerId, Range,
+    Registration, Request, Rights, Shared, Trigger,
 };
 
 const RANKS: usize = 5;
@@ -51,24 +52,37 @@ impl Target {
 /// A dissemination barrier. Each round's counter waits for the round before and for one message.
 fn arm_barrier(endpoint: &mut Endpoint, job: &Job, mut after: Trigger) -> Result<Trigger> {
     for distance in (0..RANKS.next_power_of_two().ilog2()).map(|round| 1 << round) {
-        let (to, from) = (job.peers[(job.rank + distance) % RANKS], job.peers[(job.rank + RANKS - distance) % RANKS]);
+        let (to, from) = (
+            job.peers[(job.rank + distance) % RANKS],
+            job.peers[(job.rank + RANKS - distance) % RANKS],
+        );
         let (round, tag) = (endpoint.open_counter()?, distance as u64);
         endpoint.post(Request::receive(from, Vec::<u8>::new()).tag(tag).raise(round).silent())?;
-        endpoint.post(Request::send(to, Inject(&[])).tag(tag).after(after).raise(round).silent())?;
+        endpoint
+            .post(Request::send(to, Inject(&[])).tag(tag).after(after).raise(round).silent())?;
         after = Trigger::at(round, 2);
     }
     Ok(after)
 }
 
 /// Sums `sum` up a binary tree, and writes the total back down into `total`.
-fn arm_allreduce(endpoint: &mut Endpoint, job: &Job, after: Trigger, sum: &Target, total: &Target) -> Result {
-    let children: Vec<usize> = (2 * job.rank + 1..=2 * job.rank + 2).filter(|&rank| rank < RANKS).collect();
+fn arm_allreduce(
+    endpoint: &mut Endpoint,
+    job: &Job,
+    after: Trigger,
+    sum: &Target,
+    total: &Target,
+) -> Result {
+    let children: Vec<usize> =
+        (2 * job.rank + 1..=2 * job.rank + 2).filter(|&rank| rank < RANKS).collect();
     endpoint.post(Request::counter_add(sum.writes, 1).after(after).silent())?;
     let summed = Trigger::at(sum.writes, children.len() as u64 + 1);
     let add = Atomic { op: AtomicOp::Sum, datatype: Datatype::U64, fetch: false };
     let parent = job.rank.saturating_sub(1) / 2;
     let ranges = if job.rank == 0 { total.at(0, BYTES) } else { sum.at(parent, BYTES) };
-    endpoint.post(Request::atomic(job.peers[parent], add, &ranges, sum.memory.clone()).after(summed).silent())?;
+    endpoint.post(
+        Request::atomic(job.peers[parent], add, &ranges, sum.memory.clone()).after(summed).silent(),
+    )?;
     for child in children {
         let ranges = total.at(child, BYTES);
         let write = Request::write(job.peers[child], &ranges, total.memory.clone());

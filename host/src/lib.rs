@@ -38,9 +38,10 @@ pub use safe::{
 pub use selvedge_core::address;
 pub use selvedge_core::{
     ATOMIC_BYTES, Address, AddressTableId, Atomic, AtomicOp, Binding, Change, Claim,
-    CompletionQueueId, CounterId, Counts, Datatype, EndpointId, Error as ErrorKind, Events, Flags,
-    Key, Kind, Limit, Limits, Loss, MAX_BUFFERS, Misuse, Object, OpId, Peek, Peeked, PeerId,
-    PeerLost, Progress, Range, ReceiveQueueId, RegionId, Registration, Rights, Trigger, Usage,
+    Completion as Report, CompletionQueueId, CounterId, Counts, Datatype, EndpointId,
+    Error as ErrorKind, Events, Flags, Key, Kind, Limit, Limits, Loss, MAX_BUFFERS, Misuse, Object,
+    OpId, Peek, Peeked, PeerId, PeerLost, Progress, Range, ReceiveQueueId, RegionId, Registration,
+    Rights, Trigger, Usage,
 };
 pub use selvedge_linux::Timeouts;
 pub use shared::{Guard, Shared, Watcher};

@@ -25,7 +25,8 @@ impl Job {
         let own = endpoint.address();
         let mut table = own.as_bytes().repeat(ranks);
         let size = own.as_bytes().len();
-        let root = endpoint.add_peer(&std::env::var(PARENT).map_or(Ok(own), |text| text.parse())?)?;
+        let root =
+            endpoint.add_peer(&std::env::var(PARENT).map_or(Ok(own), |text| text.parse())?)?;
         if let Ok(rank) = std::env::var(RANK) {
             job.rank = rank.parse()?;
             endpoint.send(root, TAG - job.rank as u64, own.as_bytes())?;

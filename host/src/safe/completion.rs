@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use super::Buffer;
-use crate::{Address, Error, ErrorKind, Result, raw};
+use crate::{Address, Error, ErrorKind, Report, Result};
 
 /// How an operation ended, with its buffer. It dereferences to the report itself: the context,
 /// status, length, tag, data and peer.
@@ -12,7 +12,7 @@ use crate::{Address, Error, ErrorKind, Result, raw};
 pub struct Completion {
     /// The buffer that the operation owned. A multi-receive's comes with its release.
     pub buffer: Option<Buffer>,
-    pub(super) report: raw::Completion,
+    pub(super) report: Report,
     /// The peer's address, if the operation failed for want of the peer.
     pub(super) address: Option<Box<Address>>,
 }
@@ -21,25 +21,25 @@ impl Completion {
     /// Its status, as an error that names the peer where that helps.
     #[inline]
     pub fn result(&self) -> Result<()> {
-        self.report.status.map_err(|kind| self.explain(kind))
+        self.report
+            .status
+            .map_err(|kind| explain(kind, self.report.cut_off, self.address.as_deref()))
     }
+}
 
-    #[cold]
-    fn explain(&self, kind: ErrorKind) -> Error {
-        match kind {
-            ErrorKind::Truncated => {
-                Error::new(kind, format_args!("{} bytes were cut off", self.cut_off))
-            }
-            _ => Error::with_peer(kind, self.address.as_deref()),
-        }
+#[cold]
+pub(super) fn explain(kind: ErrorKind, cut_off: u64, peer: Option<&Address>) -> Error {
+    match kind {
+        ErrorKind::Truncated => Error::new(kind, format_args!("{cut_off} bytes were cut off")),
+        _ => Error::with_peer(kind, peer),
     }
 }
 
 impl Deref for Completion {
-    type Target = raw::Completion;
+    type Target = Report;
 
     #[inline(always)]
-    fn deref(&self) -> &raw::Completion {
+    fn deref(&self) -> &Report {
         &self.report
     }
 }

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use selvedge_core::{Action, Span, Work};
 
+use super::completion::explain;
 use super::request::Bytes;
 use super::{Buffer, Completion, Rejected, Request};
 use crate::wait::{self, Drive, sealed};
 use crate::{
     Address, AddressTableId, Binding, Change, Claim, CompletionQueueId, Config, CounterId, Counts,
     EndpointId, ErrorKind, Flags, Key, Limit, Limits, MAX_BUFFERS, Misuse, OpId, Peek, Peeked,
-    PeerId, PeerLost, Progress, ReceiveQueueId, RegionId, Registration, Result, Rights, Route,
-    Usage, raw,
+    PeerId, PeerLost, Progress, ReceiveQueueId, RegionId, Registration, Report, Result, Rights,
+    Route, Usage, raw,
 };
 
 /// Endpoints, address tables, queues, counters and regions, for one thread at a time, at no cost
@@ -58,6 +59,13 @@ fn fills(action: &Action<'_>, len: impl FnOnce() -> usize) -> bool {
         }
         _ => true,
     }
+}
+
+#[inline(always)]
+fn give_back(lent: &mut [Option<Buffer>], report: &Report) -> Option<Buffer> {
+    lent.get_mut(report.op.index() as usize)
+        .filter(|_| report.flags.contains(Flags::TRACKED))?
+        .take()
 }
 
 #[inline(always)]
@@ -166,11 +174,46 @@ impl Domain {
         self.next_completion(queue)
     }
 
+    /// Hands every completion of a queue to `take` with its buffer, after making progress if
+    /// there is none, and returns how many. This is the fastest way to read them.
+    #[inline(always)]
+    pub fn drain(
+        &mut self,
+        queue: CompletionQueueId,
+        mut take: impl FnMut(&Report, Option<Buffer>),
+    ) -> usize {
+        if self.raw.has_completions(queue) {
+            self.raw.flush();
+        } else {
+            self.progress();
+        }
+        let lent = &mut self.lent[..];
+        self.raw.drain_completions(
+            queue,
+            #[inline(always)]
+            |report| take(report, give_back(lent, report)),
+        )
+    }
+
+    /// A report's status, as an error that names the peer where that helps.
+    #[inline(always)]
+    pub fn explain(&self, report: &Report) -> Result<()> {
+        report.status.map_err(|kind| {
+            explain(kind, report.cut_off, self.address_behind(kind, report.peer).as_deref())
+        })
+    }
+
     /// The oldest completion of a queue, without making progress.
     #[inline(always)]
     pub fn next_completion(&mut self, queue: CompletionQueueId) -> Option<Completion> {
         let report = self.raw.next_completion(queue)?;
         Some(self.complete(report))
+    }
+
+    /// Whether a queue has a completion, without making progress.
+    #[inline(always)]
+    pub fn has_completions(&self, queue: CompletionQueueId) -> bool {
+        self.raw.has_completions(queue)
     }
 
     /// One operation's completion, out of turn, if it has ended.
@@ -180,15 +223,11 @@ impl Domain {
     }
 
     #[inline(always)]
-    fn complete(&mut self, report: raw::Completion) -> Completion {
+    fn complete(&mut self, report: Report) -> Completion {
         // A send that is reported must be on its way.
         self.raw.flush();
         let address = report.status.err().and_then(|error| self.address_behind(error, report.peer));
-        let place = self
-            .lent
-            .get_mut(report.op.index() as usize)
-            .filter(|_| report.flags.contains(Flags::TRACKED));
-        Completion { buffer: place.and_then(Option::take), report, address }
+        Completion { buffer: give_back(&mut self.lent, &report), report, address }
     }
 
     #[cold]

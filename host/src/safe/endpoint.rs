@@ -4,11 +4,11 @@ use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use super::{Completion, Domain, Inject, Rejected, Request};
+use super::{Buffer, Completion, Domain, Inject, Rejected, Request};
 use crate::wait::{self, Drive, sealed};
 use crate::{
     Address, AddressTableId, Binding, CompletionQueueId, Config, EndpointId, OpId, Peek, Peeked,
-    PeerId, Progress, Result, Route, raw,
+    PeerId, Progress, Report, Result, Route, raw,
 };
 
 /// An endpoint with its own address table, completion queue and [`Domain`], which it dereferences
@@ -101,6 +101,13 @@ impl Endpoint {
     #[inline(always)]
     pub fn poll(&mut self) -> Option<Completion> {
         self.domain.poll(self.queue)
+    }
+
+    /// Hands every completion to `take` with its buffer, after making progress if there is none,
+    /// and returns how many. This is the fastest way to read them.
+    #[inline(always)]
+    pub fn drain(&mut self, take: impl FnMut(&Report, Option<Buffer>)) -> usize {
+        self.domain.drain(self.queue, take)
     }
 
     /// Waits for the next completion: for at most `timeout`, if there is one.

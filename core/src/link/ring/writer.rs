@@ -13,6 +13,8 @@ pub struct Writer<W> {
     cursor: Cursor,
     /// The bytes that are known to be free before the end of the lap.
     room: usize,
+    /// Lines to go before no line ahead can hold anything but a stamp of the lap before.
+    dirty: u32,
     /// The park word that calls for no fence and no signal.
     relaxed: u32,
     /// The park count that was last signalled for.
@@ -30,6 +32,7 @@ impl<W: Window> Writer<W> {
             window,
             cursor,
             room: 0,
+            dirty: 0,
             relaxed: u32::MAX,
             signalled: 0,
             consumed: 0,
@@ -62,6 +65,7 @@ impl<W: Window> Writer<W> {
     ) -> bool {
         let room = self.has_room(len);
         if room {
+            self.scrub(footprint(len));
             fill(self.window.span(self.cursor.at + BODY, len));
             self.seal(header, note, len, footprint(len));
         }
@@ -74,6 +78,7 @@ impl<W: Window> Writer<W> {
         let fits = SHORT_BODY.checked_sub(prefix.len()).is_some_and(|rest| body.len() <= rest)
             && self.room > 0;
         if fits {
+            self.scrub(LINE);
             let to = self.window.span(self.cursor.at + BODY, SHORT_BODY);
             to.skip(prefix.len()).copy_from(body);
             to.write(prefix);
@@ -102,14 +107,25 @@ impl<W: Window> Writer<W> {
         footprint(len) <= self.room || self.find_room(footprint(len))
     }
 
+    /// The line after the next `bytes` may hold old payload that looks like the stamp which the
+    /// reader will expect. Looking can miss the cache, so it is done only within a lap of a long
+    /// frame, and before the frame's own line is taken from the reader.
+    #[inline(always)]
+    fn scrub(&mut self, bytes: usize) {
+        if self.dirty > 0 || bytes > LINE {
+            let mut next = self.cursor;
+            next.advance(bytes);
+            if self.window.load(next.at) ^ next.lap < ONE_LAP {
+                self.window.store(next.at, !next.lap);
+            }
+            self.dirty = if bytes > LINE { next.capacity() } else { self.dirty - 1 };
+        }
+    }
+
     #[inline(always)]
     fn publish(&mut self, low: u32, bytes: usize) {
         let Cursor { at, lap, .. } = self.cursor;
         self.cursor.advance(bytes);
-        // The next line may hold old payload that looks like the stamp which the reader expects.
-        if self.window.load(self.cursor.at) ^ self.cursor.lap < ONE_LAP {
-            self.window.store(self.cursor.at, !self.cursor.lap);
-        }
         self.window.store(at, lap | low);
     }
 
@@ -122,6 +138,7 @@ impl<W: Window> Writer<W> {
         };
         let rest = self.cursor.end - self.cursor.at;
         if bytes > rest && free(self) >= rest {
+            self.scrub(rest);
             self.publish(SKIP, rest);
         }
         self.room = free(self).min(self.cursor.end - self.cursor.at);

@@ -1,6 +1,6 @@
 //! One process's part in a measurement: an endpoint, its buffers, and the work under way.
 
-use selvedge::{Completion, Config, Endpoint, Inject, PeerId, Request};
+use selvedge::{Config, Endpoint, Inject, PeerId, Request};
 
 use super::buffers::{Buffers, payload};
 use super::plan::Plan;
@@ -132,43 +132,43 @@ impl Side {
     }
 
     /// Waits for everything posted, and returns the last completion's data.
-    #[inline]
+    #[inline(never)]
     pub fn wait_all(&mut self) -> Result<u64> {
-        let (mut empty_polls, mut data) = (0, 0);
+        let (mut empty_polls, mut data, mut failed) = (0, 0, None);
         while self.pending > 0 {
-            let Some(completion) = self.endpoint.poll() else {
-                empty_polls += 1;
-                if empty_polls > self.patience {
-                    data = self.sleep()?;
-                    empty_polls = 0;
-                }
-                continue;
-            };
-            data = self.finish(completion)?;
+            let count = self.endpoint.drain(
+                #[inline(always)]
+                |report, buffer| {
+                    data = report.data;
+                    if report.status.is_err() {
+                        failed = Some(*report);
+                    }
+                    let pool = match report.context {
+                        context if context == Pool::Outgoing as u64 => &mut self.outgoing,
+                        context if context == Pool::Incoming as u64 => &mut self.incoming,
+                        _ => &mut self.signals,
+                    };
+                    if let Some(buffer) = buffer {
+                        pool.give_back(buffer);
+                    }
+                },
+            );
+            if let Some(report) = &failed {
+                self.endpoint.explain(report)?;
+            }
+            self.pending -= count;
+            empty_polls = if count == 0 { empty_polls + 1 } else { 0 };
+            if empty_polls > self.patience {
+                self.sleep();
+            }
         }
         Ok(data)
     }
 
     #[inline(never)]
-    fn sleep(&mut self) -> Result<u64> {
-        let completion = self.endpoint.wait(None).ok_or("a wait with no timeout timed out")?;
-        self.finish(completion)
-    }
-
-    #[inline(always)]
-    fn finish(&mut self, completion: Completion) -> Result<u64> {
-        completion.result()?;
-        self.pending -= 1;
-        let (context, data) = (completion.context, completion.data);
-        let pool = match context {
-            _ if context == Pool::Outgoing as u64 => &mut self.outgoing,
-            _ if context == Pool::Incoming as u64 => &mut self.incoming,
-            _ => &mut self.signals,
-        };
-        if let Some(buffer) = completion.buffer {
-            pool.give_back(buffer);
-        }
-        Ok(data)
+    fn sleep(&mut self) {
+        self.endpoint
+            .wait_until(None, |endpoint| endpoint.has_completions(endpoint.queue()).then_some(()));
     }
 
     pub fn tell(&mut self, to: PeerId, word: u64) -> Result {
