@@ -98,7 +98,7 @@ pub struct Frame {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Ready {
-    /// There is none.
+    /// There is none; or, just after a frame, none that is worth looking for in this round.
     Nothing,
     /// It is short, comes by this link, and its header seems to start with this word.
     Short(LinkId, u64),

@@ -24,9 +24,9 @@ pub(super) const WRITING: u32 = 0x5752_4954;
 /// In `Word::Helped`: the helper could not write a chunk that it claimed.
 const HELP_FAILED: u32 = 1 << 31;
 /// Shorter copies are not worth sharing.
-const SHORTEST_SHARED: usize = 32 << 10;
+const SHORTEST_SHARED: usize = 16 << 10;
 /// A helper that is stopped holds up no more than this.
-const LONGEST_CHUNK: usize = 256 << 10;
+const LONGEST_CHUNK: usize = 512 << 10;
 
 /// A copy that this side has started.
 #[derive(Clone, Copy)]

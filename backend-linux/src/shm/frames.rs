@@ -1,7 +1,7 @@
 //! Writing and reading frames. A short body lies in the ring beside its header, and a long one
 //! in the lane, with its length as the frame's note.
 
-use selvedge_core::transport::{Frame, Header, LinkId, Outgoing};
+use selvedge_core::transport::{Frame, Header, LinkId, Outgoing, Ready};
 use selvedge_core::{Loss, Span};
 
 use super::half::{Inbound, LANE_BYTES};
@@ -12,10 +12,14 @@ use super::{Shm, add_once, at};
 const RING_BODY: usize = 480;
 /// Short enough that the reader starts copying early, long enough that a frame's cost is lost in it.
 const SEGMENT: usize = 32 << 10;
+/// After a body of up to this length, room for another is taken from the reader's cache.
+const CLAIMED_AHEAD: usize = 8 << 10;
 /// The segment of a link with no lane.
 const RING_SEGMENT: usize = 2016;
 /// Lanes that a domain fills at once; it maps as many for reading.
 const MOST_LANES: usize = 64;
+/// This many short frames with none going back are a stream.
+const STREAM: u32 = 2;
 /// Lines that a reader reads without parking before it lets the writer skip its fence.
 const LINES_TO_RELAX: u32 = 512;
 
@@ -86,6 +90,9 @@ impl Shm {
         if out.ring.needs_signal() {
             link.wake_peer();
         }
+        if written && in_lane && len <= CLAIMED_AHEAD {
+            link.out.claim_lane(len as u32);
+        }
         if !written {
             self.block(id, lane_full);
         }
@@ -128,7 +135,7 @@ impl Shm {
 
     /// The next polled ring that has input, starting with the one that had some last.
     #[inline(always)]
-    pub(super) fn next_input(&mut self) -> Option<(u32, &mut Inbound)> {
+    fn next_input(&mut self) -> Option<(u32, &mut Inbound)> {
         for _ in 0..self.hot.len() {
             if self.cursor >= self.hot.len() {
                 self.cursor = 0;
@@ -154,15 +161,49 @@ impl Shm {
     }
 
     #[inline(always)]
+    pub(super) fn look(&mut self) -> Ready {
+        if !self.pace.may_look() {
+            return Ready::Nothing;
+        }
+        let Some((id, inbound)) = self.next_input() else {
+            self.pace.found_nothing();
+            return Ready::Nothing;
+        };
+        let ready = inbound
+            .ring
+            .peek_short()
+            .map_or(Ready::Ask, |slot| Ready::Short(LinkId(id), slot.header.0[0]));
+        self.pace.found_frame();
+        ready
+    }
+
+    #[inline(always)]
     pub(super) fn read_short(
         &mut self,
         id: u32,
         most: u32,
         take: impl FnMut(Header, Span) -> Option<()>,
     ) -> u32 {
-        let count =
-            inbound(&mut self.links, id).map_or(0, |inbound| inbound.ring.take_short(most, take));
-        self.release_frame(id);
+        let Link { inbound: Some(inbound), out, unanswered, answered_at, .. } =
+            at(&mut self.links, id)
+        else {
+            return 0;
+        };
+        if std::mem::replace(answered_at, out.ring.position()) != *answered_at {
+            *unanswered = 0;
+        }
+        let streams = *unanswered >= STREAM;
+        let count = inbound
+            .ring
+            .take_short(if self.pace.is_awaited() && !streams { most.min(1) } else { most }, take);
+        *unanswered = STREAM.min(*unanswered + count);
+        let report = inbound.ring.release();
+        if streams && count > 0 && !inbound.ring.has_input() {
+            self.pace.caught_up();
+        }
+        if report {
+            self.report(id);
+        }
         count
     }
 
@@ -228,10 +269,14 @@ impl Shm {
             && (inbound.ring.release()
                 || inbound.lane_at.wrapping_sub(inbound.lane_reported) >= LANE_BYTES / 8)
         {
-            at(&mut self.links, id).report();
-            // A peer that never pauses must not keep the others waiting.
-            self.cursor += 1;
+            self.report(id);
         }
+    }
+
+    fn report(&mut self, id: u32) {
+        at(&mut self.links, id).report();
+        // A peer that never pauses must not keep the others waiting.
+        self.cursor += 1;
     }
 
     #[cold]

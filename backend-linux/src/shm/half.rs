@@ -40,6 +40,15 @@ pub(super) enum Word {
 pub(super) struct RingWindow(Span);
 
 impl Window for RingWindow {
+    /// A core upgrades the lines of adjacent stores together, but those of frames one at a time.
+    /// A prefetch does not help: it ignores a line that is cached, even if only for reading.
+    #[inline(always)]
+    fn claim(&self, at: usize, len: usize) {
+        for line in (at..at + len).step_by(64).skip(1) {
+            self.word(line + 60).store(0, Ordering::Relaxed);
+        }
+    }
+
     #[inline(always)]
     fn size(&self) -> usize {
         RING_END - RING_AT
@@ -121,6 +130,15 @@ impl Outbound {
     pub(super) fn create() -> io::Result<(Self, Descriptor)> {
         let file = os::sealed_file(FILE_BYTES)?;
         Ok((Self::map(&file)?, file))
+    }
+
+    /// Takes the lines that the next `len` bytes would lie in, if they are free, as
+    /// [`RingWindow::claim`] does. The wait for them is then over before the next message.
+    pub(super) fn claim_lane(&self, len: u32) {
+        let (next, after) = self.next_in_lane(len);
+        if after.wrapping_sub(self.lane_reported) <= LANE_BYTES {
+            (0..next.len()).step_by(64).for_each(|at| _ = next.skip(at).write(&[0]));
+        }
     }
 
     /// Frees the lane's pages in both processes, and unmaps it here.

@@ -31,6 +31,9 @@ pub(super) struct Link {
     /// What it is waiting for room in.
     pub(super) needs_ring: bool,
     pub(super) needs_lane: bool,
+    /// Short frames read since this side last wrote, and its writer's position then.
+    pub(super) unanswered: u32,
+    pub(super) answered_at: u32,
     pub(super) out: Outbound,
     pub(super) inbound: Option<Inbound>,
     pub(super) socket: Option<LocalSocket>,
@@ -64,6 +67,8 @@ impl Link {
             hot: false,
             needs_ring: false,
             needs_lane: false,
+            unanswered: 0,
+            answered_at: 0,
             out,
             inbound: None,
             socket: None,

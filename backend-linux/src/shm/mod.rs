@@ -12,6 +12,7 @@ mod frames;
 mod half;
 mod link;
 mod names;
+mod pace;
 mod sharing;
 mod signals;
 mod sleep;
@@ -29,6 +30,7 @@ use self::copy::Copier;
 pub use self::direct::cross_memory_status;
 use self::link::Link;
 use self::names::Listener;
+use self::pace::Pace;
 use crate::Timeouts;
 use crate::os::{self, Poller};
 
@@ -57,6 +59,7 @@ pub struct Shm {
     hot: Vec<u32>,
     /// The place in `hot` that is polled first.
     cursor: usize,
+    pace: Pace,
     /// Whether any of the queues below may hold something for `next_event`.
     eventful: bool,
     copier: Copier,
@@ -121,7 +124,7 @@ impl Watched {
 
 /// What every link carries.
 const TRAITS: LinkTraits = {
-    let mut traits = LinkTraits::new(8 << 10, 64 << 10);
+    let mut traits = LinkTraits::new(8 << 10, 16 << 10);
     (traits.copy_limit, traits.arrives_on_send, traits.early) = (4 << 20, true, true);
     traits
 };
@@ -134,6 +137,7 @@ impl Shm {
             links: Vec::new(),
             hot: list(),
             cursor: 0,
+            pace: Pace::default(),
             eventful: false,
             copier: Copier::for_this_cpu(),
             events: VecDeque::new(),

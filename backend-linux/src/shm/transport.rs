@@ -125,11 +125,7 @@ unsafe impl Transport for Shm {
 
     #[inline(always)]
     fn ready(&mut self) -> Ready {
-        let Some((id, inbound)) = self.next_input() else { return Ready::Nothing };
-        inbound
-            .ring
-            .peek_short()
-            .map_or(Ready::Ask, |slot| Ready::Short(LinkId(id), slot.header.0[0]))
+        self.look()
     }
 
     #[inline(always)]

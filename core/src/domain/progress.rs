@@ -12,7 +12,7 @@ use crate::wire::Envelope;
 pub struct Progress {
     /// Something happened, so queues and counters may have changed.
     pub worked: bool,
-    /// Work remains: call again before sleeping.
+    /// Work may remain: call again before sleeping.
     pub more: bool,
 }
 
@@ -25,7 +25,7 @@ impl Domain<'_> {
             Ready::Nothing => 0,
             ready => self.take_frames(transport, ready, budget),
         };
-        let mut progress = Progress { worked: frames > 0, more: frames == budget };
+        let mut progress = Progress { worked: frames > 0, more: frames > 0 };
         let event = transport.next_event();
         if event.is_some() || self.has_work() {
             self.attend(transport, event, budget);

@@ -31,6 +31,13 @@ pub trait Window {
         fence(Self::FENCE);
     }
 
+    /// A hint that the free lines in `len` bytes at `at` will be written soon. It may change any
+    /// byte of them but the first four of each.
+    #[inline(always)]
+    fn claim(&self, at: usize, len: usize) {
+        let _ = (at, len);
+    }
+
     /// Makes bytes that were just written through a span visible to the other side.
     #[inline(always)]
     fn clean(&self, at: usize, len: usize) {

@@ -6,6 +6,9 @@ use super::*;
 use crate::memory::Span;
 use crate::transport::{Header, SHORT_BODY};
 
+/// Free lines are taken from the reader's cache this many bytes at a time.
+const BATCH: usize = 16 * LINE;
+
 /// Writes frames into a ring.
 #[derive(Debug)]
 pub struct Writer<W> {
@@ -99,6 +102,9 @@ impl<W: Window> Writer<W> {
         self.window.clean(at, bytes);
         self.room -= bytes;
         self.publish(len as u32, bytes);
+        if self.room == 0 {
+            self.find_room(0);
+        }
     }
 
     /// Whether a frame with a body of `len` would be written now.
@@ -131,17 +137,22 @@ impl<W: Window> Writer<W> {
 
     #[inline(never)]
     fn find_room(&mut self, bytes: usize) -> bool {
-        self.consumed = self.window.load(CONSUMED);
         let free = |this: &Self| {
             let used = this.cursor.lines.wrapping_sub(this.consumed);
             (this.cursor.capacity() - 1).saturating_sub(used) as usize * LINE
         };
         let rest = self.cursor.end - self.cursor.at;
+        if free(self) < bytes.max(BATCH) || bytes > rest {
+            self.consumed = self.window.load(CONSUMED);
+        }
         if bytes > rest && free(self) >= rest {
             self.scrub(rest);
             self.publish(SKIP, rest);
         }
-        self.room = free(self).min(self.cursor.end - self.cursor.at);
+        self.room = free(self).min(self.cursor.end - self.cursor.at).min(bytes.max(BATCH));
+        if bytes <= self.room {
+            self.window.claim(self.cursor.at, self.room);
+        }
         bytes <= self.room
     }
 
@@ -160,6 +171,12 @@ impl<W: Window> Writer<W> {
             self.relaxed = park;
         }
         core::mem::replace(&mut self.signalled, park >> 1) != park >> 1
+    }
+
+    /// A count that moves whenever something is written.
+    #[inline(always)]
+    pub fn position(&self) -> u32 {
+        self.cursor.lines
     }
 
     /// Whether the reader has freed lines since the last refusal.
