@@ -1,6 +1,5 @@
 //! A buffer that an operation can own: bytes that stay where they are while the value moves.
 
-use std::any::Any;
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
@@ -8,33 +7,28 @@ use std::sync::Arc;
 use selvedge_core::Span;
 
 use super::Memory;
+use super::packed::{Owner, Packed, Parts};
 
 /// Bytes to send or to receive into, made with `into()` from a `Vec<u8>`, a `Box<[u8]>`, an
 /// `Arc<[u8]>`, a static slice, a [`Memory`], or a `Vec` of buffers.
 ///
 /// Posting takes the buffer, and every outcome gives it back. Using it again allocates nothing.
-pub struct Buffer {
-    /// Always inside what `owner` keeps alive; empty for a list.
-    span: Span,
-    owner: Owner,
-}
-
-enum Owner {
-    Vec(Vec<u8>),
-    Memory(Memory),
-    Slice(Arc<[u8]>),
-    Other(Arc<dyn Any + Send + Sync>),
-    Static,
-    /// Never holds another list.
-    List(Box<[Buffer]>),
-}
+///
+/// Making one allocates only for a list, a slice of a vector or of an `Arc`, another owner, or
+/// 2 GiB and more.
+pub struct Buffer(Packed);
 
 impl Buffer {
+    #[inline]
+    fn new(span: Span, owner: Owner) -> Self {
+        Self(Packed::new(Parts { span, owner }))
+    }
+
     /// # Safety
     /// `bytes` must stay valid and unchanged for as long as `owner` lives, wherever it moves.
     unsafe fn read_only(bytes: *const [u8], owner: Owner) -> Self {
         // SAFETY: by the caller's promise; `is_writable` keeps the span from being a destination.
-        Self { span: unsafe { Span::new(bytes.cast_mut().cast(), bytes.len()) }, owner }
+        Self::new(unsafe { Span::new(bytes.cast_mut().cast(), bytes.len()) }, owner)
     }
 
     /// A read-only buffer over any owner of bytes, such as `bytes::Bytes`.
@@ -46,7 +40,8 @@ impl Buffer {
 
     /// Narrows it to `range`, still owning the whole. Panics if the range is out of bounds, or if
     /// it is a list.
-    pub fn slice(mut self, range: impl RangeBounds<usize>) -> Self {
+    #[inline]
+    pub fn slice(self, range: impl RangeBounds<usize>) -> Self {
         let start = match range.start_bound() {
             Bound::Included(&start) => start,
             Bound::Excluded(&start) => start.saturating_add(1),
@@ -55,42 +50,44 @@ impl Buffer {
         let end = match range.end_bound() {
             Bound::Included(&end) => end.saturating_add(1),
             Bound::Excluded(&end) => end,
-            Bound::Unbounded => self.span.len(),
+            Bound::Unbounded => self.span().len(),
         };
         assert!(self.parts().is_none(), "a list of buffers cannot be sliced");
         assert!(
-            start <= end && end <= self.span.len(),
+            start <= end && end <= self.span().len(),
             "{start}..{end} is outside a buffer of {} bytes",
-            self.span.len()
+            self.span().len()
         );
-        self.span = self.span.take(end).skip(start);
-        self
+        Self(self.0.respan(|parts| parts.span = parts.span.take(end).skip(start)))
     }
 
     /// Undoes [`slice`](Self::slice) on a vector or a [`Memory`].
+    #[inline]
     pub fn whole(self) -> Self {
-        match self.owner {
-            Owner::Vec(bytes) => bytes.into(),
-            Owner::Memory(memory) => memory.into(),
-            _ => self,
-        }
+        Self(self.0.respan(|parts| match &mut parts.owner {
+            Owner::Vec(bytes) => parts.span = span_of(bytes),
+            Owner::Memory(memory) => parts.span = memory.span(),
+            _ => {}
+        }))
     }
 
     /// Another buffer over the same bytes, unless they are a vector's or a list.
     pub fn try_clone(&self) -> Option<Self> {
-        let owner = match &self.owner {
-            Owner::Vec(_) | Owner::List(_) => return None,
-            Owner::Memory(memory) => Owner::Memory(memory.clone()),
-            Owner::Slice(bytes) => Owner::Slice(bytes.clone()),
-            Owner::Other(owner) => Owner::Other(owner.clone()),
-            Owner::Static => Owner::Static,
-        };
-        Some(Self { span: self.span, owner })
+        let owner = self.0.with(|parts| match &parts.owner {
+            Owner::Vec(_) | Owner::List(_) => None,
+            Owner::Memory(memory) => Some(Owner::Memory(memory.clone())),
+            Owner::Slice(bytes) => Some(Owner::Slice(bytes.clone())),
+            Owner::Other(owner) => Some(Owner::Other(owner.clone())),
+            Owner::Static => Some(Owner::Static),
+        });
+        Some(Self::new(self.span(), owner?))
     }
 
     /// Its length in bytes.
+    #[inline]
     pub fn len(&self) -> usize {
-        self.parts().map_or(self.span.len(), |parts| parts.iter().map(Self::len).sum())
+        self.parts()
+            .map_or(self.span().len(), |parts| parts.iter().map(|part| part.span().len()).sum())
     }
 
     /// Whether it has no bytes.
@@ -100,59 +97,76 @@ impl Buffer {
 
     /// Its bytes, unless it is a list or a piece of [`Memory`].
     pub fn as_slice(&self) -> Option<&[u8]> {
-        let plain = !matches!(self.owner, Owner::Memory(_) | Owner::List(_));
+        let plain = self.0.with(|parts| !matches!(parts.owner, Owner::Memory(_) | Owner::List(_)));
         // SAFETY: no operation owns this buffer, and other buffers over the same bytes only read.
-        plain.then(|| unsafe { std::slice::from_raw_parts(self.span.as_ptr(), self.span.len()) })
+        plain
+            .then(|| unsafe { std::slice::from_raw_parts(self.span().as_ptr(), self.span().len()) })
     }
 
     /// Its bytes, if it was made from a vector.
     pub fn as_mut_slice(&mut self) -> Option<&mut [u8]> {
-        let unique = matches!(self.owner, Owner::Vec(_));
+        let unique = self.is_vec();
         // SAFETY: this buffer is the only way to the vector's bytes.
-        unique
-            .then(|| unsafe { std::slice::from_raw_parts_mut(self.span.as_ptr(), self.span.len()) })
+        unique.then(|| unsafe {
+            std::slice::from_raw_parts_mut(self.span().as_ptr(), self.span().len())
+        })
     }
 
     /// The whole vector that it was made from; otherwise the buffer itself.
+    #[inline]
     pub fn into_vec(self) -> Result<Vec<u8>, Self> {
-        match self.owner {
-            Owner::Vec(bytes) => Ok(bytes),
-            _ => Err(self),
+        if !self.is_vec() {
+            return Err(self);
         }
+        let Owner::Vec(bytes) = self.0.into_parts().owner else { unreachable!("it is a vector") };
+        Ok(bytes)
+    }
+
+    #[inline]
+    fn is_vec(&self) -> bool {
+        self.0.with(|parts| matches!(parts.owner, Owner::Vec(_)))
     }
 
     /// The buffers of a list; otherwise this one alone.
     pub fn into_parts(self) -> Vec<Self> {
-        match self.owner {
-            Owner::List(parts) => parts.into_vec(),
-            _ => vec![self],
+        match self.0.into_parts() {
+            Parts { owner: Owner::List(parts), .. } => parts.into_vec(),
+            Parts { span, owner } => vec![Self::new(span, owner)],
         }
     }
 
     #[inline(always)]
     pub(super) fn parts(&self) -> Option<&[Self]> {
-        if let Owner::List(parts) = &self.owner { Some(parts) } else { None }
+        if let Owner::List(parts) = &self.0.boxed()?.owner { Some(parts) } else { None }
     }
 
     #[inline(always)]
     pub(super) fn span(&self) -> Span {
-        self.span
+        self.0.span()
     }
 
     #[inline(always)]
     pub(super) fn is_writable(&self) -> bool {
-        let plain = |buffer: &Self| matches!(buffer.owner, Owner::Vec(_) | Owner::Memory(_));
-        plain(self) || self.parts().is_some_and(|parts| parts.iter().all(plain))
+        fn spelled_out(parts: &Parts) -> bool {
+            match &parts.owner {
+                Owner::List(parts) => parts.iter().all(Buffer::is_writable),
+                owner => matches!(owner, Owner::Vec(_) | Owner::Memory(_)),
+            }
+        }
+        self.0.is_plainly_writable() || self.0.boxed().is_some_and(spelled_out)
     }
+}
+
+fn span_of(bytes: &mut Vec<u8>) -> Span {
+    // SAFETY: a vector's bytes stay put while it moves, and its buffer lets nothing else touch it.
+    unsafe { Span::new(bytes.as_mut_ptr(), bytes.len()) }
 }
 
 /// The buffer covers the vector's length, not its capacity.
 impl From<Vec<u8>> for Buffer {
     #[inline]
     fn from(mut bytes: Vec<u8>) -> Self {
-        // SAFETY: a vector's bytes stay put while it moves, and nothing else touches it meanwhile.
-        let span = unsafe { Span::new(bytes.as_mut_ptr(), bytes.len()) };
-        Self { span, owner: Owner::Vec(bytes) }
+        Self::new(span_of(&mut bytes), Owner::Vec(bytes))
     }
 }
 
@@ -178,7 +192,7 @@ impl From<&'static [u8]> for Buffer {
 
 impl From<Memory> for Buffer {
     fn from(memory: Memory) -> Self {
-        Self { span: memory.span(), owner: Owner::Memory(memory) }
+        Self::new(memory.span(), Owner::Memory(memory))
     }
 }
 
@@ -188,12 +202,55 @@ impl From<Vec<Buffer>> for Buffer {
         let flat = parts.iter().all(|part| part.parts().is_none());
         let parts =
             if flat { parts } else { parts.into_iter().flat_map(Self::into_parts).collect() };
-        Self { span: Span::EMPTY, owner: Owner::List(parts.into()) }
+        Self::new(Span::EMPTY, Owner::List(parts.into()))
     }
 }
 
 impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Buffer({} bytes)", self.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_kind_of_owner_keeps_its_bytes_through_slicing() {
+        let shared: Arc<[u8]> = Arc::from(&b"selvedge"[..]);
+        let buffers = [
+            b"selvedge".to_vec().into(),
+            shared.clone().into(),
+            (&b"selvedge"[..]).into(),
+            Buffer::from_owner(shared.clone()),
+        ];
+        for (nth, buffer) in buffers.into_iter().enumerate() {
+            assert_eq!(
+                (buffer.as_slice(), buffer.is_writable()),
+                (Some(&b"selvedge"[..]), nth == 0)
+            );
+            let buffer = buffer.slice(1..).slice(..=4);
+            assert_eq!((buffer.as_slice(), buffer.is_writable()), (Some(&b"elved"[..]), nth == 0));
+            assert_eq!(buffer.try_clone().map(|clone| clone.len()), (nth > 0).then_some(5));
+            assert_eq!(buffer.into_vec().ok(), (nth == 0).then(|| b"selvedge".to_vec()));
+        }
+        assert_eq!(Arc::strong_count(&shared), 1);
+    }
+
+    #[test]
+    fn a_piece_of_memory_is_right_on_both_sides_of_2_gib() {
+        let memory = Memory::new(3 << 30).unwrap();
+        for (start, end) in
+            [(5, 9), (1, 1 << 31), (0, 1 << 31), ((1 << 31) - 1, 1 << 31), (1 << 31, 3 << 30)]
+        {
+            let buffer = memory.slice(..4).whole().slice(start..end);
+            assert_eq!(
+                (buffer.span().as_ptr().addr() as u64, buffer.len()),
+                (memory.address() + start as u64, end - start)
+            );
+            assert!(buffer.is_writable() && buffer.as_slice().is_none());
+        }
+        assert_eq!(Arc::strong_count(&memory.0), 1);
     }
 }

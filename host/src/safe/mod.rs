@@ -7,6 +7,7 @@ mod completion;
 mod domain;
 mod endpoint;
 mod memory;
+mod packed;
 mod request;
 
 pub use buffer::Buffer;
