@@ -151,8 +151,10 @@ impl Shm {
 
     #[inline(always)]
     pub(super) fn read(&mut self) -> Option<Frame> {
-        let (id, inbound) = self.next_input()?;
-        match inbound.ring.peek() {
+        let id = self.next_input()?.0;
+        let link = at(&mut self.links, id);
+        link.note_turn();
+        match link.inbound.as_mut()?.ring.peek() {
             Ok(Some(slot)) if slot.note == 0 => {
                 Some(Frame { link: LinkId(id), header: slot.header, body: slot.body, rest: 0 })
             }
@@ -184,14 +186,9 @@ impl Shm {
         most: u32,
         take: impl FnMut(Header, Span) -> Option<()>,
     ) -> u32 {
-        let Link { inbound: Some(inbound), out, unanswered, answered_at, .. } =
-            at(&mut self.links, id)
-        else {
-            return 0;
-        };
-        if std::mem::replace(answered_at, out.ring.position()) != *answered_at {
-            *unanswered = 0;
-        }
+        let link = at(&mut self.links, id);
+        link.note_turn();
+        let Link { inbound: Some(inbound), unanswered, .. } = link else { return 0 };
         let streams = *unanswered >= STREAM;
         let count = inbound
             .ring
@@ -293,6 +290,16 @@ impl Shm {
 }
 
 impl Link {
+    /// A frame has come: notes whether, and how much, this side has written since the last.
+    #[inline(always)]
+    fn note_turn(&mut self) {
+        let written = self.out.ring.position().wrapping_sub(self.answered_at);
+        if written > 0 {
+            (self.answered_at, self.unanswered) = (self.out.ring.position(), 0);
+            self.out.ring.window_mut().bursts = written > STREAM;
+        }
+    }
+
     /// Tells the writer how much of the ring and the lane is free.
     #[inline(never)]
     pub(super) fn report(&mut self) {

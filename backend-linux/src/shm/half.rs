@@ -37,14 +37,18 @@ pub(super) enum Word {
 
 /// The ring's part of a mapping. Its size is a constant, and the ring keeps every offset within
 /// that size whatever the peer writes, so release builds do not check them again.
-pub(super) struct RingWindow(Span);
+pub(super) struct RingWindow {
+    bytes: Span,
+    /// Frames go out in bursts. Claiming lines ahead of single ones would only delay them.
+    pub(super) bursts: bool,
+}
 
 impl Window for RingWindow {
     /// A core upgrades the lines of adjacent stores together, but those of frames one at a time.
     /// A prefetch does not help: it ignores a line that is cached, even if only for reading.
     #[inline(always)]
     fn claim(&self, at: usize, len: usize) {
-        for line in (at..at + len).step_by(64).skip(1) {
+        for line in (at..at + if self.bursts { len } else { 0 }).step_by(64).skip(1) {
             self.word(line + 60).store(0, Ordering::Relaxed);
         }
     }
@@ -66,9 +70,9 @@ impl Window for RingWindow {
 
     #[inline(always)]
     fn span(&self, at: usize, len: usize) -> Span {
-        debug_assert!(at + len <= self.0.len());
+        debug_assert!(at + len <= self.bytes.len());
         // SAFETY: the ring stays within `size`, which is mapped.
-        unsafe { Span::new(self.0.as_ptr().add(at), len) }
+        unsafe { Span::new(self.bytes.as_ptr().add(at), len) }
     }
 }
 
@@ -153,7 +157,7 @@ fn parts(mapping: &Mapping) -> (RawWindow, RingWindow, Span) {
     let all = unsafe { mapping.span() };
     (
         RawWindow::new(all.take(RING_AT)),
-        RingWindow(all.take(RING_END).skip(RING_AT)),
+        RingWindow { bytes: all.take(RING_END).skip(RING_AT), bursts: true },
         all.skip(LANE_AT),
     )
 }
