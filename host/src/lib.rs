@@ -47,3 +47,10 @@ pub use selvedge_linux::Timeouts;
 pub use shared::{Guard, Shared, Watcher};
 pub use transports::Route;
 pub use wait::Drive;
+
+/// The programs in the README and the manual run as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/messages.md")]
+#[doc = include_str!("../../docs/one-sided.md")]
+mod manual {}
