@@ -25,6 +25,11 @@ pub const STAGES: &[Stage] = &[
     Stage { name: "format", about: "rustfmt changes nothing", run: workspace::format },
     Stage { name: "lint", about: "clippy gives no warning", run: workspace::lint },
     Stage { name: "tests", about: "the tests that need Rust alone", run: workspace::tests },
+    Stage {
+        name: "examples",
+        about: "the examples get their results right",
+        run: workspace::examples,
+    },
     Stage { name: "doc", about: "rustdoc gives no warning", run: workspace::doc },
     Stage { name: "faults", about: "no race, kill or stop does harm", run: faults::run },
     Stage { name: "networks", about: "TCP and UDP survive bad networks", run: networks::run },

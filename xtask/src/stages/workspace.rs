@@ -15,11 +15,24 @@ pub fn lint(tools: &Tools) -> Result<()> {
 }
 
 pub fn tests(_: &Tools) -> Result<()> {
-    cargo("test --workspace --no-fail-fast").run(BUILD_LIMIT)
+    // Most conformance cases wait for another process, so more threads than cores pay.
+    cargo("test --workspace --no-fail-fast").env("RUST_TEST_THREADS", "8").run(BUILD_LIMIT)
 }
 
 pub fn doc(_: &Tools) -> Result<()> {
     cargo("doc --workspace --lib --no-deps --all-features")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run(BUILD_LIMIT)
+}
+
+/// Each example is several processes, and checks its own results.
+pub fn examples(_: &Tools) -> Result<()> {
+    for example in ["ping_pong", "collectives", "key_value"] {
+        for transport in ["shm", "tcp", "udp"] {
+            cargo(&format!("run --quiet --example {example}"))
+                .envs([("SELVEDGE_TRANSPORTS", transport), ("SELVEDGE_IFACE", "lo")])
+                .run(BUILD_LIMIT)?;
+        }
+    }
+    Ok(())
 }
