@@ -22,7 +22,12 @@ const char *fabric_version(void) {
     int length;
     MPI_Get_library_version(text, &length);
     text[strcspn(text, ",\n")] = 0;
-    for (char *tab; (tab = strchr(text, '\t'));) *tab = ' ';
+    /* MPICH writes "MPICH Version:", padding, and then the number. */
+    char *label = strstr(text, "Version:");
+    if (label) {
+        char *number = label + strcspn(label, "0123456789");
+        memmove(label, number, strlen(number) + 1);
+    }
     return text;
 }
 

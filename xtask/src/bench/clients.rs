@@ -65,7 +65,11 @@ impl Program {
                 let prefix = install(tools, &PEERS, &["libopenmpi-dev", "openmpi-bin"])?;
                 mpi("openmpi", prefix, "--allow-run-as-root --oversubscribe --bind-to none -n 2")
             }
-            Self::Mpich => mpi("mpich", Some(tools.conda(&MPICH)?), "-iface lo -n 2"),
+            Self::Mpich => mpi(
+                "mpich",
+                Some(tools.conda(&MPICH)?),
+                "-launcher fork -hosts 127.0.0.1 -iface lo -n 2",
+            ),
             Self::Socket => Ok(vec![compile("socket", &["fork.c", "socket.c"], &[])?]),
             Self::Memory => Ok(vec![compile("memory", &["fork.c", "memory.c"], &[])?]),
         }

@@ -1,6 +1,6 @@
 //! The contenders: a program, and the settings that choose its transport.
 //!
-//! Nothing here tunes. Everything with a socket stays on loopback.
+//! Nothing here tunes. All traffic stays on loopback.
 
 use super::clients::Program;
 
@@ -31,8 +31,6 @@ pub const LOOPBACK: Env = &[
     ("UCX_NET_DEVICES", "lo"),
     ("FI_TCP_IFACE", "lo"),
     ("FI_UDP_IFACE", "lo"),
-    ("OMPI_MCA_oob_tcp_if_include", "lo"),
-    ("PRTE_MCA_prte_if_include", "lo"),
 ];
 
 /// Variables that start like these would move a contender off its defaults.
