@@ -125,6 +125,17 @@ impl Span {
         old
     }
 
+    /// As [`copy_from`](Self::copy_from), but an aligned word is stored once and whole, since the
+    /// program may be watching it as a flag.
+    #[inline]
+    pub(crate) fn store(self, from: Self) {
+        with_atomic!(
+            self.take(from.len),
+            |cell| cell.store(from.bits() as _, Ordering::Release),
+            _ = self.copy_from(from)
+        );
+    }
+
     /// Up to 16 bytes as a little-endian number.
     #[inline]
     pub(crate) fn bits(self) -> u128 {

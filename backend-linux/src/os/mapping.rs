@@ -22,7 +22,7 @@ impl Mapping {
         Self::map(len, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE, -1)
     }
 
-    /// The first `len` bytes of a file from [`sealed_file`], which must be `file_len` long. The
+    /// The first `len` bytes of a file from `sealed_file`, which must be `file_len` long. The
     /// file may come from a peer: one that could shrink, and so raise `SIGBUS`, is refused.
     pub fn shared(file: &Descriptor, file_len: usize, len: usize) -> io::Result<Self> {
         let fd = file.as_raw_fd();

@@ -10,7 +10,7 @@ use selvedge_core::Loss;
 use selvedge_core::link::handshake::{
     Admitted, Channel, GREETING_BYTES, Handshake, Next, keeps_own_attempt,
 };
-use selvedge_core::transport::{Event, PortId};
+use selvedge_core::transport::{Event, LinkId, PortId};
 
 use super::dial::{LONGEST_PAUSE, is_passing};
 use super::half::{Inbound, Outbound};
@@ -271,7 +271,11 @@ impl Shm {
         let link = at(&mut self.links, id);
         let (Some(socket), Some(welcome)) = (&link.socket, &link.welcome) else { return };
         match socket.send(&welcome[..], link.file.as_ref()) {
-            Ok(()) => (link.welcome, link.file) = (None, None),
+            Ok(()) => {
+                (link.welcome, link.file) = (None, None);
+                self.events.push_back(Event::Writable(LinkId(id)));
+                self.eventful = true;
+            }
             Err(error) if is_passing(&error) => add_once(&mut self.retrying, id),
             Err(error) => self.hang_up(id, os::loss_of(&error)),
         }

@@ -122,6 +122,10 @@ impl Link {
     /// Does this side's part of its copy, and returns the outcome once there is one.
     pub(super) fn advance_copy(&mut self, copier: Copier) -> Option<bool> {
         let Job { copy, mut progress } = self.job?;
+        if self.state != State::Live {
+            // A copy that only this side makes can stop now; a region may be waiting for that.
+            return self.job.take_if(|_| matches!(progress, Progress::Alone)).map(|_| false);
+        }
         let whole = || self.transfer(copier, &copy, 0, usize::MAX);
         if let Progress::Invited = progress {
             progress = self.pull_share(copier, &copy);
@@ -148,7 +152,10 @@ impl Link {
 
     /// Whether its copy can go on without waiting for the peer.
     pub(super) fn can_advance_copy(&self) -> bool {
-        self.job.is_some() && self.state == State::Live && self.help_outcome().is_some()
+        self.job.is_some_and(|job| match job.progress {
+            Progress::Alone => true,
+            _ => self.state == State::Live && self.help_outcome().is_some(),
+        })
     }
 }
 

@@ -32,7 +32,7 @@ impl Shm {
     #[inline]
     pub(super) fn write(&mut self, id: u32, frame: &Outgoing<'_>) -> bool {
         let (link, len) = (at(&mut self.links, id), frame.body_len());
-        if len > RING_BODY || link.state != State::Live {
+        if len > RING_BODY || !link.takes_frames() {
             return self.write_long(id, &{ *frame }, len);
         }
         let written =
@@ -64,7 +64,7 @@ impl Shm {
 
     #[inline(never)]
     fn write_long(&mut self, id: u32, frame: &Outgoing<'_>, len: usize) -> bool {
-        if at(&mut self.links, id).state != State::Live {
+        if !at(&mut self.links, id).takes_frames() {
             return false;
         }
         let in_lane = len > RING_BODY && self.open_lane(id);
@@ -290,6 +290,12 @@ impl Shm {
 }
 
 impl Link {
+    /// A frame must not count as sent while its ring has yet to leave with the welcome. The
+    /// shortcut need not ask: it declines until a first frame has been written the long way.
+    fn takes_frames(&self) -> bool {
+        self.state == State::Live && self.welcome.is_none()
+    }
+
     /// A frame has come: notes whether, and how much, this side has written since the last.
     #[inline(always)]
     fn note_turn(&mut self) {

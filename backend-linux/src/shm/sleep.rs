@@ -78,6 +78,16 @@ impl Shm {
         }
     }
 
+    /// When a sleeper must wake to free a lane. One that a stopped peer has not drained can wait.
+    pub(super) fn tidy_due(&self) -> Option<u64> {
+        let mut outs =
+            self.laden.iter().filter_map(|&id| Some(&self.links[id as usize].as_ref()?.out));
+        let due = outs.any(|out| {
+            out.has_lane() && (out.lane_tidied != out.lane_at || out.ring.report() == out.lane_at)
+        });
+        due.then_some(self.next_tidy.max(self.next_sweep))
+    }
+
     fn tidy(&mut self) {
         self.laden.retain(|&id| {
             let Link { out, inbound, socket, sharing, .. } = at(&mut self.links, id);

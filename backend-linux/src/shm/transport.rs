@@ -11,7 +11,6 @@ use selvedge_core::transport::{
 };
 use selvedge_core::{Address, Loss, Span};
 
-use super::link::State;
 use super::names::{self, Listener};
 use super::{Port, Shm, Watched, at};
 use crate::Backend;
@@ -46,9 +45,7 @@ impl Shm {
         }
         for place in 0..self.copying.len() {
             let link = at(&mut self.links, self.copying[place]);
-            if link.state == State::Live
-                && let Some(ok) = link.advance_copy(self.copier)
-            {
+            if let Some(ok) = link.advance_copy(self.copier) {
                 return Some(Event::Copied { link: LinkId(self.copying.remove(place)), ok });
             }
         }
@@ -219,7 +216,7 @@ impl Backend for Shm {
         }
         self.sweep(now);
         let closing = (!self.ending.is_empty()).then_some(now + CLOSING_POLL);
-        [self.retry(now), self.paused_until, closing].into_iter().flatten().min()
+        [self.retry(now), self.paused_until, closing, self.tidy_due()].into_iter().flatten().min()
     }
 
     fn is_hot(&self) -> bool {

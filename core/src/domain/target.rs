@@ -68,7 +68,10 @@ impl Domain<'_> {
             (Verb::Write, _) if body.len() as u64 == total => {
                 ending.outcome = outcome.and_then(|()| {
                     self.each_piece(&slices, total, |to, at| {
-                        transport.copy_out(to, body.skip(at));
+                        match to.len() {
+                            ..=8 => to.store(body.skip(at)),
+                            _ => _ = transport.copy_out(to, body.skip(at)),
+                        }
                         Ok(())
                     })
                 });

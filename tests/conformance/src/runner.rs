@@ -82,7 +82,11 @@ pub fn trials(configuration: Configuration) -> Vec<Trial> {
                 (case.run)(&Scene::new(configuration, reversed));
                 Ok(())
             });
-            trials.push(match case.needs == Needs::Namespaces && !process::may_isolate() {
+            // In CI such a case runs, and fails.
+            let skips = case.needs == Needs::Namespaces
+                && std::env::var_os("CI").is_none()
+                && !process::may_isolate();
+            trials.push(match skips {
                 true => trial.with_kind("needs user namespaces").with_ignored_flag(true),
                 false => trial,
             });

@@ -126,7 +126,7 @@ impl Domain<'_> {
             }
             (Verb::Read, _) => target.update(|_| None),
             _ => {
-                target.copy_from(body);
+                target.store(body);
                 0
             }
         };
