@@ -208,14 +208,10 @@ impl Socket {
             .map(|count| count as usize)
     }
 
-    /// Writes what fits of `held`, `head` and `body`, in that order.
-    pub(crate) fn send_parts(&self, held: Span, head: &[u8], body: Span) -> io::Result<usize> {
-        let part = |start: *const u8, iov_len| libc::iovec { iov_base: start as _, iov_len };
-        let mut parts = [
-            part(held.as_ptr(), held.len()),
-            part(head.as_ptr(), head.len()),
-            part(body.as_ptr(), body.len()),
-        ];
+    /// Writes what fits of `parts`, in their order.
+    pub(crate) fn send_parts(&self, parts: [Span; 3]) -> io::Result<usize> {
+        let mut parts =
+            parts.map(|part| libc::iovec { iov_base: part.as_ptr().cast(), iov_len: part.len() });
         // SAFETY: zeroes are a message with no address and no control data.
         let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
         (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr(), 3);

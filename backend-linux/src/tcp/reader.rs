@@ -60,25 +60,27 @@ impl Reader {
         }
     }
 
-    /// The next frame that has been read. Fails with a length that no frame can have.
+    /// The next frame, if all of it has been read and it is no segment.
+    #[inline(always)]
+    pub(super) fn next_whole(&mut self, link: LinkId) -> Option<Frame> {
+        let bytes = self.buffer.bytes();
+        let Head { header, len, is_segment } = Head::parse(bytes).ok()??;
+        let body = bytes.skip(HEAD_BYTES).take(len);
+        if self.rest > 0 || is_segment || body.len() < len {
+            return None;
+        }
+        self.buffer.consume(HEAD_BYTES + len);
+        Some(Frame { link, header, body, rest: 0 })
+    }
+
+    /// The next frame or piece that has been read. Fails with a length that no frame can have.
     #[inline]
     pub(super) fn next_frame(&mut self, link: LinkId) -> Result<Option<Frame>, usize> {
-        let bytes = self.buffer.bytes();
         if self.rest == 0 {
-            let mut head = [0; HEAD_BYTES];
-            if bytes.len() < HEAD_BYTES {
-                return Ok(None);
-            }
-            bytes.take(HEAD_BYTES).read(&mut head);
-            let Head { header, len, is_segment } = Head::parse(&head)?;
-            if !is_segment {
-                let body = bytes.skip(HEAD_BYTES).take(len);
-                if body.len() < len {
-                    return Ok(None);
-                }
-                self.buffer.consume(HEAD_BYTES + len);
-                return Ok(Some(Frame { link, header, body, rest: 0 }));
-            }
+            let Some(Head { header, len, is_segment: true }) = Head::parse(self.buffer.bytes())?
+            else {
+                return Ok(self.next_whole(link));
+            };
             self.buffer.consume(HEAD_BYTES);
             (self.header, self.rest) = (header, len);
         }

@@ -35,7 +35,9 @@ unsafe impl Transport for Tcp {
     #[inline]
     fn send(&mut self, id: LinkId, frame: &Outgoing<'_>) -> bool {
         let is_polling = self.is_polling;
-        self.offer(id, |link, pools| link.writer.send(&link.socket, pools, frame, is_polling))
+        let link = self.links.get(id).filter(|link| link.is_dirty && link.state == State::Open);
+        link.is_some_and(|link| link.writer.gather(frame, is_polling))
+            || self.offer_frame(id, frame)
     }
 
     fn send_segment(&mut self, id: LinkId, header: Header, body: Span) -> usize {
@@ -58,17 +60,13 @@ unsafe impl Transport for Tcp {
     #[inline]
     fn next_frame(&mut self) -> Option<Frame> {
         self.is_polling = true;
-        loop {
-            if let Some(frame) = self.next_buffered() {
-                return Some(frame);
-            }
-            match self.ready.pop_front() {
-                Some(id) => self.read(id),
-                // Looking again would delay the frames just read by a system call.
-                None if std::mem::take(&mut self.is_in_round) => return None,
-                None => self.start_round(),
-            }
+        if let Some(id) = self.reading
+            && let Some(link) = self.links.get(id).filter(|link| link.state == State::Open)
+            && let Some(frame) = link.reader.next_whole(id)
+        {
+            return Some(frame);
         }
+        self.find_frame()
     }
 
     fn read_rest(&mut self, id: LinkId, to: Span) -> usize {
@@ -93,6 +91,27 @@ unsafe impl Transport for Tcp {
 }
 
 impl Tcp {
+    #[inline(never)]
+    fn find_frame(&mut self) -> Option<Frame> {
+        loop {
+            if let Some(frame) = self.next_buffered() {
+                return Some(frame);
+            }
+            match self.ready.pop_front() {
+                Some(id) => self.read(id),
+                // Looking again would delay the frames just read by a system call.
+                None if std::mem::take(&mut self.is_in_round) => return None,
+                None => self.start_round(),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn offer_frame(&mut self, id: LinkId, frame: &Outgoing<'_>) -> bool {
+        let is_polling = self.is_polling;
+        self.offer(id, |link, pools| link.writer.send(&link.socket, pools, frame, is_polling))
+    }
+
     /// Offers output to an open link. The default value is a refusal.
     #[inline]
     fn offer<T: Default + PartialEq>(

@@ -34,6 +34,21 @@ impl Writer {
         self.buffer.is_empty()
     }
 
+    /// Adds a frame to those that are held already, if that is all there is to do.
+    #[inline(always)]
+    pub(super) fn gather(&mut self, frame: &Outgoing<'_>, is_polling: bool) -> bool {
+        let (room, &[body]) = (self.buffer.room(), frame.spans) else { return false };
+        let len = HEAD_BYTES + body.len();
+        if !frame.may_hold || !frame.prefix.is_empty() || len > room.len().min(FRAME_LIMIT) {
+            return false;
+        }
+        Head { header: frame.header, len: body.len(), is_segment: false }.emit(room);
+        self.buffer.grow(len);
+        self.batch = self.batch.saturating_add((!is_polling).into());
+        room.skip(HEAD_BYTES).copy_from(body);
+        true
+    }
+
     /// Takes a whole frame, or is blocked. `is_polling` says that a flush is about to follow.
     #[inline]
     pub(super) fn send(
@@ -87,8 +102,13 @@ impl Writer {
                 spare.capacity().min(SEGMENT_LIMIT).saturating_sub(HEAD_BYTES + held.len());
             len = body.len().min(insured).min(socket.room()).max(len);
         }
-        let (head, body) = (head(len).emit(), body.take(len));
-        let sent = self.count(socket.send_parts(held, &head, body), held.len() + HEAD_BYTES + len);
+        let mut bytes = [0; HEAD_BYTES];
+        // SAFETY: `bytes` outlives the span, and is reached only through it.
+        let start = unsafe { Span::new(bytes.as_mut_ptr(), HEAD_BYTES) };
+        head(len).emit(start);
+        let body = body.take(len);
+        let sent =
+            self.count(socket.send_parts([held, start, body]), held.len() + HEAD_BYTES + len);
         let taken = sent.map(|sent| self.buffer.consume(sent));
         if let Ok(taken @ 1..) = taken
             && self.is_blocked
@@ -96,7 +116,7 @@ impl Writer {
             pools.put(&mut self.buffer);
             let fits_small = HEAD_BYTES + len - taken <= Pools::SMALL;
             self.buffer = if fits_small { pools.small.take() } else { std::mem::take(&mut spare) };
-            self.buffer.grow(self.buffer.room().write(head.get(taken..).unwrap_or_default()));
+            self.buffer.append(start.skip(taken));
             self.buffer.append(body.skip(taken.saturating_sub(HEAD_BYTES)));
         }
         pools.put(&mut spare);
@@ -149,7 +169,7 @@ impl Writer {
             self.buffer = pools.small.take();
         }
         let room = self.buffer.room().take(len);
-        room.take(HEAD_BYTES).write(&head.emit());
+        head.emit(room);
         self.buffer.grow(len);
         Ok(Some(room.skip(HEAD_BYTES)))
     }

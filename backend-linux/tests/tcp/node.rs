@@ -104,7 +104,7 @@ impl Node {
     }
 
     pub fn send(&mut self, link: LinkId, word: u64, body: &[u8]) -> bool {
-        let (prefix, rest) = body.split_at(body.len().min(3));
+        let (prefix, rest) = body.split_at(body.len().min(word as usize % 3));
         let frame =
             Outgoing { header: Header([word, 2, 3]), prefix, spans: &[span(rest)], may_hold: true };
         self.offer(link, |tcp| tcp.send(link, &frame).into()) == 1

@@ -10,15 +10,27 @@ use selvedge_linux::Backend;
 use super::routing::Choice;
 use super::{Number, SHM, Transports};
 
+/// How many frames a transport that has some is asked for before the others are asked again.
+const STREAK: u8 = 64;
+
+/// The numbers whose bits are set.
+fn numbers_in(mut bits: u32) -> impl Iterator<Item = Number> {
+    std::iter::from_fn(move || {
+        let number = (bits != 0).then(|| bits.trailing_zeros() as Number)?;
+        bits &= bits - 1;
+        Some(number)
+    })
+}
+
 impl Transports {
     #[inline(never)]
     fn on<T>(&mut self, link: LinkId, call: impl FnOnce(&mut dyn Backend) -> T) -> T {
         self.with(self.choices[link.0 as usize].number, call)
     }
 
-    fn hot_ones(&self) -> impl Iterator<Item = Number> + use<> {
-        let hot = self.hot;
-        self.numbers().filter(move |number| hot & 1 << number != 0)
+    #[inline(never)]
+    fn send_by_other(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
+        self.busy(self.choices[link.0 as usize].number).send(link, frame)
     }
 
     /// Shared memory goes first, but not for ever, and the others take turns at going next.
@@ -29,13 +41,10 @@ impl Transports {
         if shm_first && let Some(frame) = self.shm.next_frame() {
             return Some(frame);
         }
-        let first = self.turn / 16 % (self.others.len() as Number + 1);
-        let order = self
-            .hot_ones()
-            .filter(|&number| number >= first)
-            .chain(self.hot_ones().filter(|&number| number < first));
-        for number in order {
-            if let Some(frame) = self.with(number, |backend| backend.next_frame()) {
+        let later = self.hot & u32::MAX << self.talker << 1;
+        for number in numbers_in(later).chain(numbers_in(self.hot & !later)) {
+            if let Some(frame) = self.busy(number).next_frame() {
+                (self.talker, self.streak) = (number, STREAK);
                 return Some(frame);
             }
         }
@@ -45,7 +54,7 @@ impl Transports {
     #[inline(never)]
     fn next_event_of_any(&mut self) -> Option<Event> {
         loop {
-            let mut numbers = [SHM].into_iter().chain(self.hot_ones());
+            let mut numbers = [SHM].into_iter().chain(numbers_in(self.hot));
             let (number, event) = numbers.find_map(|number| {
                 Some((number, self.with(number, |backend| backend.next_event())?))
             })?;
@@ -64,7 +73,8 @@ impl Transports {
 
     #[inline(never)]
     fn flush_others(&mut self) {
-        self.hot_ones().for_each(|number| self.with(number, |backend| backend.flush()));
+        numbers_in(self.unflushed).for_each(|number| self.with(number, |backend| backend.flush()));
+        self.unflushed = 0;
     }
 }
 
@@ -98,8 +108,7 @@ unsafe impl Transport for Transports {
         if self.shm.carries(link) {
             return self.shm.send(link, frame);
         }
-        let frame = *frame;
-        self.on(link, move |backend| backend.send(link, &frame))
+        self.send_by_other(link, frame)
     }
 
     fn send_segment(&mut self, link: LinkId, header: Header, body: Span) -> usize {
@@ -108,14 +117,22 @@ unsafe impl Transport for Transports {
 
     #[inline(always)]
     fn flush(&mut self) {
-        if self.hot != 0 {
+        if self.unflushed != 0 {
             self.flush_others();
         }
     }
 
     #[inline(always)]
     fn next_frame(&mut self) -> Option<Frame> {
-        if self.hot == 0 { self.shm.next_frame() } else { self.next_frame_of_any() }
+        if self.hot == 0 {
+            return self.shm.next_frame();
+        }
+        if self.streak == 0 {
+            return self.next_frame_of_any();
+        }
+        let frame = self.busy(self.talker).next_frame();
+        self.streak = if frame.is_some() { self.streak - 1 } else { 0 };
+        frame
     }
 
     fn read_rest(&mut self, link: LinkId, to: Span) -> usize {
@@ -127,7 +144,7 @@ unsafe impl Transport for Transports {
         if self.shm.carries(link) {
             self.shm.release(link)
         } else {
-            self.on(link, move |backend| backend.release(link))
+            self.busy(self.choices[link.0 as usize].number).release(link)
         }
     }
 

@@ -32,10 +32,15 @@ const ALARM: u64 = 63;
 pub struct Transports {
     /// One bit for each of the others that is hot, by its number.
     hot: u32,
+    /// Likewise, those that have been called since they were last flushed.
+    unflushed: u32,
     shm: Shm,
     others: Vec<Box<dyn Backend>>,
     /// Counts frames, so that the others get the first turn now and then.
     turn: u8,
+    /// The one of the others that gave the last frame, and how many more it may give in a row.
+    talker: Number,
+    streak: u8,
     /// The transports in use, the most preferred first.
     preferred: Vec<Number>,
     /// Transports that were asked for and could not start, with the reason.
@@ -99,9 +104,12 @@ impl Transports {
         let (others, preferred, unavailable, choices, ports) = Default::default();
         Ok(Self {
             hot: 0,
+            unflushed: 0,
             shm,
             others,
             turn: 0,
+            talker: SHM,
+            streak: 0,
             preferred,
             unavailable,
             choices,
@@ -134,7 +142,19 @@ impl Transports {
         };
         let result = call(backend.as_mut());
         self.hot = self.hot & !(1 << number) | u32::from(backend.is_hot()) << number;
+        self.unflushed |= self.hot & 1 << number;
         result
+    }
+
+    /// A transport for a call in mid-traffic. It is taken to be hot, until the next flush asks.
+    #[inline(always)]
+    fn busy(&mut self, number: Number) -> &mut dyn Backend {
+        let Some(backend) = self.others.get_mut(usize::from(number).wrapping_sub(1)) else {
+            return &mut self.shm;
+        };
+        self.hot |= 1 << number;
+        self.unflushed |= 1 << number;
+        backend.as_mut()
     }
 
     fn numbers(&self) -> impl Iterator<Item = Number> + use<> {
@@ -159,6 +179,7 @@ impl Transports {
     /// Arranges that the descriptor wakes for anything new, and at `deadline`. False if there is
     /// work already.
     pub(crate) fn arm(&mut self, deadline: Option<u64>) -> bool {
+        self.streak = 0;
         self.armed =
             self.numbers().all(|number| self.with(number, |backend| backend.prepare_sleep()));
         if self.armed {
