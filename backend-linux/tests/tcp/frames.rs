@@ -94,11 +94,13 @@ fn an_idle_transport_goes_cold_and_its_descriptor_wakes_only_for_a_frame() {
     for word in 0..50 {
         assert!(a.send(LINK, word, b"warm"));
         a.tcp.flush();
-        while b.log(LINK).frames.len() <= word as usize {
+        // With the clock stopped, so that the link cannot cool.
+        run([], |_| {
             b.tcp.service(0, true);
             b.take_frames();
             b.tcp.flush();
-        }
+            b.log(LINK).frames.len() > word as usize
+        });
     }
     assert!(b.tcp.is_hot() && b.tcp.prepare_sleep());
     assert!(!b.is_readable(Duration::from_millis(50)));

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use selvedge::TransportKind::{Shm, Udp};
+use selvedge::TransportKind::{Shm, Tcp, Udp};
 use selvedge_conformance::{Configuration, loopback_port};
 
 fn shared_memory() -> [Configuration; 3] {
@@ -18,12 +18,19 @@ fn shared_memory() -> [Configuration; 3] {
     })
 }
 
-fn udp() -> Configuration {
-    let mut udp = Configuration::new("udp", |config, _| config.transports = vec![Udp]);
-    udp.well_known = loopback_port;
-    udp
+fn sockets() -> [Configuration; 3] {
+    let tcp = Configuration::new("tcp", |config, _| config.transports = vec![Tcp]);
+    let udp = Configuration::new("udp", |config, _| config.transports = vec![Udp]);
+    // The first process reaches the odd ones by TCP, and the even ones by shared memory.
+    let mixed = Configuration::new("mixed", |config, n| {
+        config.transports = if n & 1 == 0 { vec![Shm, Tcp] } else { vec![Tcp] };
+    });
+    [tcp, udp, mixed].map(|mut configuration| {
+        configuration.well_known = loopback_port;
+        configuration
+    })
 }
 
 fn main() -> ExitCode {
-    selvedge_conformance::run(shared_memory().into_iter().chain([udp()]).collect())
+    selvedge_conformance::run(shared_memory().into_iter().chain(sockets()).collect())
 }
