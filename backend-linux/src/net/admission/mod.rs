@@ -68,6 +68,14 @@ struct Port {
     starved: bool,
 }
 
+impl Drop for Port {
+    /// A child that is being spawned holds a copy of the listener until it execs, and no fork
+    /// handler runs for it. That copy must not keep the port.
+    fn drop(&mut self) {
+        self.listener.shut_down(std::net::Shutdown::Both);
+    }
+}
+
 /// Listens, dials and runs handshakes without ever blocking. Its descriptor is readable while
 /// [`service`](Self::service) has something to do.
 pub struct Admission {
@@ -246,5 +254,26 @@ impl Admission {
 impl AsFd for Admission {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.poller.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use selvedge_core::address::Life;
+
+    use super::*;
+
+    #[test]
+    fn a_copy_of_a_closed_listener_does_not_keep_its_port() {
+        let ip = std::net::Ipv4Addr::from_bits(127 << 24 | 1 << 23 | std::process::id());
+        let well_known = Some(std::net::SocketAddr::from((ip, 21005)).into());
+        let mut me = Identity { life: Life::new(1, [1; 16]), well_known, job_key: None };
+        let timeouts = Timeouts::default();
+        let mut admission = Admission::new(Role::Tcp, Settings::loopback(), timeouts).unwrap();
+        admission.open_port(PortId(0), &mut me).unwrap();
+        let _copy = admission.ports[&0].listener.as_fd().try_clone_to_owned().unwrap();
+        assert!(admission.open_port(PortId(1), &mut me).is_err());
+        admission.close_port(PortId(0));
+        admission.open_port(PortId(1), &mut me).unwrap();
     }
 }

@@ -99,8 +99,8 @@ fn udp_takes_over_where_a_firewall_stops_tcp() {
 }
 
 fn well_known_port_admits_another_host_only_with_the_key(transport: &str) {
-    let hosts = two_hosts();
     let attempt = |server_key, client_key| {
+        let hosts = two_hosts();
         let settings = |key| [("transports", transport), ("connect_timeout", "3s"), ("key", key)];
         let mut server = hosts[1].open(&settings(server_key), Some("0.0.0.0:7000"));
         let mut client = hosts[0].open(&settings(client_key), None);
