@@ -84,13 +84,12 @@ struct Job<'a> {
 impl Job<'_> {
     fn start(&mut self, life: u64) -> Result<()> {
         let mut new = Worker::start(self.transport, life)?;
-        // Everybody has heard of it before it sends anything.
+        // Each side has been told of the other before either sends anything.
         for old in &mut self.workers {
+            new.tell(&format!("peer {} {}", old.life, old.address))?;
             old.tell(&format!("peer {life} {}", new.address))?;
         }
-        for old in &self.workers {
-            new.tell(&format!("peer {} {}", old.life, old.address))?;
-        }
+        new.tell("resume")?;
         self.workers.push(new);
         Ok(())
     }

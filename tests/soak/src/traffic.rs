@@ -48,6 +48,8 @@ pub struct Traffic {
     /// Each receive's memory, by its number.
     posted: BTreeMap<u64, Memory>,
     receives: u64,
+    /// What a new peer is allowed.
+    allowance: u32,
 }
 
 /// A life, and where a payload starts in the noise, as remote data or a context.
@@ -79,8 +81,18 @@ impl Traffic {
         how.key = Some(KEY);
         endpoint.register(memory(LANES as usize * LANE_BYTES)?, how)?;
         let (peers, posted, scratch) = (BTreeMap::new(), BTreeMap::new(), vec![1; LONGEST]);
-        let mut this =
-            Self { endpoint, checked: 0, life, peers, noise, source, scratch, posted, receives: 0 };
+        let mut this = Self {
+            endpoint,
+            checked: 0,
+            life,
+            peers,
+            noise,
+            source,
+            scratch,
+            posted,
+            receives: 0,
+            allowance: 0,
+        };
         (0..RECEIVES).try_for_each(|_| this.receive(memory(LONGEST)?))?;
         Ok(this)
     }
@@ -97,7 +109,8 @@ impl Traffic {
         let id = self.endpoint.add_peer(address)?;
         self.endpoint.post(Request::receive(id, Vec::<u8>::new()).context(pack(life, 0)))?;
         let (next, early) = Default::default();
-        let peer = Peer { id, doomed: false, open: 1, allowance: u32::MAX, sent: 0, next, early };
+        let peer =
+            Peer { id, doomed: false, open: 1, allowance: self.allowance, sent: 0, next, early };
         self.peers.insert(life, peer);
         Ok(())
     }
@@ -108,6 +121,7 @@ impl Traffic {
 
     /// Limits the operations that are still to be started with each peer.
     pub fn allow(&mut self, allowance: u32) {
+        self.allowance = allowance;
         self.peers.values_mut().for_each(|peer| peer.allowance = allowance);
     }
 
