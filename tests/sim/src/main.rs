@@ -52,7 +52,7 @@ fn main() -> ExitCode {
 fn watch_for_endless_loops() {
     loop {
         let seed = SEED.load(Relaxed);
-        std::thread::sleep(Duration::from_secs(120));
+        std::thread::sleep(Duration::from_secs(30));
         if seed == SEED.load(Relaxed) {
             eprintln!("seed {seed} never ends: replay it with `cargo xtask sim --seed {seed}`");
             std::process::exit(1);

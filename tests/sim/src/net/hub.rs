@@ -129,6 +129,15 @@ impl End {
         (packet.taken == 0 && packet.bytes.len() <= SHORT_BODY).then_some(packet)
     }
 
+    /// Whether one of its loans, or its copy, starts inside one of `spans`.
+    pub fn reaches(&self, spans: &[Span]) -> bool {
+        let lent = self.loans.iter().flatten().map(|&(span, _)| span);
+        lent.chain(self.copy.map(|(job, _)| job.local)).any(|used| {
+            let offset = |span: &Span| used.as_ptr().addr().wrapping_sub(span.as_ptr().addr());
+            spans.iter().any(|span| offset(span) < span.len())
+        })
+    }
+
     pub fn end(&mut self, loss: Loss) {
         (self.state, self.copy, self.held) = (State::Gone(loss), None, 0);
         self.loans.clear();

@@ -9,7 +9,7 @@ use selvedge_core::address::Life;
 use selvedge_core::link::datagram::{self, Arrival, Config, DATAGRAM_BYTES, Datagrams};
 use selvedge_core::link::handshake::Identity;
 use selvedge_core::transport::PortId;
-use selvedge_core::{Limits, Loss};
+use selvedge_core::{Limits, Loss, Span};
 
 use super::lies::forge;
 use super::{Network, PLACES, place_of, socket_of};
@@ -200,6 +200,10 @@ impl<'a> Network<'a> for Lossy {
         for packet in &mut self.wire.borrow_mut().flying {
             packet.due += 10 * MILLI;
         }
+    }
+
+    fn reaches(&self, _: &[Span]) -> bool {
+        false
     }
 
     fn set_calm(&mut self, calm: bool) {

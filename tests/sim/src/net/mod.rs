@@ -12,7 +12,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use bumpalo::Bump;
 use selvedge_core::address::{Form, Life};
 use selvedge_core::transport::{PortId, Transport};
-use selvedge_core::{Address, Limits};
+use selvedge_core::{Address, Limits, Span};
 
 pub use hub::Manner;
 pub use lossy::Lossy;
@@ -64,6 +64,8 @@ pub trait Network<'a> {
     fn cut(&mut self, hosts: [usize; 2]);
     /// Holds some traffic up, or lets it go again.
     fn stall(&mut self);
+    /// Whether a loan or a direct copy can still reach any of `spans`.
+    fn reaches(&self, spans: &[Span]) -> bool;
     /// Switches faults off or on.
     fn set_calm(&mut self, calm: bool);
     /// Runs a transport's timers, before and after its engine.

@@ -110,6 +110,10 @@ impl<'a> Network<'a> for Pipes {
         }
     }
 
+    fn reaches(&self, spans: &[Span]) -> bool {
+        self.0.borrow().ends.iter().any(|end| end.reaches(spans))
+    }
+
     fn set_calm(&mut self, calm: bool) {
         self.0.borrow_mut().calm = calm;
     }

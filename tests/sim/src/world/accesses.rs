@@ -161,6 +161,7 @@ impl<'a, N: Network<'a>> World<'a, N> {
                 return;
             }
             removed.unwrap();
+            assert!(!self.network.reaches(region.buffers.spans), "a removed region is in use");
         }
         region.remains = Some(region.buffers.read());
         region.buffers.poison();

@@ -249,6 +249,10 @@ impl<'a, N: Network<'a>> World<'a, N> {
         }
         let counts = |role: Role| process.domain.counts(process.counters[role as usize].0).unwrap();
         self.model.complete(number, completion, source, counts);
+        let op = self.model.ops.get(completion.context as usize);
+        if let Some(op) = op.filter(|op| op.ended.is_some() && op.id == completion.op) {
+            assert!(!self.network.reaches(op.buffers.spans), "a buffer came back while in use");
+        }
     }
 
     /// Stops the faults, and runs until nothing more can happen.
