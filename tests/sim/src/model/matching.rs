@@ -176,7 +176,12 @@ impl Model<'_> {
         let safe = send.has(Flags::ARRIVED | Flags::DELIVERED | Flags::MATCHED);
         // These say nothing of the message that they took.
         let swallows = |op: &Op<'_>| {
-            let unseen = op.has(Flags::SILENT) || op.status().is_none();
+            let reports = |life: usize| {
+                op.life.is_none_or(|own| own == life) && self.lives[life].process == op.process
+            };
+            let quiet = (0..self.lives.len()).any(|life| self.lives[life].quiet && reports(life));
+            let unseen =
+                op.has(Flags::SILENT) || op.status().is_none() || (quiet && op.has(Flags::MULTI));
             matches!(&op.what, What::Receive(filter) if unseen && filter.fits(envelope))
                 && self.hosts[op.process] == to.place / crate::net::PLACES
         };

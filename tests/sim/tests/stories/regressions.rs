@@ -1,7 +1,9 @@
-//! Faults that the simulator, a fuzzer or a review found in the engine.
+//! Faults that were found in the engine, and cases that seeds reach too seldom.
 
 use bumpalo::Bump;
-use selvedge_core::{Binding, Error, Loss, PeerId};
+use selvedge_core::{
+    Action, Binding, Error, Loss, Object, PeerId, Range, Registration, Rights, Work,
+};
 use selvedge_sim::net::{Manner, Network, name_of, socket_of};
 use selvedge_sim::rig::{Rig, settle};
 
@@ -87,11 +89,50 @@ fn a_receive_from_one_life_does_not_wait_for_the_next_under_its_name() {
     let (exact, named) = (a.peer(address), a.peer(name_of(1)));
     a.send(at_a, named, rig.buffer(8));
     settle([&mut a, &mut b]);
-    let action = selvedge_core::Action::ReceiveOn(shared);
-    let mut work = selvedge_core::Work::new(action, at_a, exact, rig.buffer(8));
+    let action = Action::ReceiveOn(shared);
+    let mut work = Work::new(action, at_a, exact, rig.buffer(8));
     work.completions = Some(a.queue);
     a.post(work).unwrap();
     rig.pipes.kill(&mut b.plug);
     settle([&mut a]);
     assert_eq!(a.outcomes(), [Ok(()), HUNG_UP]);
+}
+
+#[test]
+fn credit_keeps_up_with_long_runs_of_short_messages() {
+    let arena = Bump::new();
+    let mut rig = Rig::new(&arena, Manner { shortcuts: 100, ..Manner::PLAIN });
+    let mut limits = Rig::roomy();
+    limits.share_unexpected = 16;
+    let mut a = rig.node(&limits);
+    let ((at_a, address), (mut b, at_b, _)) = (rig.open(&mut a, 0, &[]), rig.start(1));
+    let peer = b.peer(address);
+    for _ in 0..50 {
+        for _ in 0..4 {
+            a.receive(at_a, PeerId::ANY, rig.buffer(8));
+            b.send(at_b, peer, rig.buffer(8));
+        }
+        settle([&mut a, &mut b]);
+        assert_eq!([a.outcomes(), b.outcomes()], [[Ok(()); 4]; 2]);
+    }
+}
+
+#[test]
+fn a_region_is_busy_while_a_direct_copy_runs() {
+    let arena = Bump::new();
+    let mut rig = Rig::new(&arena, Manner { loans: 100, ..Manner::PLAIN });
+    let ((mut a, _, address), (mut b, at_b, _)) = (rig.start(0), rig.start(1));
+    let (memory, how) = (rig.buffer(9000), Registration::new(Rights::WRITE));
+    let (region, key) = a.domain.register(memory, &how).unwrap();
+    let (peer, range) = (b.peer(address), [Range { key, address: 0, len: 9000 }]);
+    b.post(Work::new(Action::Write(&range), at_b, peer, rig.buffer(9000))).unwrap();
+    let copying = (0..10).any(|_| {
+        b.poll();
+        a.poll();
+        rig.pipes.reaches(memory)
+    });
+    assert!(copying);
+    assert_eq!(a.domain.remove_region(region), Err(Error::Busy(Object::Region)));
+    settle([&mut a, &mut b]);
+    assert_eq!(a.domain.remove_region(region), Ok(()));
 }
