@@ -59,26 +59,24 @@ impl Engine {
         self.locked.store(true, Relaxed);
     }
 
-    /// Whether calls enter without the lock.
+    /// Enters if that takes no lock. No caller enters twice at once.
     #[inline(always)]
-    pub fn is_unlocked(&self) -> bool {
-        !self.locked.load(Relaxed)
+    pub fn enter_unlocked(&self) -> Option<Entered<'_>> {
+        let entered = || Entered { engine: self, domain: self.domain, _guard: None };
+        (!self.locked.load(Relaxed)).then(entered)
     }
 
-    /// No caller enters twice at once.
     #[inline(always)]
     pub fn enter(&self) -> Entered<'_> {
-        let guard = if self.is_unlocked() { None } else { Some(self.shared.lock()) };
-        Entered { engine: self, domain: self.domain, _guard: guard }
+        let locked =
+            || Entered { engine: self, domain: self.domain, _guard: Some(self.shared.lock()) };
+        self.enter_unlocked().unwrap_or_else(locked)
     }
 
     /// Makes progress once, and lets `look` read the domain and take completions.
     #[inline(always)]
     pub fn poll<T>(&self, look: impl FnOnce(&mut raw::Domain) -> T) -> T {
-        if !self.is_unlocked() {
-            return self.poll_locked(look);
-        }
-        let mut entered = Entered { engine: self, domain: self.domain, _guard: None };
+        let Some(mut entered) = self.enter_unlocked() else { return self.poll_locked(look) };
         entered.progress();
         self.tell_losses(&mut entered);
         look(&mut entered)

@@ -201,6 +201,12 @@ impl Domain {
         self.engine.domain.post(&mut self.transports, work)
     }
 
+    /// Posts as [`post`](Self::post) does if a fast path applies, and otherwise does nothing.
+    #[inline(always)]
+    pub fn post_quickly(&mut self, work: &Work<'_>) -> Option<OpId> {
+        self.engine.domain.post_quickly(&mut self.transports, work)
+    }
+
     /// Moves everything that can move without waiting.
     #[inline]
     pub fn progress(&mut self) -> Progress {

@@ -57,7 +57,8 @@ impl<T> Ptr<T> {
     /// An array's element. Null stays null.
     #[inline(always)]
     pub fn at(self, index: usize) -> Self {
-        if self.is_null() { self } else { Self(self.0.wrapping_add(index)) }
+        // SAFETY: see the module's contract.
+        if self.is_null() { self } else { Self(unsafe { self.0.add(index) }) }
     }
 
     #[inline(always)]

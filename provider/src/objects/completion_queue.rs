@@ -13,6 +13,7 @@ use selvedge::{Address, CompletionQueueId, ErrorKind, Flags, Kind};
 use super::domain::Domain;
 use super::{Close, Object, Out, object};
 use crate::abi::*;
+use crate::engine::Engine;
 use crate::errno::{Errno, Required, Result, counted, ensure, only, status};
 use crate::info::offer::ERROR_TEXT;
 use crate::wait::{self, Member, Source, WaitObject};
@@ -20,6 +21,8 @@ use crate::wait::{self, Member, Source, WaitObject};
 #[repr(C)]
 pub struct CompletionQueue {
     c: fid_cq,
+    /// The domain's, one step nearer.
+    engine: Arc<Engine>,
     pub domain: Arc<Domain>,
     pub id: CompletionQueueId,
     pub wait: WaitObject,
@@ -29,6 +32,9 @@ pub struct CompletionQueue {
     /// The text of the last error that was read.
     text: RefCell<[u8; ERROR_TEXT]>,
 }
+
+/// What a read returns when there is nothing to read.
+const EMPTY: isize = -FI_EAGAIN as isize;
 
 object!(CompletionQueue, FI_CLASS_CQ, { control });
 
@@ -52,8 +58,8 @@ static TAGGED: fi_ops_cq = operations::<{ size_of::<fi_cq_tagged_entry>() }>();
 
 impl Close for CompletionQueue {
     fn close(&self) -> Result {
-        self.domain.engine.enter().close_completion_queue(self.id)?;
-        self.wait.leave(Member::InDomain(&self.domain.engine, Source::Queue(self.id)));
+        self.engine.enter().close_completion_queue(self.id)?;
+        self.wait.leave(Member::InDomain(&self.engine, Source::Queue(self.id)));
         Ok(())
     }
 }
@@ -81,6 +87,7 @@ pub extern "C" fn open(
             .inspect_err(|_| _ = domain.engine.enter().close_completion_queue(id))?;
         Ok(CompletionQueue {
             c: fid_cq { fid, ops: Ptr::to(ops) },
+            engine: domain.engine.clone(),
             domain: domain.share(),
             id,
             wait,
@@ -122,12 +129,12 @@ fn entry(completion: &Completion) -> fi_cq_tagged_entry {
     }
 }
 
-fn source(domain: &raw::Domain, completion: &Completion) -> u64 {
-    domain.peer_context(completion.peer).unwrap_or(FI_ADDR_NOTAVAIL)
+fn source(context: std::result::Result<u64, ErrorKind>) -> u64 {
+    context.unwrap_or(FI_ADDR_NOTAVAIL)
 }
 
 impl CompletionQueue {
-    /// Takes the successes at the head of the queue.
+    /// Takes the successes at the head of the queue, and returns what a read does.
     #[inline(always)]
     fn take<const ENTRY: usize>(
         &self,
@@ -135,22 +142,26 @@ impl CompletionQueue {
         to: Ptr<u8>,
         count: usize,
         sources: Ptr<u64>,
-    ) -> Result<usize> {
+    ) -> isize {
         if !domain.has_completions(self.id) {
-            return Err(Errno(FI_EAGAIN));
+            return EMPTY;
         }
-        ensure(!to.is_null() || count == 0, FI_EINVAL)?;
-        let mut taken = 0;
-        while taken < count {
-            let Some(completion) = domain.next_success(self.id) else { break };
-            to.at(taken * ENTRY).cast().set_start(&entry(&completion), ENTRY);
-            if !sources.is_null() {
-                sources.at(taken).set(source(domain, &completion));
-            }
-            taken += 1;
+        if to.is_null() && count > 0 {
+            return -FI_EINVAL as isize;
         }
+        let taken = domain.take_successes(
+            self.id,
+            count,
+            #[inline(always)]
+            |domain, at, completion| {
+                to.at(at * ENTRY).cast().set_start(&entry(completion), ENTRY);
+                if !sources.is_null() {
+                    sources.at(at).set(source(domain.peer_context(completion.peer)));
+                }
+            },
+        );
         let failed = || domain.peek_completion(self.id).is_some_and(|next| next.status.is_err());
-        if taken == 0 && failed() { Err(Errno(FI_EAVAIL)) } else { Ok(taken) }
+        if taken == 0 && failed() { -FI_EAVAIL as isize } else { taken as isize }
     }
 
     /// Puts an error's text in the caller's buffer if it gave one, and else in the queue's.
@@ -177,9 +188,9 @@ impl CompletionQueue {
 
     #[inline(always)]
     fn poll<const ENTRY: usize>(&self, to: Ptr<u8>, count: usize, sources: Ptr<u64>) -> isize {
-        self.domain.engine.poll(
+        self.engine.poll(
             #[inline(always)]
-            move |domain| counted(|| self.take::<ENTRY>(domain, to, count, sources)),
+            move |domain| self.take::<ENTRY>(domain, to, count, sources),
         )
     }
 }
@@ -220,26 +231,26 @@ extern "C" fn sreadfrom<const ENTRY: usize>(
     _threshold: usize,
     timeout: c_int,
 ) -> isize {
-    counted(|| {
-        queue.wait.can_block()?;
-        let mut before = None;
-        let ended = queue.domain.engine.wait_until(wait::timeout(timeout), |domain| {
-            let before = *before.get_or_insert(queue.signals_taken.get());
-            let taken = queue.take::<ENTRY>(domain, to, count, sources);
-            if taken != Err(Errno(FI_EAGAIN)) {
-                return Some(taken);
-            }
-            queue.signals_taken.set(queue.signals.load(Ordering::Acquire));
-            (queue.signals_taken.get() != before).then_some(taken)
-        });
-        ended.unwrap_or(Err(Errno(FI_EAGAIN)))
-    })
+    if let Err(Errno(number)) = queue.wait.can_block() {
+        return -number as isize;
+    }
+    let mut before = None;
+    let ended = queue.engine.wait_until(wait::timeout(timeout), |domain| {
+        let before = *before.get_or_insert(queue.signals_taken.get());
+        let taken = queue.take::<ENTRY>(domain, to, count, sources);
+        if taken != EMPTY {
+            return Some(taken);
+        }
+        queue.signals_taken.set(queue.signals.load(Ordering::Acquire));
+        (queue.signals_taken.get() != before).then_some(EMPTY)
+    });
+    ended.unwrap_or(EMPTY)
 }
 
 extern "C" fn signal(queue: &CompletionQueue) -> c_int {
     queue.signals.fetch_add(1, Ordering::Release);
     // Leaving the lock wakes every waiter. This call alone may overlap others at any threading level.
-    drop(queue.domain.engine.shared.lock());
+    drop(queue.engine.shared.lock());
     queue.wait.ring();
     0
 }
@@ -252,7 +263,7 @@ extern "C" fn readerr(queue: &CompletionQueue, to: Ptr<fi_cq_err_entry>, flags: 
             false => offset_of!(fi_cq_err_entry, src_addr),
         };
         let given = to.get_start(size).required()?;
-        let mut engine = queue.domain.engine.enter();
+        let mut engine = queue.engine.enter();
         let head = engine.peek_completion(queue.id);
         let failure = head.and_then(|head| Some((head, head.status.err()?)));
         let (completion, error) = failure.ok_or(Errno(FI_EAGAIN))?;
@@ -264,7 +275,8 @@ extern "C" fn readerr(queue: &CompletionQueue, to: Ptr<fi_cq_err_entry>, flags: 
             None => queue.explain(error, engine.peer_address(completion.peer).ok(), &given),
         };
         let fi_cq_tagged_entry { op_context, flags, len, buf, data, tag } = entry(&completion);
-        let (olen, src_addr) = (completion.cut_off as usize, source(&engine, &completion));
+        let (olen, src_addr) =
+            (completion.cut_off as usize, source(engine.peer_context(completion.peer)));
         let entry = fi_cq_err_entry {
             op_context,
             flags,

@@ -14,6 +14,7 @@ use super::domain::{self, Domain};
 use super::event_queue::EventQueue;
 use super::{Close, Object, Out, copy_out, object, options};
 use crate::abi::*;
+use crate::engine::Engine;
 use crate::errno::{Errno, Required, Result, counted, ensure, only, status};
 use crate::info::names::Format;
 use crate::transfer::{self, RECEIVE_DEFAULTS, Side, TRANSMIT_DEFAULTS};
@@ -21,6 +22,8 @@ use crate::transfer::{self, RECEIVE_DEFAULTS, Side, TRANSMIT_DEFAULTS};
 #[repr(C)]
 pub struct Endpoint {
     c: fid_ep,
+    /// The domain's, one step nearer.
+    pub engine: Arc<Engine>,
     pub domain: Arc<Domain>,
     /// For a shared receive context, none.
     pub id: EndpointId,
@@ -107,7 +110,7 @@ pub extern "C" fn open_shared_receives(
 
 impl Close for Endpoint {
     fn close(&self) -> Result {
-        let engine = &self.domain.engine;
+        let engine = &self.engine;
         match &self.role {
             Role::Alias(_) => Ok(()),
             Role::SharedReceives(queue, _) => Ok(engine.enter().close_receive_queue(*queue)?),
@@ -141,6 +144,7 @@ impl Endpoint {
                 atomic: Ptr::to(&transfer::atomic::OPS),
                 collective: Ptr::to(&COLLECTIVE),
             },
+            engine: domain.engine.clone(),
             domain: domain.share(),
             id,
             peers: RefCell::default(),
@@ -171,7 +175,7 @@ impl Endpoint {
 
     fn attach(&self, owner: &Domain, binding: Binding) -> Result {
         self.domain.same(owner)?;
-        Ok(self.domain.engine.enter().bind(self.id, binding)?)
+        Ok(self.engine.enter().bind(self.id, binding)?)
     }
 
     fn bind_queue(&self, bound: &Bound, queue: &CompletionQueue, flags: u64) -> Result {
@@ -235,7 +239,7 @@ impl Endpoint {
             Form::Socket(at) => at.port() != 0 || format != Format::Native,
             _ => true,
         };
-        let mut engine = self.domain.engine.enter();
+        let mut engine = self.engine.enter();
         if named {
             engine.set_name(self.id, &name)?;
         }
@@ -289,7 +293,7 @@ impl Endpoint {
         let status = Self::open(out, self.c.fid.context, |fid| {
             ensure(self.bound()?.enabled.get(), FI_EOPBADSTATE)?;
             let alias = Self::new(fid, &self.domain, self.id, self.caps, Role::Alias(self.share()));
-            let inside = self.domain.engine.enter();
+            let inside = self.engine.enter();
             alias.peers.replace(self.peers.borrow().clone());
             drop(inside);
             alias.transmit.set(self.transmit.get());
@@ -347,7 +351,7 @@ extern "C" fn control(endpoint: &Endpoint, command: c_int, argument: Ptr<u64>) -
 /// The completion says whether it came in time, so a context that is not found is no error.
 extern "C" fn cancel(endpoint: &Endpoint, context: usize) -> isize {
     counted(|| {
-        endpoint.domain.engine.enter().cancel_context(endpoint.id, context as u64);
+        endpoint.engine.enter().cancel_context(endpoint.id, context as u64);
         Ok(0)
     })
 }
@@ -371,7 +375,7 @@ extern "C" fn getname(endpoint: &Endpoint, to: Ptr<u8>, len: Option<&mut usize>)
             return Err(Errno(FI_ETOOSMALL));
         }
         ensure(endpoint.bound()?.enabled.get(), FI_EOPBADSTATE)?;
-        let address = endpoint.domain.engine.enter().address(endpoint.id)?;
+        let address = endpoint.engine.enter().address(endpoint.id)?;
         ensure(copy_out(&format.encode(&address), to, Some(len))?, FI_ETOOSMALL)
     })
 }

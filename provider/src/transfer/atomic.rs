@@ -185,7 +185,8 @@ extern "C" fn inject(
     datatype: c_int,
     op: c_int,
 ) -> isize {
-    let (operands, call) = (fi_ioc { addr, count }, endpoint.call(peer, 0).injected());
+    let (operands, call) =
+        (fi_ioc { addr, count }, endpoint.call(peer, 0).injected(endpoint.transmit.get()));
     endpoint.apply_at(single(&operands), Extra::None, [address, key], [datatype, op], call)
 }
 

@@ -1,8 +1,8 @@
 //! Untagged messages.
 
-use selvedge::Flags;
 use selvedge::raw::Action;
 
+use super::short::{DATA, INJECT};
 use super::{Call, posted, spans};
 use crate::abi::*;
 use crate::errno::Required;
@@ -25,7 +25,7 @@ extern "C" fn recv(
     source: u64,
     context: usize,
 ) -> isize {
-    endpoint.receive_one(buffer, len, source, None, context)
+    endpoint.receive_one::<0>(buffer, len, source, 0, 0, context)
 }
 
 extern "C" fn recvv(
@@ -55,7 +55,7 @@ extern "C" fn send(
     to: u64,
     context: usize,
 ) -> isize {
-    endpoint.send_one(buffer, len, Flags::empty(), [to, 0, 0, context as u64])
+    endpoint.send_one::<0>(buffer, len, to, 0, 0, context)
 }
 
 extern "C" fn senddata(
@@ -67,11 +67,11 @@ extern "C" fn senddata(
     to: u64,
     context: usize,
 ) -> isize {
-    endpoint.send_one(buffer, len, Flags::DATA, [to, 0, data, context as u64])
+    endpoint.send_one::<DATA>(buffer, len, to, 0, data, context)
 }
 
 extern "C" fn inject(endpoint: &Endpoint, buffer: Buffer, len: usize, to: u64) -> isize {
-    endpoint.send_one(buffer, len, Flags::INJECT, [to, 0, 0, 0])
+    endpoint.send_one::<INJECT>(buffer, len, to, 0, 0, 0)
 }
 
 extern "C" fn injectdata(
@@ -81,7 +81,7 @@ extern "C" fn injectdata(
     data: u64,
     to: u64,
 ) -> isize {
-    endpoint.send_one(buffer, len, Flags::INJECT | Flags::DATA, [to, 0, data, 0])
+    endpoint.send_one::<{ INJECT | DATA }>(buffer, len, to, 0, data, 0)
 }
 
 extern "C" fn sendv(

@@ -1,14 +1,14 @@
 //! Turning a data call into one `Work`.
 //!
 //! Every call can take the general road: describe itself as a [`Call`], and let its flags be
-//! translated. One-buffer messages on an endpoint with plain defaults take a short one, where
-//! the flags are constants and the engine's own fast path is inlined.
+//! translated. One-buffer messages on an endpoint with plain defaults try `short` first.
 
 pub mod atomic;
 pub mod deferred;
 pub mod message;
 mod peek;
 pub mod rma;
+mod short;
 pub mod tagged;
 
 use selvedge::raw::{Action, Span, Work};
@@ -103,9 +103,10 @@ impl Call {
         Self { flags: self.flags | FI_REMOTE_CQ_DATA, data, ..self }
     }
 
-    /// An inject has no context, so it cannot be triggered.
-    fn injected(self) -> Self {
-        Self { flags: self.flags & !FI_TRIGGER | FI_INJECT, silent: true, ..self }
+    /// An inject has no context, so it cannot be triggered. Only a counter can show its level.
+    fn injected(self, side: Side) -> Self {
+        let idle = FI_TRIGGER | if side.counted { 0 } else { LEVELS };
+        Self { flags: self.flags & !idle | FI_INJECT, silent: true, ..self }
     }
 }
 
@@ -162,52 +163,6 @@ impl Endpoint {
         }
     }
 
-    /// Sends one buffer. `flags` is a constant: tagged or not, with data or not, inject or not.
-    #[inline(always)]
-    fn send_one(&self, buffer: Buffer, len: usize, flags: Flags, call: [u64; 4]) -> isize {
-        let [address, tag, data, context] = call;
-        let (side, inject) = (self.transmit.get(), flags.contains(Flags::INJECT));
-        let plain = if inject { side.plain_injects } else { side.plain };
-        posted(|| {
-            let buffers = [buffer.span(len).required()?];
-            if !plain {
-                let mut call = self.call(address, context as usize);
-                call.tag = flags.contains(Flags::TAGGED).then_some((tag, 0));
-                call = if flags.contains(Flags::DATA) { call.with_data(data) } else { call };
-                call = if inject { call.injected() } else { call };
-                return self.initiate(Action::Send, &{ buffers }, &call);
-            }
-            let mut engine = self.domain.engine.enter();
-            let mut work = Work::new(Action::Send, self.id, self.peer(address)?, &buffers);
-            work.flags = if inject { flags | Flags::SILENT } else { flags };
-            (work.tag, work.data, work.context) = (tag, data, context);
-            engine.post(work).map_err(|error| refused(&mut engine, error))
-        })
-    }
-
-    #[inline(always)]
-    fn receive_one(
-        &self,
-        buffer: Buffer,
-        len: usize,
-        address: u64,
-        tag: Option<(u64, u64)>,
-        context: usize,
-    ) -> isize {
-        posted(|| {
-            let buffers = [buffer.span(len).required()?];
-            if !self.receive.get().plain {
-                return self.expect(&{ buffers }, &self.receive_call(address, context, tag));
-            }
-            let mut engine = self.domain.engine.enter();
-            let source = self.source(address, tag.is_some())?;
-            let mut work = Work::new(Action::Receive, self.id, source, &buffers);
-            work.flags.set(Flags::TAGGED, tag.is_some());
-            ((work.tag, work.ignore), work.context) = (tag.unwrap_or_default(), context as u64);
-            engine.post(work).map_err(|error| refused(&mut engine, error))
-        })
-    }
-
     /// Posts any send or access.
     #[inline(never)]
     fn initiate(&self, action: Action<'_>, buffers: &[Span], call: &Call) -> Result<OpId> {
@@ -261,7 +216,7 @@ impl Endpoint {
         work.flags.set(Flags::SILENT, call.silent || (side.selective && !asks_completion));
         ((work.tag, work.ignore), work.context) =
             (call.tag.unwrap_or_default(), call.context as u64);
-        let mut engine = self.domain.engine.enter();
+        let mut engine = self.engine.enter();
         if let Some(Deferral { trigger, counter, .. }) = call.deferred {
             (work.trigger, work.counter) = (Some(trigger), counter);
             let twice = counter.is_some_and(|counter| self.is_counted_by(counter));

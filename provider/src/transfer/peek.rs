@@ -25,7 +25,7 @@ impl Endpoint {
         ensure(!has(FI_CLAIM) || !place.is_null(), FI_EINVAL)?;
         let tagged = call.tag.is_some();
 
-        let mut engine = self.domain.engine.enter();
+        let mut engine = self.engine.enter();
         let endpoint = match &self.role {
             Role::SharedReceives(_, users) => {
                 *users.borrow().first().ok_or(Errno(FI_EOPBADSTATE))?

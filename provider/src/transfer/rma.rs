@@ -120,7 +120,13 @@ extern "C" fn inject(
     address: u64,
     key: u64,
 ) -> isize {
-    endpoint.access_one(WRITE, buffer.span(len), address, key, endpoint.call(peer, 0).injected())
+    endpoint.access_one(
+        WRITE,
+        buffer.span(len),
+        address,
+        key,
+        endpoint.call(peer, 0).injected(endpoint.transmit.get()),
+    )
 }
 
 extern "C" fn writedata(
@@ -147,6 +153,6 @@ extern "C" fn injectdata(
     address: u64,
     key: u64,
 ) -> isize {
-    let call = endpoint.call(peer, 0).with_data(data).injected();
+    let call = endpoint.call(peer, 0).with_data(data).injected(endpoint.transmit.get());
     endpoint.access_one(WRITE, buffer.span(len), address, key, call)
 }

@@ -1,8 +1,8 @@
 //! Tagged messages.
 
-use selvedge::Flags;
 use selvedge::raw::Action;
 
+use super::short::{DATA, INJECT, TAGGED};
 use super::{Call, posted, spans};
 use crate::abi::*;
 use crate::errno::Required;
@@ -40,7 +40,7 @@ extern "C" fn recv(
     ignore: u64,
     context: usize,
 ) -> isize {
-    endpoint.receive_one(buffer, len, source, Some((tag, ignore)), context)
+    endpoint.receive_one::<TAGGED>(buffer, len, source, tag, ignore, context)
 }
 
 extern "C" fn recvv(
@@ -73,7 +73,7 @@ extern "C" fn send(
     tag: u64,
     context: usize,
 ) -> isize {
-    endpoint.send_one(buffer, len, Flags::TAGGED, [to, tag, 0, context as u64])
+    endpoint.send_one::<TAGGED>(buffer, len, to, tag, 0, context)
 }
 
 extern "C" fn senddata(
@@ -86,11 +86,11 @@ extern "C" fn senddata(
     tag: u64,
     context: usize,
 ) -> isize {
-    endpoint.send_one(buffer, len, Flags::TAGGED | Flags::DATA, [to, tag, data, context as u64])
+    endpoint.send_one::<{ TAGGED | DATA }>(buffer, len, to, tag, data, context)
 }
 
 extern "C" fn inject(endpoint: &Endpoint, buffer: Buffer, len: usize, to: u64, tag: u64) -> isize {
-    endpoint.send_one(buffer, len, Flags::TAGGED | Flags::INJECT, [to, tag, 0, 0])
+    endpoint.send_one::<{ TAGGED | INJECT }>(buffer, len, to, tag, 0, 0)
 }
 
 extern "C" fn injectdata(
@@ -101,7 +101,7 @@ extern "C" fn injectdata(
     to: u64,
     tag: u64,
 ) -> isize {
-    endpoint.send_one(buffer, len, Flags::TAGGED | Flags::INJECT | Flags::DATA, [to, tag, data, 0])
+    endpoint.send_one::<{ TAGGED | INJECT | DATA }>(buffer, len, to, tag, data, 0)
 }
 
 extern "C" fn sendv(

@@ -4,6 +4,7 @@
 //! inlined into the caller, so that options it does not use cost nothing.
 
 mod accesses;
+mod completions;
 mod messages;
 
 use super::Domain;
@@ -17,8 +18,10 @@ pub(super) const ENABLED: bool = cfg!(not(target_os = "none"));
 const HARMLESS: Flags = Flags::TRACKED.union(Flags::UNCOUNTED);
 
 impl Domain<'_> {
+    /// Posts as [`post`](Self::post) does if a fast path applies, and otherwise does nothing. It is
+    /// for callers that keep a general path of their own out of line.
     #[inline(always)]
-    pub(super) fn post_quickly(
+    pub fn post_quickly(
         &mut self,
         transport: &mut impl Transport,
         work: &Work<'_>,
