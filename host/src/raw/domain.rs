@@ -41,6 +41,8 @@ pub struct Domain {
     polls_to_clock: u32,
     engine: Engine,
     transports: Transports,
+    /// Grows by one with each quick look at the clock, so only a long spin makes it long.
+    stride: u32,
     clock_read_at: u64,
     next_service: u64,
     endpoints: Vec<Named>,
@@ -65,6 +67,7 @@ impl Domain {
             polls_to_clock: 0,
             engine,
             transports,
+            stride: 0,
             clock_read_at: 0,
             next_service: 0,
             endpoints,
@@ -218,13 +221,19 @@ impl Domain {
         progress
     }
 
+    /// Has the next [`progress`](Self::progress) read the clock, for callers that make only one.
+    pub fn mind_clock(&mut self) {
+        self.polls_to_clock = 0;
+    }
+
     /// Returns whether a deadline passed.
     #[inline(never)]
     fn read_clock(&mut self) -> bool {
         let now = os::now();
         // A program that polls seldom must not wait many polls for a timer or a new peer.
         let slow = now - std::mem::replace(&mut self.clock_read_at, now) > SERVICE_INTERVAL;
-        self.polls_to_clock = if slow { 0 } else { POLLS_PER_CLOCK - 1 };
+        self.stride = if slow { 0 } else { (self.stride + 1).min(POLLS_PER_CLOCK - 1) };
+        self.polls_to_clock = self.stride;
         let expired = self.next_deadline().is_some_and(|deadline| deadline <= now);
         if now >= self.next_service || expired {
             self.service(now);

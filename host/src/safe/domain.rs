@@ -284,6 +284,7 @@ impl Domain {
 
     /// A counter's values, after making progress.
     pub fn read_counter(&mut self, counter: CounterId) -> Result<Counts> {
+        self.raw.mind_clock();
         self.progress();
         self.counts(counter)
     }
