@@ -7,6 +7,7 @@ mod node;
 use std::process::Command;
 
 use node::{Node, open, settings, until};
+use selvedge::{Config, Endpoint, PeerId};
 use selvedge_core::Loss;
 use selvedge_verbs::Verbs;
 
@@ -61,4 +62,23 @@ fn a_peer_on_another_fabric_is_lost_before_its_link_opens() {
     assert!(lost == (link, Loss::NoRoute) || lost == (link, Loss::HungUp), "{lost:?}");
     far.until(|far| (far.verbs.usage().queue_pairs == 0).then_some(()));
     assert!(far.lost.is_empty());
+}
+
+#[test]
+fn the_host_library_prefers_verbs_and_falls_back_when_the_fabrics_differ() {
+    add_device(3);
+    for (device, transport) in [("rxe0", "verbs"), ("rxe3", "tcp")] {
+        let [mut client, mut server] = ["rxe0", device].map(|device| {
+            let config = Config::from_env().unwrap().with("transports", "verbs,tcp").unwrap();
+            Endpoint::with_config(&config.with("verbs_device", device).unwrap()).unwrap()
+        });
+        let peer = client.add_peer(&server.address()).unwrap();
+        let server = std::thread::spawn(move || {
+            server.receive(PeerId::ANY, 1, &mut [0; 8]).map(|message| (message.len, server))
+        });
+        client.send(peer, 1, b"hello").unwrap();
+        assert_eq!(client.route(peer).unwrap().transport, transport);
+        drop(client);
+        assert_eq!(server.join().unwrap().unwrap().0, 5);
+    }
 }
