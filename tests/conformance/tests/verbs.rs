@@ -12,6 +12,7 @@ fn main() -> ExitCode {
             config.verbs.choice.device = std::env::var("SELVEDGE_VERBS_DEVICE").ok();
         });
         configuration.well_known = loopback_port;
+        configuration.slowness = 3;
         configuration.shareable_buffers = shareable_buffers;
         // Long enough to be registered for one transfer, and short enough for an emulator.
         configuration.large = 512 << 10;

@@ -25,6 +25,10 @@ const MODULES: &[&str] = &[
     "ib_uverbs",
     "rdma_rxe",
 ];
+/// A guest that locks up ends at once. With fixed addresses, the emulator translates a program
+/// once rather than for each process.
+const KERNEL_OPTIONS: &str = "console=ttyS0 loglevel=1 panic=-1 softlockup_panic=1 norandmaps \
+                              mitigations=off tsc=reliable cryptomgr.notests";
 const BUSYBOX: &str = "/bin/busybox";
 
 pub struct Guest {
@@ -67,10 +71,7 @@ impl Guest {
                 "-virtfs",
                 "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
             ])
-            .args([
-                "-append",
-                "console=ttyS0 loglevel=1 panic=-1 softlockup_panic=1 mitigations=off tsc=reliable cryptomgr.notests",
-            ])
+            .args(["-append", KERNEL_OPTIONS])
             .arg("-kernel")
             .arg(self.kernel.join("vmlinuz"))
             .arg("-initrd")

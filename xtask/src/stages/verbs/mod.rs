@@ -54,19 +54,29 @@ impl Place {
     }
 }
 
-/// The stage: [`test`](fn@test) in the guest.
+/// The stage: the backend's own tests, in the guest.
 pub fn run(tools: &Tools) -> Result<()> {
-    test(&Place::prepare(tools, None)?)
+    let place = Place::prepare(tools, None)?;
+    place.run(&backend_job(&place)?.join("\n")).map(drop)
 }
 
-/// Checks the declarations against the header, and then runs every test that needs a device.
+/// Runs the backend's own tests, and then the conformance suite.
 pub fn test(place: &Place) -> Result<()> {
+    let mut job = backend_job(place)?;
+    let suite = test_program("--package selvedge-conformance --features rig --test verbs")?;
+    job.push(format!("{suite} verbs:: --test-threads 4"));
+    job.push(format!("{suite} verbs-shareable::accesses --test-threads 4"));
+    place.run(&job.join("\n")).map(drop)
+}
+
+/// Checks the declarations against the header, and builds the tests that need a device.
+fn backend_job(place: &Place) -> Result<Vec<String>> {
     cargo("test --package selvedge-verbs --features rig --lib layout").run(BUILD_LIMIT)?;
     let mut job = vec![test_program("--package selvedge-verbs --features rig --test device")?];
     if matches!(place, Place::Guest(_)) {
         job.push(test_program("--package selvedge-verbs --features rig --test soft_roce")?);
     }
-    place.run(&job.join("\n")).map(drop)
+    Ok(job)
 }
 
 /// Builds the one test program that `selection` picks, and returns its path for a shell.
