@@ -19,7 +19,8 @@ fn shared_memory() -> [Configuration; 3] {
 }
 
 fn sockets() -> [Configuration; 3] {
-    let tcp = Configuration::new("tcp", |config, _| config.transports = vec![Tcp]);
+    let mut tcp = Configuration::new("tcp", |config, _| config.transports = vec![Tcp]);
+    tcp.heavy = true;
     let udp = Configuration::new("udp", |config, _| config.transports = vec![Udp]);
     // The first process reaches the odd ones by TCP, and the even ones by shared memory.
     let mixed = Configuration::new("mixed", |config, n| {
