@@ -28,7 +28,8 @@ pub(super) struct Lane<W> {
     pub(super) call: u32,
     reader: Reader<Part<W>>,
     writer: Writer<Part<W>>,
-    refused: bool,
+    /// The shortest body that has been refused since the engine was last told of room.
+    refused: Option<usize>,
     pulse: u32,
     silent_beats: u64,
 }
@@ -44,7 +45,7 @@ impl<W: Window + Copy> Lane<W> {
             call: 0,
             reader: Reader::new(rings[inward]),
             writer: Writer::new(rings[1 - inward]),
-            refused: false,
+            refused: None,
             pulse: 0,
             silent_beats: 0,
         }
@@ -59,7 +60,9 @@ impl<W: Window + Copy> Lane<W> {
 
     pub(super) fn write(&mut self, header: Header, len: usize, fill: impl FnOnce(Span)) -> bool {
         let written = self.state == State::Open && self.writer.write(header, 0, len, fill);
-        self.refused |= !written;
+        if !written {
+            self.refused = Some(self.refused.map_or(len, |other| other.min(len)));
+        }
         written
     }
 
@@ -117,8 +120,8 @@ impl<W: Window + Copy> Lane<W> {
             self.condemn();
         }
         match self.state {
-            State::Open if self.refused && self.writer.has_moved() => {
-                self.refused = false;
+            State::Open if self.refused.is_some_and(|len| self.writer.has_room(len)) => {
+                self.refused = None;
                 Some(Event::Writable(self.link))
             }
             State::Draining(_) if self.has_input() => None,

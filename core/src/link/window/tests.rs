@@ -86,12 +86,22 @@ impl Pair {
 #[test]
 fn a_full_lane_becomes_writable_and_keeps_its_order() {
     let Pair { mut card, mut host, .. } = Pair::open();
-    let mut sent = 0;
-    for due in 0..100 {
+    let (mut sent, mut due) = (0, 0);
+    for round in 0..100 {
         while send(&mut host, sent) {
             sent += 1;
         }
-        assert_eq!(receive(&mut card), Some(due));
+        for number in due..sent {
+            assert_eq!(receive(&mut card), Some(number));
+        }
+        due = sent;
+        assert_eq!(receive(&mut card), None);
+        // A frame that finds the new room first must not use up the news of it.
+        if round % 2 == 1 {
+            assert!(send(&mut host, sent));
+            assert_eq!(receive(&mut card), Some(sent));
+            (sent, due) = (sent + 1, sent + 1);
+        }
         assert!(matches!(host.next_event(), Some(Event::Writable(LINK))));
     }
 }
