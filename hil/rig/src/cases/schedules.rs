@@ -1,0 +1,138 @@
+//! Schedules that hosts write themselves.
+
+use std::net::Ipv4Addr;
+
+use anyhow::Result;
+use selvedge::offload::{self, Error, Refusal, Schedule, Step, Stop, Task};
+use selvedge::{AtomicOp, Datatype, Key, Memory, PeerId, Registration, Request, Rights};
+use selvedge_core::offload::{REQUEST_BYTES, REQUEST_TAG};
+
+use super::host::{Host, SCHEDULES, pattern};
+use crate::bench::{Bench, Link};
+
+const NOTICE: u64 = 99;
+
+fn notice(host: &mut Host) -> Result<Stop> {
+    Ok(Stop::from_data(host.endpoint.receive(host.card, NOTICE, &mut [])?.data))
+}
+
+pub fn every_kind_of_task_runs_alone(bench: &Bench, link: Link) -> Result<()> {
+    const LEN: u32 = 50_000;
+    let (len, mut host) = (LEN as usize, Host::new(bench, link)?);
+    let memory = Memory::new(2 * len + 8)?;
+    memory.write(0, &pattern(1, len));
+    let (_, key) = host.endpoint.register(memory.slice(..), Registration::new(Rights::all()))?;
+
+    // One chain: each step waits for all before it, and the whole runs once for each message.
+    let mut schedule = Schedule::new(NOTICE);
+    let (me, done) = (schedule.member(&host.endpoint.address())?, schedule.counter()?);
+    let [message, copy] = [0, 1].map(|_| schedule.region(LEN, 0, None).map(|it| it.slice(0, LEN)));
+    let (message, copy, word) = (message?, copy?, schedule.region(8, 0, None)?.slice(0, 8));
+    let tasks = [
+        Task::Receive(message, me, 1),
+        Task::Copy(message, copy),
+        Task::Write(copy, me, key, LEN.into()),
+        Task::Read(message, me, key, 0),
+        Task::Fill(word, 21),
+        Task::Atomic(word, me, key, 2 * u64::from(LEN), AtomicOp::Sum, Datatype::U64),
+        Task::Send(message, me, 2),
+        Task::Add(done, 1),
+    ];
+    for (nth, task) in (0..).zip(tasks) {
+        let mut step = Step::new(task, done, nth);
+        (step.every, step.then) = (8, (nth < 7).then_some(done));
+        schedule.step(step)?;
+    }
+    let loaded = host.load(&schedule)?;
+    assert_eq!(host.endpoint.route(host.card).map(|route| route.transport), Some(link.transport()));
+
+    for round in 1..=3 {
+        let (mut sent, mut written) = (vec![0; len], vec![0; len]);
+        host.endpoint.send(host.card, 1, &pattern(10 + round, len))?;
+        host.endpoint.receive(host.card, 2, &mut sent)?;
+        memory.read(len, &mut written);
+        assert!(sent == pattern(1, len) && written == pattern(10 + round, len));
+        assert_eq!(memory.read_u64(2 * len), 21 * round);
+    }
+    offload::unload(&mut host.endpoint, host.card, &loaded)?;
+    assert_eq!(notice(&mut host)?, Stop::Unloaded);
+    bench.await_log("is freed", 1)
+}
+
+pub fn an_invalid_schedule_is_refused_and_logged(bench: &Bench, link: Link) -> Result<()> {
+    let mut host = Host::new(bench, link)?;
+    let mut schedule = Schedule::new(NOTICE);
+    let (region, counter) = (schedule.region(8, 0, None)?, schedule.counter()?);
+    schedule.step(Step::new(Task::Fill(region.slice(0, 8), 0), counter, 1))?;
+    schedule.step(Step::new(Task::Fill(region.slice(1, 8), 0), counter, 1))?;
+    assert_eq!(host.load(&schedule), Err(Error::Refused(Refusal::OutOfBounds(1))));
+    assert_eq!(host.region(u32::MAX), Err(Error::Refused(Refusal::TooLarge)));
+
+    for len in [0, 100, REQUEST_BYTES + 1] {
+        let request = Request::send(host.card, pattern(2, len)).tag(REQUEST_TAG).data(5);
+        host.endpoint.call(request)?.result()?;
+        let mut reply = [0; 128];
+        host.endpoint.receive(host.card, 5, &mut reply)?;
+        assert_eq!(offload::Loaded::from_reply(&reply), Err(Refusal::Malformed));
+    }
+
+    let loaded: Result<Vec<_>, _> = (0..SCHEDULES).map(|_| host.load(&Schedule::new(0))).collect();
+    assert_eq!(host.region(8), Err(Error::Refused(Refusal::NoRoom)));
+    let (loaded, mut other) = (loaded?[0], Host::new(bench, link)?);
+    let stolen = offload::unload(&mut other.endpoint, other.card, &loaded);
+    assert_eq!(stolen, Err(Error::Refused(Refusal::NotLoaded)));
+    offload::unload(&mut host.endpoint, host.card, &loaded)?;
+    bench.await_log("refused an offload request", 7)?;
+    host.check_card()
+}
+
+pub fn a_failed_step_stops_the_schedule(bench: &Bench, link: Link) -> Result<()> {
+    let mut host = Host::new(bench, link)?;
+    let mut schedule = Schedule::new(NOTICE);
+    let (me, counter) = (schedule.member(&host.endpoint.address())?, schedule.counter()?);
+    let word = schedule.region(8, 0, None)?.slice(0, 8);
+    schedule.step(Step::new(Task::Receive(word, me, 1), counter, 0))?;
+    schedule.step(Step::new(Task::Write(word, me, Key(404), 0), counter, 0))?;
+    host.load(&schedule)?;
+    assert_eq!(notice(&mut host)?, Stop::StepFailed(1));
+    bench.await_log("failed: UnknownKey", 1)?;
+    bench.await_log("is freed", 1)
+}
+
+pub fn a_schedule_that_never_rests_starves_nobody(bench: &Bench, link: Link) -> Result<()> {
+    let mut host = Host::new(bench, link)?;
+    let mut schedule = Schedule::new(NOTICE);
+    let counter = schedule.counter()?;
+    schedule.step(Step::new(Task::Add(counter, 1), counter, 0))?;
+    schedule.step(Step::every(Task::Add(counter, 1), counter, 1))?;
+    let loaded = host.load(&schedule)?;
+    host.check_card()?;
+    offload::unload(&mut host.endpoint, host.card, &loaded)?;
+    bench.await_log("is freed", 2)
+}
+
+pub fn the_card_dials_a_member_and_an_absent_one_delays_nobody(
+    bench: &Bench,
+    link: Link,
+) -> Result<()> {
+    let (mut host, mut member) = (Host::new(bench, link)?, Host::new(bench, link)?);
+    let greeting = |address| {
+        let mut schedule = Schedule::new(NOTICE);
+        let (to, counter) = (schedule.member(&address)?, schedule.counter()?);
+        let word = schedule.region(8, 42, None)?.slice(0, 8);
+        schedule.step(Step::new(Task::Send(word, to, 3), counter, 0)).map(|()| schedule)
+    };
+    // Only a network of the rig's own is known to have nobody at the next address.
+    host.check_card()?;
+    if bench.file.ethernet.isolate {
+        let mut absent = member.endpoint.address().life().expect("it is exact");
+        let next = Ipv4Addr::from_bits(bench.file.ethernet.address.ip().to_bits() + 1);
+        (absent.id, absent.ip) = (absent.id ^ 2, next.into());
+        host.load(&greeting(absent.into())?)?;
+    }
+    host.load(&greeting(member.endpoint.address())?)?;
+    let mut word = [0; 8];
+    member.endpoint.receive(PeerId::ANY, 3, &mut word)?;
+    assert_eq!(u64::from_le_bytes(word), 42);
+    Ok(())
+}

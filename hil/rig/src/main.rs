@@ -1,0 +1,127 @@
+//! The rig: it drives a board as a rig file says, and runs the firmware's tests against it.
+//!
+//! Each test gets a freshly reset board, and a process of its own with a time limit.
+
+mod bench;
+mod board;
+mod cases;
+mod file;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use bench::Bench;
+use board::Board;
+use cases::Test;
+use clap::Parser;
+use file::RigFile;
+use junit_report::{ReportBuilder, TestCase, TestSuite};
+use libtest_mimic::{Arguments, Trial};
+
+/// Runs the firmware's tests on a board. `cargo xtask hil` builds the images and calls this.
+#[derive(Parser)]
+struct Options {
+    /// The rig file
+    #[arg(long)]
+    rig: PathBuf,
+    /// Only check the rig file, and print what it says
+    #[arg(long)]
+    check: bool,
+    /// The folder that holds the images `offload` and `agent`
+    #[arg(long, required_unless_present = "check")]
+    images: Option<PathBuf>,
+    /// Where to keep the board's log of each test that fails
+    #[arg(long, default_value = "hil-logs")]
+    logs: PathBuf,
+    /// Write a JUnit report here
+    #[arg(long)]
+    junit: Option<PathBuf>,
+    /// Arguments as for `cargo test`, such as a filter, --skip or --list
+    #[arg(last = true)]
+    test: Vec<String>,
+}
+
+struct Rig {
+    board: Board,
+    images: PathBuf,
+    logs: PathBuf,
+    report: TestSuite,
+    /// A board that did not start is not waited for again.
+    dead: bool,
+}
+
+impl Rig {
+    fn attempt(&mut self, name: &str, image: &str) -> Result<()> {
+        ensure!(!self.dead, "not run: the board did not start for an earlier test");
+        self.board.restart(&self.images.join(image)).inspect_err(|_| self.dead = true)?;
+        let bench = &self.board.bench;
+        bench.capture(bench.child("test")?.arg(name), bench::seconds(bench.file.seconds.test))?;
+        ensure!(!bench.log().contains(" ERROR "), "the board logged an error");
+        Ok(())
+    }
+
+    fn test(&mut self, name: &str, image: &str) -> Result<(), String> {
+        let start = Instant::now();
+        let outcome = self.attempt(name, image).map_err(|error| {
+            let (log, kept) =
+                (self.board.bench.log(), self.logs.join(name.replace("::", "-") + ".log"));
+            self.board.distrust();
+            let _ = fs::create_dir_all(&self.logs).and_then(|()| fs::write(&kept, &log));
+            let tail: Vec<_> = log.lines().skip(log.lines().count().saturating_sub(20)).collect();
+            format!("{error:#}\n\nThe end of {}:\n{}", kept.display(), tail.join("\n"))
+        });
+        let time = start.elapsed().try_into().unwrap_or_default();
+        self.report.add_testcase(match &outcome {
+            Ok(()) => TestCase::success(name, time),
+            Err(message) => TestCase::failure(name, time, "failure", message),
+        });
+        outcome
+    }
+}
+
+fn run(options: Options) -> Result<ExitCode> {
+    let file = RigFile::read(&options.rig)?;
+    let Some(images) = options.images.as_deref().filter(|_| !options.check) else {
+        println!("{}", file.describe());
+        return Ok(ExitCode::SUCCESS);
+    };
+    let mut arguments = Arguments::from_iter([String::new()].into_iter().chain(options.test));
+    arguments.test_threads = Some(1);
+    let rig = Arc::new(Mutex::new(Rig {
+        images: std::path::absolute(images)?,
+        board: Board::prepare(&options.rig)?,
+        logs: options.logs,
+        report: TestSuite::new("hil"),
+        dead: false,
+    }));
+    let trials = cases::all().into_iter().map(|Test { name, image, needs_window, .. }| {
+        let (rig, unable) = (rig.clone(), needs_window && file.window.is_none());
+        Trial::test(name.clone(), move || Ok(rig.lock().expect("no panic").test(&name, image)?))
+            .with_kind(if unable { "the rig has no window" } else { "" })
+            .with_ignored_flag(unable)
+    });
+    let conclusion = libtest_mimic::run(&arguments, trials.collect());
+    if let Some(path) = &options.junit {
+        let report = rig.lock().expect("no panic").report.clone();
+        write_junit(path, report).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(conclusion.exit_code())
+}
+
+fn write_junit(path: &Path, suite: TestSuite) -> Result<()> {
+    Ok(ReportBuilder::new().add_testsuite(suite).build().write_xml(File::create(path)?)?)
+}
+
+fn main() -> ExitCode {
+    if let Some(bench) = Bench::inherited() {
+        return cases::play(&bench, &std::env::args().skip(1).collect::<Vec<_>>());
+    }
+    run(Options::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
