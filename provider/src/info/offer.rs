@@ -13,6 +13,8 @@ pub const ERROR_TEXT: usize = 256;
 /// Programs size their own pools by the depth of a queue, so only a hint raises it to the limit.
 const USUAL_DEPTH: usize = 16384;
 
+/// Receives that name their source.
+pub const DIRECTED: u64 = FI_DIRECTED_RECV | FI_TAGGED_DIRECTED_RECV;
 const MESSAGES: u64 = FI_MSG | FI_TAGGED;
 const ACCESSES: u64 = FI_RMA | FI_ATOMIC;
 const MESSAGE_ROLES: u64 = FI_SEND | FI_RECV;
@@ -55,6 +57,10 @@ pub fn answer(
     if format != Format::Native {
         // A sender announces its own exact address, not the port that the receiver knows it by.
         offered &= !FI_SOURCE;
+        // Only dialling tells who holds a port, and a shared receive has no endpoint to dial from.
+        if hints.ep.rx_ctx_cnt == FI_SHARED_CONTEXT {
+            offered &= !DIRECTED;
+        }
     }
     let mut answer = best(offered, limits);
     answer.info.addr_format = format.number();

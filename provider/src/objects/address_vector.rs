@@ -10,7 +10,7 @@ use selvedge::address::Form;
 use selvedge::{Address, AddressTableId, PeerId};
 
 use super::domain::Domain;
-use super::{Close, Object, Out, copy_out, object};
+use super::{Close, Object, Out, copy_out, inspect, object};
 use crate::abi::*;
 use crate::engine::Entered;
 use crate::errno::{Errno, Required, Result, counted, ensure, only, status};
@@ -43,7 +43,7 @@ impl Close for AddressVector {
 
 pub extern "C" fn open(
     domain: &Domain,
-    attr: Option<&fi_av_attr>,
+    attr: Option<&mut fi_av_attr>,
     out: Out<'_>,
     context: usize,
 ) -> c_int {
@@ -52,6 +52,9 @@ pub extern "C" fn open(
         only(attr.flags, FI_SYMMETRIC)?;
         ensure(attr.name.is_null(), FI_ENOSYS)?;
         ensure((0..=FI_AV_TABLE).contains(&attr.r#type), FI_EINVAL)?;
+        if attr.r#type == 0 {
+            attr.r#type = FI_AV_TABLE;
+        }
         Ok(AddressVector {
             c: fid_av { fid, ops: Ptr::to(&OPS) },
             id: domain.engine.enter().open_address_table()?,
@@ -66,7 +69,7 @@ impl AddressVector {
     /// The peer at an index. Call it inside the engine.
     #[inline(always)]
     pub fn peer(&self, address: u64) -> Option<PeerId> {
-        Some(self.entries.try_borrow().ok()?.get(usize::try_from(address).ok()?)?.peer)
+        inspect(&self.entries, |entries| Some(entries.get(usize::try_from(address).ok()?)?.peer))
     }
 
     fn add(&self, engine: &mut Entered<'_>, address: &Address) -> Result<u64> {

@@ -17,6 +17,7 @@ use crate::abi::*;
 use crate::engine::Engine;
 use crate::errno::{Errno, Required, Result, counted, ensure, only, status};
 use crate::info::names::Format;
+use crate::info::offer::DIRECTED;
 use crate::transfer::{self, RECEIVE_DEFAULTS, Side, TRANSMIT_DEFAULTS};
 
 #[repr(C)]
@@ -99,6 +100,7 @@ pub extern "C" fn open_shared_receives(
     Endpoint::open(out, context, |fid| {
         let attr = attr.copied().unwrap_or_default();
         only(attr.op_flags, RECEIVE_DEFAULTS)?;
+        ensure(attr.caps & DIRECTED == 0 || domain.format == Format::Native, FI_EOPNOTSUPP)?;
         let role =
             Role::SharedReceives(domain.engine.enter().open_receive_queue()?, RefCell::default());
         let fid = fid { fclass: FI_CLASS_SRX_CTX, ..fid };
@@ -239,6 +241,8 @@ impl Endpoint {
             Form::Socket(at) => at.port() != 0 || format != Format::Native,
             _ => true,
         };
+        let events = bound.events.get().or(self.domain.events.get());
+        events.inspect(|events| events.watch(&self.engine));
         let mut engine = self.engine.enter();
         if named {
             engine.set_name(self.id, &name)?;
@@ -258,7 +262,7 @@ impl Endpoint {
             }
             users.borrow_mut().push(self.id);
         }
-        if let Some(events) = bound.events.get().or(self.domain.events.get()).cloned() {
+        if let Some(events) = events.cloned() {
             let fid = self.fid().raw().expose_provenance();
             engine.listen(self.id, move |peer, address| {
                 if peers.peer(address) == Some(peer) {
@@ -351,6 +355,8 @@ extern "C" fn control(endpoint: &Endpoint, command: c_int, argument: Ptr<u64>) -
 /// The completion says whether it came in time, so a context that is not found is no error.
 extern "C" fn cancel(endpoint: &Endpoint, context: usize) -> isize {
     counted(|| {
+        // Injects have the null context, and are not the caller's to cancel.
+        ensure(context != 0, FI_EINVAL)?;
         endpoint.engine.enter().cancel_context(endpoint.id, context as u64);
         Ok(0)
     })

@@ -2,16 +2,20 @@
 
 use std::collections::VecDeque;
 use std::ffi::c_int;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
+use std::time::{Duration, Instant};
 
 use super::completion_queue::strerror;
 use super::fabric::Fabric;
 use super::{Close, Object, Out, object};
 use crate::abi::*;
+use crate::engine::Engine;
 use crate::errno::{Errno, Required, Result, counted, ensure, only, status};
 use crate::threads::lock;
 use crate::wait::{self, Member, WaitObject};
+
+/// How often a blocking read looks for lost peers.
+const LOSS_INTERVAL: Duration = Duration::from_millis(100);
 
 #[repr(C)]
 pub struct EventQueue {
@@ -19,6 +23,8 @@ pub struct EventQueue {
     _fabric: Arc<Fabric>,
     pub wait: WaitObject,
     events: Arc<Events>,
+    /// The domains that report to it.
+    engines: Mutex<Vec<Weak<Engine>>>,
 }
 
 #[derive(Default)]
@@ -60,11 +66,27 @@ pub extern "C" fn open(
             _fabric: fabric.share(),
             wait,
             events,
+            engines: Mutex::default(),
         })
     })
 }
 
 impl EventQueue {
+    /// Makes reads of this queue drive a domain. No threading level keeps them from its own calls.
+    pub fn watch(&self, engine: &Arc<Engine>) {
+        engine.always_lock();
+        let (mut engines, engine) = (lock(&self.engines), Arc::downgrade(engine));
+        engines.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&engine));
+        engines.push(engine);
+    }
+
+    /// False if no domain reports here.
+    fn look_for_losses(&self) -> bool {
+        let engines: Vec<_> = lock(&self.engines).iter().filter_map(Weak::upgrade).collect();
+        engines.iter().for_each(|engine| engine.poll(|_| ()));
+        !engines.is_empty()
+    }
+
     /// Reports that the peer at `address` of an endpoint's vector is gone.
     pub fn report_loss(&self, endpoint: usize, address: u64) {
         // The context is null, since a program may read this as an `fi_eq_cm_entry` with no info.
@@ -88,6 +110,7 @@ extern "C" fn read(
     room: usize,
     flags: u64,
 ) -> isize {
+    queue.look_for_losses();
     counted(|| take(&mut lock(&queue.events.queue), event, to, room, flags))
 }
 
@@ -101,11 +124,17 @@ extern "C" fn sread(
 ) -> isize {
     counted(|| {
         queue.wait.can_block()?;
-        let (events, timeout) = (&queue.events, wait::timeout(timeout).unwrap_or(Duration::MAX));
-        let waited = events
-            .added
-            .wait_timeout_while(lock(&events.queue), timeout, |events| events.is_empty());
-        take(&mut waited.unwrap_or_else(PoisonError::into_inner).0, event, to, room, flags)
+        let (timeout, start) = (wait::timeout(timeout).unwrap_or(Duration::MAX), Instant::now());
+        loop {
+            let left = timeout.saturating_sub(start.elapsed());
+            let nap = if queue.look_for_losses() { left.min(LOSS_INTERVAL) } else { left };
+            let Events { queue: events, added } = &*queue.events;
+            let waited = added.wait_timeout_while(lock(events), nap, |events| events.is_empty());
+            let mut events = waited.unwrap_or_else(PoisonError::into_inner).0;
+            if !events.is_empty() || nap == left {
+                return take(&mut events, event, to, room, flags);
+            }
+        }
     })
 }
 

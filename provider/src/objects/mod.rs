@@ -14,6 +14,7 @@ pub mod fabric;
 mod options;
 pub mod region;
 
+use std::cell::RefCell;
 use std::ffi::c_int;
 use std::ptr;
 use std::sync::Arc;
@@ -100,6 +101,13 @@ pub extern "C" fn close<T: Object>(fid: Ptr<fid>) -> c_int {
         unsafe { Arc::decrement_strong_count(ptr::from_ref(&*object)) };
         Ok(())
     })
+}
+
+/// Reads a cell on the data path, without the stores that counting a borrow takes.
+#[inline(always)]
+pub fn inspect<T, U>(cell: &RefCell<T>, look: impl FnOnce(&T) -> Option<U>) -> Option<U> {
+    // SAFETY: the reference ends with `look`, and no caller changes the cell there.
+    look(unsafe { cell.try_borrow_unguarded() }.ok()?)
 }
 
 /// Gives the caller as much of `bytes` as it has room for, and the size of the whole.

@@ -61,6 +61,7 @@ impl fi_msg_atomic {
 
 impl Endpoint {
     pub(super) fn apply(&self, message: &fi_msg_atomic, extra: Extra, call: &Call) -> Result<OpId> {
+        ensure(call.flags & FI_TAGGED == 0, FI_EBADFLAGS)?;
         let (kind, values, results) = match extra {
             Extra::None => (0, None, None),
             Extra::Fetch { results } => (FI_FETCH_ATOMIC, None, Some(results)),

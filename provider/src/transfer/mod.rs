@@ -19,6 +19,7 @@ use crate::engine::Entered;
 use crate::errno::{Errno, Required, Result, counted, ensure, only};
 use crate::objects::counter::Counter;
 use crate::objects::endpoint::{Endpoint, Role};
+use crate::objects::inspect;
 
 const LEVELS: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
 /// The flags that an endpoint may apply to every send and access.
@@ -149,8 +150,8 @@ impl Endpoint {
     /// Call it inside the engine.
     #[inline(always)]
     fn peer(&self, address: u64) -> Result<PeerId> {
-        let peers = self.peers.try_borrow().ok().required()?;
-        peers.as_ref().ok_or(Errno(FI_EOPBADSTATE))?.peer(address).required()
+        let peer = inspect(&self.peers, |peers| peers.as_ref().map(|peers| peers.peer(address)));
+        peer.ok_or(Errno(FI_EOPBADSTATE))?.required()
     }
 
     /// Without the capability, a receive's address is ignored.

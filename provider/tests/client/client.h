@@ -39,6 +39,8 @@ struct options {
     enum fi_wait_obj wait;
     uint32_t addr_format;
     int mr_mode;
+    /* Whether the endpoint is bound to `eq`, which makes its domain lock. */
+    bool events;
     uint64_t bind_flags;
     /* The events that `counter` counts. */
     uint64_t counted;

@@ -50,11 +50,13 @@ void open_node(struct node *node, struct options options) {
     struct fi_cntr_attr counter = {.wait_obj = options.wait, .wait_set = node->set};
     cq.format = options.format ? options.format : FI_CQ_FORMAT_TAGGED;
     OK(fi_eq_open(node->fabric, &eq, &node->eq, NULL));
-    OK(fi_av_open(node->domain, &(struct fi_av_attr){.type = FI_AV_TABLE}, &node->av, NULL));
+    struct fi_av_attr av = {.type = FI_AV_UNSPEC};
+    OK(fi_av_open(node->domain, &av, &node->av, NULL));
+    EQUAL(av.type, FI_AV_TABLE);
     OK(fi_cq_open(node->domain, &cq, &node->cq, NULL));
     OK(fi_cntr_open(node->domain, &counter, &node->counter, NULL));
     OK(fi_endpoint(node->domain, node->info, &node->ep, NULL));
-    OK(fi_ep_bind(node->ep, &node->eq->fid, 0));
+    if (options.events) OK(fi_ep_bind(node->ep, &node->eq->fid, 0));
     OK(fi_ep_bind(node->ep, &node->av->fid, 0));
     OK(fi_ep_bind(node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV | options.bind_flags));
     OK(fi_ep_bind(node->ep, &node->counter->fid, options.counted));

@@ -30,7 +30,7 @@ CASE(hints_that_cannot_be_met_get_no_answer) {
 }
 
 CASE(nothing_closes_before_what_refers_to_it) {
-    open_pair((struct options){.counted = FI_SEND});
+    open_pair((struct options){.counted = FI_SEND, .events = true});
     char byte;
     OK(fi_recv(a.ep, &byte, 1, NULL, FI_ADDR_UNSPEC, NULL));
     void *objects[] = {a.fabric, a.domain, a.av, a.cq, a.eq, a.counter};
@@ -80,6 +80,8 @@ CASE(bad_arguments_get_their_error_and_start_nothing) {
     EQUAL(fi_sendmsg(a.ep, &message, 1ull << 62), -FI_EBADFLAGS);
     EQUAL(fi_sendmsg(a.ep, &message, FI_COMMIT_COMPLETE), -FI_EBADFLAGS);
     EQUAL(fi_recvmsg(a.ep, &message, FI_DISCARD), -FI_EBADFLAGS);
+    EQUAL(fi_atomicmsg(a.ep, &(struct fi_msg_atomic){0}, FI_TAGGED), -FI_EBADFLAGS);
+    EQUAL(fi_cancel(&a.ep->fid, NULL), -FI_EINVAL);
     EQUAL(fi_sendmsg(a.ep, NULL, 0), -FI_EINVAL);
     EQUAL(fi_send(a.ep, NULL, 1, NULL, OTHER, NULL), -FI_EINVAL);
     EQUAL(fi_send(a.ep, big, 1, NULL, 99, NULL), -FI_EINVAL);
@@ -138,15 +140,15 @@ CASE(a_socket_address_names_an_endpoint) {
 }
 
 CASE(a_lost_peer_fails_its_receives_and_is_one_event) {
-    open_pair((struct options){0});
+    open_pair((struct options){.events = true, .wait = FI_WAIT_UNSPEC});
     settle();
     char byte;
     OK(fi_recv(a.ep, &byte, 1, NULL, OTHER, CTX(1)));
     close_node(&b);
-    TRUE(strstr(failure(&a, CTX(1), FI_ECONNRESET).err_data, "peer lost"));
     struct fi_eq_entry entry;
     uint32_t event;
-    UNTIL(fi_eq_read(a.eq, &event, &entry, sizeof entry, FI_PEEK) != -FI_EAGAIN);
+    EQUAL(fi_eq_sread(a.eq, &event, &entry, sizeof entry, PATIENCE_MS, FI_PEEK), sizeof entry);
+    TRUE(strstr(failure(&a, CTX(1), FI_ECONNRESET).err_data, "peer lost"));
     EQUAL(fi_eq_read(a.eq, &event, &entry, 1, 0), -FI_ETOOSMALL);
     EQUAL(fi_eq_read(a.eq, &event, &entry, sizeof entry, 0), sizeof entry);
     TRUE(event == FI_SHUTDOWN && entry.fid == &a.ep->fid && entry.data == OTHER);

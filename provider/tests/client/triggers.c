@@ -26,7 +26,7 @@ CASE(a_counter_holds_64_bits_and_its_wait_has_three_endings) {
 
 CASE(triggered_sends_leave_in_order_of_threshold_with_their_latest_bytes) {
     open_pair((struct options){0});
-    struct fid_ep *alias;
+    struct fid_ep *alias = NULL;
     OK(fi_ep_alias(a.ep, &alias, FI_TRANSMIT | FI_TRIGGER));
     struct fi_triggered_context contexts[3];
     char bytes[] = "...", got;
