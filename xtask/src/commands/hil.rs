@@ -2,13 +2,16 @@
 
 use anyhow::Result;
 
+use crate::stages::firmware::rig;
 use crate::stages::verbs::{self, Place};
 use crate::support::Tools;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
-    rig: Rig,
+    rig: Option<Rig>,
+    #[command(flatten)]
+    card: rig::Options,
     /// Install missing tools, from Debian, conda-forge and rustup
     #[arg(long, global = true)]
     install: bool,
@@ -32,7 +35,8 @@ enum Rig {
 
 pub fn run(args: &Args) -> Result<()> {
     let tools = Tools::new(args.install);
-    match &args.rig {
+    let Some(other) = &args.rig else { return rig::run_with(&tools, &args.card) };
+    match other {
         Rig::Verbs { speed: true, .. } => verbs::compare(&tools),
         Rig::Verbs { device, run, .. } => {
             let place = Place::prepare(&tools, device.as_deref())?;

@@ -2,6 +2,7 @@
 
 mod bench;
 mod dist;
+mod firmware;
 mod fuzz;
 mod hil;
 mod sim;
@@ -16,7 +17,9 @@ use anyhow::Result;
 pub enum Task {
     /// Run every check, or only the named stages
     Test(test::Args),
-    /// Run tests on hardware, or on an emulator that stands in for it
+    /// Build for processors with no operating system, and print the sizes
+    Firmware(firmware::Args),
+    /// Test the card's firmware, or verbs, on hardware or an emulator
     Hil(hil::Args),
     /// Run seeds of the simulator, or replay one
     Sim(sim::Args),
@@ -34,6 +37,7 @@ impl Task {
     /// Carries out the command.
     pub fn run(self) -> Result<()> {
         match self {
+            Task::Firmware(args) => firmware::run(&args),
             Task::Hil(args) => hil::run(&args),
             Task::Sim(args) => sim::run(&args),
             Task::Fuzz(args) => fuzz::run(&args),

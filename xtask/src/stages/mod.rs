@@ -2,6 +2,7 @@
 
 mod bare_metal;
 pub mod faults;
+pub mod firmware;
 mod networks;
 pub mod verbs;
 mod workspace;
@@ -34,5 +35,6 @@ pub const STAGES: &[Stage] = &[
     Stage { name: "faults", about: "no race, kill or stop does harm", run: faults::run },
     Stage { name: "networks", about: "TCP and UDP survive bad networks", run: networks::run },
     Stage { name: "bare-metal", about: "the core builds with no OS", run: bare_metal::run },
+    Stage { name: "hil", about: "an emulated card works with hosts", run: firmware::rig::run },
     Stage { name: "verbs", about: "RDMA works, in a guest with Soft-RoCE", run: verbs::run },
 ];

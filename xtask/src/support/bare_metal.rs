@@ -26,7 +26,7 @@ impl Tools {
             // the sysroot instead would break a later `rustup component add`.
             Ok(sources) => {
                 command.env("__CARGO_TESTS_ONLY_SRC_ROOT", sources);
-                command.env("RUSTC_BOOTSTRAP", "1").arg("-Zbuild-std=core");
+                command.env("RUSTC_BOOTSTRAP", "1").arg("-Zbuild-std=core,alloc");
             }
             Err(error) => {
                 if !error.is::<Unavailable>() {

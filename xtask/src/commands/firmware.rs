@@ -1,0 +1,21 @@
+//! `cargo xtask firmware`: builds for processors with no operating system, and prints the sizes.
+
+use anyhow::Result;
+
+use crate::stages::firmware::{c_library, sizes};
+use crate::support::Tools;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Generate the C library's header again, instead
+    #[arg(long)]
+    write_header: bool,
+    /// Install missing tools, from Debian, conda-forge and rustup
+    #[arg(long)]
+    install: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let tools = Tools::new(args.install);
+    if args.write_header { c_library::write_header(&tools) } else { sizes::report(&tools) }
+}

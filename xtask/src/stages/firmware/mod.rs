@@ -1,0 +1,82 @@
+//! What runs with no operating system: its lints, its sizes, and its tests on emulated boards.
+
+pub mod c_library;
+pub mod rig;
+pub mod sizes;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::support::{BUILD_LIMIT, Run, Tools, cargo, find_program, root, seconds, target_dir};
+
+const RISC_V: &str = "riscv64imac-unknown-none-elf";
+const CORTEX_M: &str = "thumbv7em-none-eabi";
+const TARGETS: [&str; 3] = [RISC_V, "aarch64-unknown-none", CORTEX_M];
+
+/// The two workspaces that stand outside the main one.
+const IMAGES: &str = "hil/firmware";
+const C_LIBRARY: &str = "core/c";
+
+/// The stage `firmware`.
+pub fn run(tools: &Tools) -> Result<()> {
+    lint(tools)?;
+    sizes::report(tools)?;
+    unit_tests(tools)?;
+    c_library::test(tools)
+}
+
+fn output_dir() -> PathBuf {
+    target_dir().join("firmware")
+}
+
+/// Cargo in one of those workspaces, so that its own configuration applies.
+fn cargo_in(tools: &Tools, workspace: &str, subcommand: &str, target: &str) -> Result<Command> {
+    let mut command = tools.bare_metal_cargo(subcommand, target)?;
+    command.current_dir(root().join(workspace)).env("CARGO_TARGET_DIR", output_dir());
+    // These would replace the workspace's own flags.
+    command.env_remove("RUSTFLAGS").env_remove("DEFMT_LOG");
+    Ok(command)
+}
+
+/// Makes sure of a program, which Debian has in `package`.
+fn program(tools: &Tools, name: &str, package: &str, purpose: &str) -> Result<()> {
+    find_program(name).map_or_else(|| tools.debian(&[package], purpose), |_| Ok(()))
+}
+
+fn lint(tools: &Tools) -> Result<()> {
+    tools.component("rustfmt", "fmt")?;
+    tools.component("clippy", "clippy")?;
+    for workspace in [IMAGES, C_LIBRARY] {
+        cargo("fmt --all --check").current_dir(root().join(workspace)).run(BUILD_LIMIT)?;
+    }
+    for (workspace, target, packages) in [
+        (IMAGES, RISC_V, "-p selvedge-card"),
+        (IMAGES, CORTEX_M, "-p selvedge-footprint -p selvedge-unit"),
+        (C_LIBRARY, CORTEX_M, "-p selvedge-c"),
+    ] {
+        let mut clippy = cargo_in(tools, workspace, "clippy", target)?;
+        clippy.args(packages.split(' ')).args(["--", "-D", "warnings"]).run(BUILD_LIMIT)?;
+    }
+    Ok(())
+}
+
+/// Runs an image on an emulated Cortex-M4, and returns what it printed.
+fn on_cortex_m(tools: &Tools, image: &Path) -> Result<String> {
+    program(tools, "qemu-system-arm", "qemu-system-arm", "emulate a Cortex-M4")?;
+    let options = "-machine mps2-an386 -nic none -display none -semihosting -kernel";
+    Command::new("qemu-system-arm").args(options.split(' ')).arg(image).read(seconds(300))
+}
+
+/// The core's unit tests, on a 32-bit board.
+fn unit_tests(tools: &Tools) -> Result<()> {
+    cargo_in(tools, IMAGES, "build", CORTEX_M)?.args(["-p", "selvedge-unit"]).run(BUILD_LIMIT)?;
+    let printed = on_cortex_m(tools, &output_dir().join(CORTEX_M).join("debug/selvedge-unit"))?;
+    print!("{printed}");
+    for module in ["wire", "region", "matching"] {
+        let prefix = format!("test selvedge_core::{module}::");
+        ensure!(printed.contains(&prefix), "no test of `{module}` ran on the board");
+    }
+    Ok(())
+}

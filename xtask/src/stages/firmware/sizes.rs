@@ -1,0 +1,53 @@
+//! Flash and RAM, measured on linked images.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use elf::ElfBytes;
+use elf::abi::{SHF_ALLOC, SHF_WRITE, SHT_NOBITS};
+use elf::endian::LittleEndian;
+
+use super::{CORTEX_M, IMAGES, TARGETS, c_library, cargo_in, on_cortex_m, output_dir};
+use crate::support::{BUILD_LIMIT, Run, Tools};
+
+const FLASH_LIMIT: u64 = 64 << 10;
+/// For static data and the stack together.
+const RAM_LIMIT: u64 = 32 << 10;
+
+/// The bytes of flash and of static RAM that an image takes.
+fn measure(image: &Path) -> Result<(u64, u64)> {
+    let bytes = std::fs::read(image).with_context(|| format!("cannot read {}", image.display()))?;
+    let file = ElfBytes::<LittleEndian>::minimal_parse(&bytes)?;
+    let (mut flash, mut ram) = (0, 0);
+    for section in file.section_headers().context("the image has no sections")? {
+        let has = |flag: u32| section.sh_flags & u64::from(flag) != 0;
+        flash += u64::from(has(SHF_ALLOC) && section.sh_type != SHT_NOBITS) * section.sh_size;
+        ram += u64::from(has(SHF_ALLOC) && has(SHF_WRITE)) * section.sh_size;
+    }
+    Ok((flash, ram))
+}
+
+/// Builds for every target and prints the sizes. Fails if the Cortex-M image is over its limits.
+pub fn report(tools: &Tools) -> Result<()> {
+    let mut build = cargo_in(tools, IMAGES, "build", CORTEX_M)?;
+    build.args(["-p", "selvedge-footprint", "--profile", "small"]).run(BUILD_LIMIT)?;
+    let image = output_dir().join(CORTEX_M).join("small/selvedge-footprint");
+    let (flash, ram) = measure(&image)?;
+    let stack: u64 =
+        on_cortex_m(tools, &image)?.parse().context("the image gave no stack depth")?;
+
+    let mut rows =
+        vec![("engine, 4 peers, 32 operations", CORTEX_M, flash, ram, stack.to_string())];
+    for target in TARGETS {
+        let (flash, ram) = measure(&c_library::link_whole(tools, target)?)?;
+        rows.push(("C library, less its storage", target, flash, ram, "-".into()));
+    }
+    println!("{:32}{:30}{:>8}{:>8}{:>8}", "Image", "Target", "Flash", "RAM", "Stack");
+    for (image, target, flash, ram, stack) in rows {
+        println!("{image:32}{target:30}{flash:8}{ram:8}{stack:>8}");
+    }
+    ensure!(flash <= FLASH_LIMIT, "the engine takes {flash} bytes of flash, over {FLASH_LIMIT}");
+    let ram = ram + stack;
+    ensure!(ram <= RAM_LIMIT, "the engine takes {ram} bytes of RAM and stack, over {RAM_LIMIT}");
+    Ok(())
+}
