@@ -125,7 +125,11 @@ impl Shm {
         if !link.needs_ring && !link.needs_lane {
             self.blocked.push(id);
         }
-        *(if on_lane { &mut link.needs_lane } else { &mut link.needs_ring }) = true;
+        if on_lane {
+            (link.needs_lane, link.lane_refused_at) = (true, link.out.lane_reported);
+        } else {
+            link.needs_ring = true;
+        }
         self.eventful = true;
         let out = &link.out;
         if out.ring.is_corrupt() || out.lane_at.wrapping_sub(out.lane_reported) > LANE_BYTES {
@@ -322,6 +326,6 @@ impl Link {
     /// Whether what it refused a frame for has changed.
     pub(super) fn may_have_room(&self) -> bool {
         (self.needs_ring && self.out.ring.has_moved())
-            || (self.needs_lane && self.out.ring.report() != self.out.lane_reported)
+            || (self.needs_lane && self.out.ring.report() != self.lane_refused_at)
     }
 }

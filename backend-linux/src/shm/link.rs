@@ -31,6 +31,8 @@ pub(super) struct Link {
     /// What it is waiting for room in.
     pub(super) needs_ring: bool,
     pub(super) needs_lane: bool,
+    /// What the reader had reported when the lane last refused.
+    pub(super) lane_refused_at: u32,
     /// Short frames read since this side last wrote, and its writer's position then.
     pub(super) unanswered: u32,
     pub(super) answered_at: u32,
@@ -67,6 +69,7 @@ impl Link {
             hot: false,
             needs_ring: false,
             needs_lane: false,
+            lane_refused_at: 0,
             unanswered: 0,
             answered_at: 0,
             out,

@@ -81,3 +81,13 @@ fn a_frame_that_runs_past_the_ring_is_corrupt() {
         assert_eq!(reader.peek().err(), Some(Corrupt));
     }
 }
+
+#[test]
+fn room_is_reported_even_if_another_frame_has_found_it_first() {
+    let (mut writer, mut reader, _) = ring();
+    while writer.write(Header::default(), 0, 0, |_| {}) {}
+    assert!(!writer.has_moved());
+    while read(&mut reader).is_some() {}
+    assert!(writer.write(Header::default(), 0, 0, |_| {}));
+    assert!(writer.has_moved());
+}

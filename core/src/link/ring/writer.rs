@@ -23,6 +23,8 @@ pub struct Writer<W> {
     /// The park count that was last signalled for.
     signalled: u32,
     consumed: u32,
+    /// `consumed` at the last refusal. A frame that fits may refresh `consumed` meanwhile.
+    refused_at: u32,
     starved: u32,
     can_relax: bool,
 }
@@ -39,6 +41,7 @@ impl<W: Window> Writer<W> {
             relaxed: u32::MAX,
             signalled: 0,
             consumed: 0,
+            refused_at: 0,
             starved: 0,
             can_relax: false,
         }
@@ -152,6 +155,8 @@ impl<W: Window> Writer<W> {
         self.room = free(self).min(self.cursor.end - self.cursor.at).min(bytes.max(BATCH));
         if bytes <= self.room {
             self.window.claim(self.cursor.at, self.room);
+        } else {
+            self.refused_at = self.consumed;
         }
         bytes <= self.room
     }
@@ -182,7 +187,7 @@ impl<W: Window> Writer<W> {
     /// Whether the reader has freed lines since the last refusal.
     #[inline]
     pub fn has_moved(&self) -> bool {
-        self.window.load(CONSUMED) != self.consumed
+        self.window.load(CONSUMED) != self.refused_at
     }
 
     /// Whether the reader claims to have read what was never written.
