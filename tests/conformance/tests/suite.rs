@@ -19,15 +19,14 @@ fn shared_memory() -> [Configuration; 3] {
 }
 
 fn sockets() -> [Configuration; 3] {
-    let mut tcp = Configuration::new("tcp", |config, _| config.transports = vec![Tcp]);
-    tcp.heavy = true;
+    let tcp = Configuration::new("tcp", |config, _| config.transports = vec![Tcp]);
     let udp = Configuration::new("udp", |config, _| config.transports = vec![Udp]);
     // The first process reaches the odd ones by TCP, and the even ones by shared memory.
     let mixed = Configuration::new("mixed", |config, n| {
         config.transports = if n & 1 == 0 { vec![Shm, Tcp] } else { vec![Tcp] };
     });
     [tcp, udp, mixed].map(|mut configuration| {
-        configuration.well_known = loopback_port;
+        (configuration.well_known, configuration.heavy) = (loopback_port, true);
         configuration
     })
 }

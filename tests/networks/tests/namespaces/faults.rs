@@ -1,5 +1,6 @@
 //! Loss, partitions and restarts.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use selvedge::{Endpoint, ErrorKind, Loss, PeerId, Request};
@@ -157,6 +158,7 @@ fn peer_that_was_given_up_on_one_side_only_is_reached_again(transport: &str) {
         assert_eq!(traffic.failures, [SILENT][side..]);
     });
     heal(&hosts);
+    let old_link_ended = AtomicBool::new(false);
     // The message that failed must not turn up among the new ones.
     both([&mut a, &mut b], |side, endpoint, peer| {
         let mut traffic = Traffic::default();
@@ -165,6 +167,13 @@ fn peer_that_was_given_up_on_one_side_only_is_reached_again(transport: &str) {
             _ => traffic.expect(endpoint, PeerId::ANY, 100..116),
         }
         traffic.succeed(endpoint);
+        // On UDP, the side that kept the old link learns of its end from its next keep-alive.
+        let settled = (0..2000).find(|_| {
+            idle(endpoint, Duration::from_millis(10));
+            old_link_ended
+                .fetch_or(side == 1 && endpoint.usage().connections == 1, Ordering::Relaxed)
+        });
+        assert!(settled.is_some(), "the old link outlived the new one's start");
     });
     greet([&mut a, &mut b]);
 }
