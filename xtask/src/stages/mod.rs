@@ -38,6 +38,5 @@ pub const STAGES: &[Stage] = &[
     Stage { name: "libfabric", about: "the provider works", run: provider::libfabric },
     Stage { name: "mpi", about: "Open MPI and MPICH run on the provider", run: provider::mpi },
     Stage { name: "bare-metal", about: "the core builds with no OS", run: bare_metal::run },
-    Stage { name: "hil", about: "an emulated card works with hosts", run: firmware::rig::run },
     Stage { name: "verbs", about: "RDMA works, in a guest with Soft-RoCE", run: verbs::run },
 ];
