@@ -2,8 +2,8 @@
 
 use std::ffi::CStr;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::ptr;
 
+use dns_lookup::AddrInfoHints;
 use selvedge::Address;
 use selvedge::address::{ADDRESS_BYTES, Form};
 
@@ -117,36 +117,20 @@ impl Format {
             };
             return Some(address).filter(fits).required();
         }
-        let mut found = look_up(node, service, flags);
+        let found = look_up(node, service, flags).into_iter().flatten();
+        let found = found.filter(|at| self == Self::Native || at.is_ipv4() == (self == Self::V4));
         // Two sides must agree on what a name means, so IPv4 comes first.
-        found.sort_by_key(|&(format, _)| format != Self::V4);
-        let found = found.into_iter().find(|&(format, _)| self == Self::Native || self == format);
-        found.map(|(_, address)| address).ok_or(Errno(FI_EADDRNOTAVAIL))
+        found.min_by_key(SocketAddr::is_ipv6).map(Address::from).ok_or(Errno(FI_EADDRNOTAVAIL))
     }
 }
 
-fn look_up(node: Option<&CStr>, service: Option<&CStr>, flags: u64) -> Vec<(Format, Address)> {
+fn look_up(node: Option<&CStr>, service: Option<&CStr>, flags: u64) -> Option<Vec<SocketAddr>> {
     let flag = |ours: u64, theirs| if flags & ours != 0 { theirs } else { 0 };
-    // SAFETY: all zeros is the documented empty value of these hints.
-    let mut hints: libc::addrinfo = unsafe { std::mem::zeroed() };
-    hints.ai_socktype = libc::SOCK_STREAM;
-    hints.ai_flags = flag(FI_SOURCE, libc::AI_PASSIVE) | flag(FI_NUMERICHOST, libc::AI_NUMERICHOST);
-    let [node, service] = [node, service].map(|text| text.map_or(ptr::null(), CStr::as_ptr));
-    let mut list = ptr::null_mut();
-    // SAFETY: the strings are terminated or null, and the other two are ours.
-    if unsafe { libc::getaddrinfo(node, service, &hints, &mut list) } != 0 {
-        return Vec::new();
-    }
-    let entries = std::iter::successors(Ptr::to(list).get(), |entry| Ptr::to(entry.ai_next).get());
-    let found = entries.filter_map(|entry| {
-        let format = if entry.ai_family == libc::AF_INET { Format::V4 } else { Format::V6 };
-        let address = Ptr::to(entry.ai_addr).cast();
-        Some((format, format.decode_given(address, entry.ai_addrlen as usize).ok()??))
-    });
-    let found = found.collect();
-    // SAFETY: the list came from `getaddrinfo`, and nothing points into it any more.
-    unsafe { libc::freeaddrinfo(list) };
-    found
+    let flags = flag(FI_SOURCE, libc::AI_PASSIVE) | flag(FI_NUMERICHOST, libc::AI_NUMERICHOST);
+    let hints = AddrInfoHints { flags, socktype: libc::SOCK_STREAM, ..AddrInfoHints::default() };
+    let [node, service] = [node, service].map(|text| text.map(CStr::to_str).transpose().ok());
+    let found = dns_lookup::getaddrinfo(node?, service?, Some(hints)).ok()?;
+    Some(found.flatten().map(|entry| entry.sockaddr).collect())
 }
 
 #[cfg(test)]

@@ -11,7 +11,6 @@ pub mod domain;
 pub mod endpoint;
 pub mod event_queue;
 pub mod fabric;
-mod options;
 pub mod region;
 
 use std::cell::RefCell;

@@ -6,7 +6,8 @@ use selvedge::raw::{Action, Work};
 use selvedge::{EndpointId, Flags, OpId, PeerId, Trigger};
 
 use super::atomic::Extra;
-use super::{Call, Deferral, refused, spans};
+use super::message::Message;
+use super::{Call, Deferral, refused};
 use crate::abi::*;
 use crate::errno::{Errno, Required, Result, ensure, status};
 use crate::objects::Object;
@@ -50,9 +51,9 @@ fn queue(domain: &Domain, work: &fi_deferred_work, handle: Ptr<u64>) -> Result<O
             Call { deferred: Some(Deferral { trigger, counter: raised, handle }), ..call },
         ))
     };
-    let message = |(endpoint, call): (&Endpoint, Call), buffers, count| match work.op_type {
-        FI_OP_SEND | FI_OP_TSEND => endpoint.initiate(Action::Send, &spans(buffers, count)?, &call),
-        _ => endpoint.expect(&spans(buffers, count)?, &call),
+    let message = |(endpoint, call): (&Endpoint, Call), buffers| match work.op_type {
+        FI_OP_SEND | FI_OP_TSEND => endpoint.send_list(buffers, &call),
+        _ => endpoint.receive_list(buffers, &call),
     };
     let atomic = |endpoint, message: &fi_msg_atomic, flags, extra| {
         let (endpoint, call) = on(endpoint, message.call(flags))?;
@@ -61,11 +62,11 @@ fn queue(domain: &Domain, work: &fi_deferred_work, handle: Ptr<u64>) -> Result<O
     match work.op_type {
         FI_OP_SEND | FI_OP_RECV => {
             let fi_op_msg { ep, msg, flags } = *details(work)?;
-            message(on(ep, msg.call(flags))?, msg.msg_iov, msg.iov_count)
+            message(on(ep, msg.call(flags))?, msg.buffers())
         }
         FI_OP_TSEND | FI_OP_TRECV => {
             let fi_op_tagged { ep, msg, flags } = *details(work)?;
-            message(on(ep, msg.call(flags))?, msg.msg_iov, msg.iov_count)
+            message(on(ep, msg.call(flags))?, msg.buffers())
         }
         FI_OP_READ | FI_OP_WRITE => {
             let fi_op_rma { ep, msg, flags } = *details(work)?;

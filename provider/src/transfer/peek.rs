@@ -3,6 +3,7 @@
 use selvedge::raw::{Action, Work};
 use selvedge::{Claim, Flags, OpId, Peek, PeerId};
 
+use super::message::Buffers;
 use super::{Call, IDLE, refused, spans};
 use crate::abi::*;
 use crate::errno::{Errno, Required, Result, ensure, only};
@@ -10,15 +11,10 @@ use crate::objects::endpoint::{Endpoint, Role};
 
 impl Endpoint {
     /// Posts a receive whose flags the caller gave.
-    pub(super) fn expect_or_peek(
-        &self,
-        buffers: Ptr<iovec>,
-        count: usize,
-        call: &Call,
-    ) -> Result<OpId> {
+    pub(super) fn receive_or_peek(&self, (buffers, count): Buffers, call: &Call) -> Result<OpId> {
         let has = |flag| call.flags & flag != 0;
         if !has(FI_PEEK | FI_CLAIM) {
-            return self.expect(&spans(buffers, count)?, call);
+            return self.receive_list((buffers, count), call);
         }
         only(call.flags, FI_PEEK | FI_CLAIM | FI_DISCARD | FI_COMPLETION | IDLE)?;
         let place = Ptr::<u64>::from_context(call.context);

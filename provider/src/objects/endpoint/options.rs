@@ -4,11 +4,11 @@ use std::ffi::c_int;
 
 use selvedge::ATOMIC_BYTES;
 
-use super::copy_out;
-use super::endpoint::Endpoint;
+use super::Endpoint;
 use crate::abi::*;
 use crate::errno::{Errno, Required, Result, ensure, status};
 use crate::info::offer::MAX_MESSAGE;
+use crate::objects::copy_out;
 
 /// A multi-receive is released when less than this is left, unless the program chooses.
 pub const MIN_MULTI_RECV: usize = 64;

@@ -1,18 +1,29 @@
 //! Untagged messages.
 
-use selvedge::raw::Action;
-
-use super::short::{DATA, INJECT};
-use super::{Call, posted, spans};
+use super::{Buffers, Message, recvmsg, sendmsg};
 use crate::abi::*;
-use crate::errno::Required;
 use crate::objects::endpoint::Endpoint;
+use crate::transfer::short::{DATA, INJECT};
+use crate::transfer::{Call, posted};
 
-pub static OPS: fi_ops_msg =
-    table!(fi_ops_msg { recv, recvv, recvmsg, send, sendv, sendmsg, inject, senddata, injectdata });
+pub static OPS: fi_ops_msg = table!(fi_ops_msg {
+    recv,
+    recvv,
+    recvmsg: recvmsg::<fi_msg>,
+    send,
+    sendv,
+    sendmsg: sendmsg::<fi_msg>,
+    inject,
+    senddata,
+    injectdata,
+});
 
-impl fi_msg {
-    pub(super) fn call(&self, flags: u64) -> Call {
+impl Message for fi_msg {
+    fn buffers(&self) -> Buffers {
+        (self.msg_iov, self.iov_count)
+    }
+
+    fn call(&self, flags: u64) -> Call {
         Call { data: self.data, ..Call::new(self.addr, self.context, flags) }
     }
 }
@@ -37,14 +48,7 @@ extern "C" fn recvv(
     context: usize,
 ) -> isize {
     let call = endpoint.receive_call(source, context, None);
-    posted(|| endpoint.expect(&spans(buffers, count)?, &call))
-}
-
-extern "C" fn recvmsg(endpoint: &Endpoint, message: Option<&fi_msg>, flags: u64) -> isize {
-    posted(|| {
-        let message = message.required()?;
-        endpoint.expect_or_peek(message.msg_iov, message.iov_count, &message.call(flags))
-    })
+    posted(|| endpoint.receive_list((buffers, count), &call))
 }
 
 extern "C" fn send(
@@ -93,13 +97,5 @@ extern "C" fn sendv(
     context: usize,
 ) -> isize {
     let call = endpoint.call(to, context);
-    posted(|| endpoint.initiate(Action::Send, &spans(buffers, count)?, &call))
-}
-
-extern "C" fn sendmsg(endpoint: &Endpoint, message: Option<&fi_msg>, flags: u64) -> isize {
-    posted(|| {
-        let message = message.required()?;
-        let buffers = spans(message.msg_iov, message.iov_count)?;
-        endpoint.initiate(Action::Send, &buffers, &message.call(flags))
-    })
+    posted(|| endpoint.send_list((buffers, count), &call))
 }

@@ -1,27 +1,29 @@
 //! Tagged messages.
 
-use selvedge::raw::Action;
-
-use super::short::{DATA, INJECT, TAGGED};
-use super::{Call, posted, spans};
+use super::{Buffers, Message, recvmsg, sendmsg};
 use crate::abi::*;
-use crate::errno::Required;
 use crate::objects::endpoint::Endpoint;
+use crate::transfer::short::{DATA, INJECT, TAGGED};
+use crate::transfer::{Call, posted};
 
 pub static OPS: fi_ops_tagged = table!(fi_ops_tagged {
     recv,
     recvv,
-    recvmsg,
+    recvmsg: recvmsg::<fi_msg_tagged>,
     send,
     sendv,
-    sendmsg,
+    sendmsg: sendmsg::<fi_msg_tagged>,
     inject,
     senddata,
-    injectdata
+    injectdata,
 });
 
-impl fi_msg_tagged {
-    pub(super) fn call(&self, flags: u64) -> Call {
+impl Message for fi_msg_tagged {
+    fn buffers(&self) -> Buffers {
+        (self.msg_iov, self.iov_count)
+    }
+
+    fn call(&self, flags: u64) -> Call {
         Call {
             data: self.data,
             tag: Some((self.tag, self.ignore)),
@@ -54,14 +56,7 @@ extern "C" fn recvv(
     context: usize,
 ) -> isize {
     let call = endpoint.receive_call(source, context, Some((tag, ignore)));
-    posted(|| endpoint.expect(&spans(buffers, count)?, &call))
-}
-
-extern "C" fn recvmsg(endpoint: &Endpoint, message: Option<&fi_msg_tagged>, flags: u64) -> isize {
-    posted(|| {
-        let message = message.required()?;
-        endpoint.expect_or_peek(message.msg_iov, message.iov_count, &message.call(flags))
-    })
+    posted(|| endpoint.receive_list((buffers, count), &call))
 }
 
 extern "C" fn send(
@@ -114,13 +109,5 @@ extern "C" fn sendv(
     context: usize,
 ) -> isize {
     let call = Call { tag: Some((tag, 0)), ..endpoint.call(to, context) };
-    posted(|| endpoint.initiate(Action::Send, &spans(buffers, count)?, &call))
-}
-
-extern "C" fn sendmsg(endpoint: &Endpoint, message: Option<&fi_msg_tagged>, flags: u64) -> isize {
-    posted(|| {
-        let message = message.required()?;
-        let buffers = spans(message.msg_iov, message.iov_count)?;
-        endpoint.initiate(Action::Send, &buffers, &message.call(flags))
-    })
+    posted(|| endpoint.send_list((buffers, count), &call))
 }
