@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
 use crate::stages::STAGES;
-use crate::support::{Tools, Unavailable};
+use crate::support::{Tools, Unavailable, in_ci};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,14 +30,17 @@ fn stage_names() -> PossibleValuesParser {
 
 enum Outcome {
     Passed,
+    /// It passed without some optional parts, for these reasons.
+    Partly(String),
     NotRun(String),
     Failed(String),
 }
 
 impl Outcome {
-    fn of(result: Result<()>) -> Self {
+    fn of(result: Result<()>, shortfalls: &[String]) -> Self {
         match result {
-            Ok(()) => Self::Passed,
+            Ok(()) if shortfalls.is_empty() => Self::Passed,
+            Ok(()) => Self::Partly(shortfalls.join("; ")),
             Err(error) if error.is::<Unavailable>() => Self::NotRun(format!("{error:#}")),
             Err(error) => Self::Failed(format!("{error:#}")),
         }
@@ -46,7 +49,7 @@ impl Outcome {
     fn is_failure(&self, in_ci: bool) -> bool {
         match self {
             Self::Passed => false,
-            Self::NotRun(_) => in_ci,
+            Self::Partly(_) | Self::NotRun(_) => in_ci,
             Self::Failed(_) => true,
         }
     }
@@ -54,7 +57,6 @@ impl Outcome {
 
 pub fn run(args: &Args) -> Result<()> {
     let tools = Tools::new(args.install);
-    let in_ci = std::env::var("CI").is_ok_and(|value| value == "true");
     let named = |names: &[String], name| names.iter().any(|listed| listed == name);
 
     let mut outcomes = Vec::new();
@@ -63,7 +65,7 @@ pub fn run(args: &Args) -> Result<()> {
         if chosen && !named(&args.skip, stage.name) {
             eprintln!("\n== {}: {}", stage.name, stage.about);
             let start = Instant::now();
-            let outcome = Outcome::of((stage.run)(&tools));
+            let outcome = Outcome::of((stage.run)(&tools), &tools.take_shortfalls());
             outcomes.push((stage.name, outcome, start.elapsed().as_secs()));
         }
     }
@@ -72,13 +74,14 @@ pub fn run(args: &Args) -> Result<()> {
     for (name, outcome, seconds) in &outcomes {
         match outcome {
             Outcome::Passed => println!("{name:<12} ok      {seconds:>4} s"),
+            Outcome::Partly(why) => println!("{name:<12} IN PART {seconds:>4} s  {why}"),
             Outcome::NotRun(why) => println!("{name:<12} NOT RUN {seconds:>4} s  {why}"),
             Outcome::Failed(why) => println!("{name:<12} FAILED  {seconds:>4} s  {why}"),
         }
     }
     let failed: Vec<_> = outcomes
         .iter()
-        .filter_map(|(name, outcome, _)| outcome.is_failure(in_ci).then_some(*name))
+        .filter_map(|(name, outcome, _)| outcome.is_failure(in_ci()).then_some(*name))
         .collect();
     ensure!(failed.is_empty(), "run these again with `cargo xtask test {}`", failed.join(" "));
     Ok(())
@@ -92,13 +95,20 @@ mod tests {
 
     #[test]
     fn missing_tool_fails_only_in_ci() {
-        let outcome = Outcome::of(Err(Unavailable("no qemu".into())).context("booting"));
+        let outcome = Outcome::of(Err(Unavailable("no qemu".into())).context("booting"), &[]);
         assert!(outcome.is_failure(true));
         assert!(!outcome.is_failure(false));
     }
 
     #[test]
+    fn stage_that_left_a_part_out_is_not_called_passed() {
+        let outcome = Outcome::of(Ok(()), &["no MPICH".into()]);
+        assert!(matches!(&outcome, Outcome::Partly(why) if why == "no MPICH"));
+        assert!(outcome.is_failure(true) && !outcome.is_failure(false));
+    }
+
+    #[test]
     fn any_other_error_fails_everywhere() {
-        assert!(Outcome::of(Err(anyhow!("wrong answer"))).is_failure(false));
+        assert!(Outcome::of(Err(anyhow!("wrong answer")), &[]).is_failure(false));
     }
 }

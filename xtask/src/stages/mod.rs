@@ -35,8 +35,8 @@ pub const STAGES: &[Stage] = &[
     Stage { name: "doc", about: "rustdoc gives no warning", run: workspace::doc },
     Stage { name: "faults", about: "no race, kill or stop does harm", run: faults::run },
     Stage { name: "networks", about: "TCP and UDP survive bad networks", run: networks::run },
-    Stage { name: "libfabric", about: "the provider works", run: provider::libfabric },
-    Stage { name: "mpi", about: "Open MPI and MPICH run on the provider", run: provider::mpi },
+    Stage { name: "libfabric", about: "the provider works", run: provider::libfabric::run },
+    Stage { name: "mpi", about: "Open MPI and MPICH run on the provider", run: provider::mpi::run },
     Stage { name: "bare-metal", about: "the core builds with no OS", run: bare_metal::run },
     Stage { name: "verbs", about: "RDMA works, in a guest with Soft-RoCE", run: verbs::run },
 ];

@@ -20,7 +20,7 @@ pub fn tests(_: &Tools) -> Result<()> {
 }
 
 pub fn doc(_: &Tools) -> Result<()> {
-    cargo("doc --workspace --lib --no-deps --all-features")
+    cargo("doc --workspace --no-deps --all-features")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run(BUILD_LIMIT)
 }

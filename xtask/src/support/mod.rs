@@ -1,10 +1,9 @@
 //! What the commands share: children with time limits, and the tools that they need.
 
-mod bare_metal;
 mod paths;
 mod process;
 mod tools;
 
 pub use paths::{cache_dir, find_program, root, target_dir};
 pub use process::{BUILD_LIMIT, Child, Run, cargo, seconds};
-pub use tools::{CondaEnv, MPICH, PEERS, Tools, Unavailable, require_root};
+pub use tools::{CondaEnv, MPICH, PEERS, Tools, Unavailable, in_ci, require_root};

@@ -1,4 +1,4 @@
-//! Cargo for a target with no operating system.
+//! Parts of the Rust toolchain: components, and targets with no operating system.
 //!
 //! An installed rustup target is used as it is. Otherwise `core` is built from
 //! source: the toolchain's own, or conda-forge's `rust-src` of the same version.
@@ -8,11 +8,27 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::{CondaEnv, Run, Tools, Unavailable, cargo, root, seconds};
+use super::{CondaEnv, Tools, Unavailable};
+use crate::support::{BUILD_LIMIT, Run, cargo, root, seconds};
 
 const SOURCES: &str = "lib/rustlib/src/rust/library";
 
 impl Tools {
+    /// Makes sure of the toolchain component behind `cargo SUBCOMMAND`.
+    pub fn component(&self, name: &str, subcommand: &str) -> Result<()> {
+        if cargo(subcommand).arg("--version").read(seconds(60)).is_ok() {
+            return Ok(());
+        }
+        self.rustup_add("component", name)
+    }
+
+    fn rustup_add(&self, kind: &str, name: &str) -> Result<()> {
+        self.may_install(&format!("the Rust {kind} {name}"))?;
+        Command::new("rustup").args([kind, "add", name]).run(BUILD_LIMIT).map_err(|error| {
+            Unavailable(format!("needs the Rust {kind} {name}, but {error:#}")).into()
+        })
+    }
+
     /// `cargo SUBCOMMAND --target TARGET`, ready for more arguments.
     pub fn bare_metal_cargo(&self, subcommand: &str, target: &str) -> Result<Command> {
         let mut command = cargo(subcommand);
