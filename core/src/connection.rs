@@ -6,6 +6,7 @@ use crate::handle::{EndpointId, PeerId};
 use crate::limits::MAX_BUFFERS;
 use crate::op::{Ops, Stage};
 use crate::region::Slice;
+use crate::statistics::Meter;
 use crate::storage::{List, NONE};
 use crate::transport::{Header, LinkTraits};
 
@@ -61,6 +62,7 @@ pub(crate) struct Connection {
     pub(crate) phase: Phase,
     /// What the peer may spend, and what its work holds here.
     pub(crate) accounts: [Account; 3],
+    pub(crate) meter: Meter,
     /// Granted, and not yet told.
     pub(crate) owed: [u32; 3],
     /// The peer has asked for this many chunks, and waits to hear.
@@ -108,6 +110,7 @@ impl Connection {
             inbox: 0,
             phase: Phase::Dialling,
             accounts: Default::default(),
+            meter: Meter::ZERO,
             owed: [0; 3],
             wanted: None,
             asking: Asking::No,

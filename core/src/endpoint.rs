@@ -3,6 +3,7 @@
 use crate::completion::Kind;
 use crate::handle::{AddressTableId, CompletionQueueId, CounterId, ReceiveQueueId};
 use crate::op::NO_OBJECT;
+use crate::statistics::Meter;
 use crate::storage::NONE;
 
 bitflags::bitflags! {
@@ -60,6 +61,8 @@ pub(crate) struct Endpoint {
     pub(crate) counters: [u32; 6],
     /// Its links and, once it is closed, its receives that are still landing.
     pub(crate) links: u32,
+    /// What its ended connections carried.
+    pub(crate) past: Meter,
 }
 
 impl Endpoint {
@@ -72,6 +75,7 @@ impl Endpoint {
         inbox: NO_OBJECT,
         counters: [NONE; 6],
         links: 0,
+        past: Meter::ZERO,
     };
 
     /// The counter that work of this kind raises.

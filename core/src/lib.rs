@@ -26,6 +26,7 @@ pub mod offload;
 mod op;
 mod peer;
 mod region;
+mod statistics;
 mod storage;
 pub mod transport;
 mod wire;
@@ -35,7 +36,7 @@ pub use address::Address;
 pub use atomic::{ATOMIC_BYTES, Atomic, AtomicOp, Datatype};
 pub use completion::{Completion, Kind};
 pub use counter::{Change, Counts};
-pub use domain::{Domain, Peek, Peeked, PeerLost, Progress, Usage};
+pub use domain::{Awaited, Domain, Peek, Peeked, PeerLost, Pending, Progress, Usage};
 pub use endpoint::{Binding, Events};
 pub use error::{Error, Limit, Loss, Misuse, Object};
 pub use handle::{
@@ -45,6 +46,7 @@ pub use handle::{
 pub use limits::{Limits, MAX_BUFFERS};
 pub use memory::Span;
 pub use region::{Key, Range, Registration, Rights};
+pub use statistics::{Depths, Statistics, Tally, Traffic};
 pub use work::{Action, Flags, Trigger, Work};
 
 /// A domain that several cores share, on a machine with no operating system.

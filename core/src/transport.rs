@@ -291,6 +291,12 @@ pub unsafe trait Transport {
         let _ = (link, invitation, from);
     }
 
+    /// How many packets an open link has sent again, if the transport can tell.
+    fn retransmissions(&self, link: LinkId) -> u64 {
+        let _ = link;
+        0
+    }
+
     /// A shortcut for [`send`](Self::send), of a frame whose body is `prefix` and then `body`, and
     /// that leaves at once. False means only that nothing has happened.
     #[inline(always)]

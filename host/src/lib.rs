@@ -23,6 +23,7 @@
 
 mod config;
 mod error;
+mod inspect;
 pub mod offload;
 pub mod raw;
 mod safe;
@@ -37,11 +38,11 @@ pub use safe::{
 };
 pub use selvedge_core::address;
 pub use selvedge_core::{
-    ATOMIC_BYTES, Address, AddressTableId, Atomic, AtomicOp, Binding, Change, Claim,
-    Completion as Report, CompletionQueueId, CounterId, Counts, Datatype, EndpointId,
+    ATOMIC_BYTES, Address, AddressTableId, Atomic, AtomicOp, Awaited, Binding, Change, Claim,
+    Completion as Report, CompletionQueueId, CounterId, Counts, Datatype, Depths, EndpointId,
     Error as ErrorKind, Events, Flags, Key, Kind, Limit, Limits, Loss, MAX_BUFFERS, Misuse, Object,
-    OpId, Peek, Peeked, PeerId, PeerLost, Progress, Range, ReceiveQueueId, RegionId, Registration,
-    Rights, Trigger, Usage,
+    OpId, Peek, Peeked, PeerId, PeerLost, Pending, Progress, Range, ReceiveQueueId, RegionId,
+    Registration, Rights, Statistics, Tally, Traffic, Trigger, Usage,
 };
 pub use selvedge_linux::Timeouts;
 pub use shared::{Guard, Shared, Watcher};

@@ -214,6 +214,39 @@ fn info_shows_settings_but_not_the_key() {
 }
 
 #[test]
+fn info_lists_every_setting_with_its_value() {
+    let report = json("SELVEDGE_LOG=Error SELVEDGE_DUMP_AFTER=1.5min info");
+    let listed = report["settings"].as_array().unwrap();
+    let config = [("iface", "lo"), ("log", "error"), ("dump_after", "90")]
+        .iter()
+        .fold(selvedge::Config::default(), |config, (name, value)| {
+            config.with(name, value).unwrap()
+        });
+    assert_eq!(listed.len(), selvedge::Config::settings().len());
+    for (shown, setting) in listed.iter().zip(selvedge::Config::settings()) {
+        assert_eq!(shown["name"], setting.name);
+        assert_eq!(shown["value"], setting.value(&config));
+    }
+}
+
+#[test]
+fn the_log_level_decides_what_is_written() {
+    let log = |level| start(&format!("SELVEDGE_LOG={level} bench latency --seconds 0.001")).end();
+    assert!(log("info").stderr.contains(": connecting to endpoint "));
+    assert_eq!(log("warn").stderr, "");
+    assert_fails("SELVEDGE_LOG=loud info", "SELVEDGE_LOG=loud: expected off, error");
+}
+
+#[test]
+fn a_sleeping_program_that_is_stuck_writes_its_dump_once() {
+    let settings = "SELVEDGE_DUMP_AFTER=40ms SELVEDGE_CONNECT_TIMEOUT=2";
+    let log = start(&format!("{settings} bench --connect name:nobody-holds-this")).end().stderr;
+    assert_eq!(log.matches("no operation has begun or ended for 40ms").count(), 1, "{log}");
+    assert!(log.contains("(name:nobody-holds-this, by shm)"), "{log}");
+    assert!(log.contains("waits for the peer to accept the connection"), "{log}");
+}
+
+#[test]
 fn info_says_why_a_transport_is_unavailable() {
     let text = output("SELVEDGE_IFACE=absent0 info");
     let tcp = text.lines().find(|line| line.trim().starts_with("tcp")).unwrap();

@@ -1,7 +1,6 @@
 //! Settings and the log, both by libfabric's conventions.
 
 use std::ffi::{CString, c_char, c_int};
-use std::io::Write;
 
 use log::LevelFilter;
 use selvedge::Config;
@@ -13,21 +12,23 @@ use crate::errno::Result;
 pub fn read() -> Result<Config> {
     let mut config = Config::from_env()?;
     config.read_env("FI_SELVEDGE_")?;
+    config.start_log();
     Ok(config)
 }
 
-/// Starts the log, and lists the settings for `fi_info -e`.
+/// Starts the log at libfabric's level, which the setting `log` overrides when it is read, and
+/// lists the settings for `fi_info -e`.
 pub fn announce(provider: Ptr<fi_provider>) {
     let level = std::env::var("FI_LOG_LEVEL").unwrap_or_default();
-    // An error is always shown, since its number alone would not say what to do.
-    log::set_max_level(match level.to_lowercase().as_str() {
+    let mut config = Config::default();
+    // Errors are shown by default, since a number alone would not say what to do.
+    config.log = Some(match level.to_lowercase().as_str() {
         "warn" | "trace" => LevelFilter::Warn,
         "info" => LevelFilter::Info,
         "debug" => LevelFilter::Debug,
         _ => LevelFilter::Error,
     });
-    // It fails only if it is set already.
-    let _ = log::set_logger(&Stderr);
+    config.start_log();
 
     // Looked up and not imported, since a program may have loaded libfabric privately.
     type Define =
@@ -43,20 +44,4 @@ pub fn announce(provider: Ptr<fi_provider>) {
         // SAFETY: the strings are terminated, the format takes one, and libfabric copies them.
         unsafe { define(provider, name.as_ptr(), FI_PARAM_STRING, c"%s".as_ptr(), help.as_ptr()) };
     }
-}
-
-struct Stderr;
-
-impl log::Log for Stderr {
-    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
-        true
-    }
-
-    /// One write, so that the lines of several ranks do not mix.
-    fn log(&self, record: &log::Record<'_>) {
-        let line = format!("selvedge:{}: {}\n", std::process::id(), record.args());
-        let _ = std::io::stderr().write_all(line.as_bytes());
-    }
-
-    fn flush(&self) {}
 }

@@ -49,3 +49,10 @@ pub(crate) fn is_silent(socket: &Socket, timeout: Duration) -> bool {
         || info[offset_of!(tcp_info, tcpi_probes)] >= 3;
     ignored && Duration::from_millis(quiet.into()) >= timeout
 }
+
+/// How many segments the kernel has sent again.
+pub(crate) fn retransmissions(socket: &Socket) -> u32 {
+    let mut info = [0; size_of::<tcp_info>()];
+    let _ = socket.option_bytes(IPPROTO_TCP, libc::TCP_INFO, &mut info);
+    u32::from_ne_bytes(std::array::from_fn(|i| info[offset_of!(tcp_info, tcpi_total_retrans) + i]))
+}

@@ -81,6 +81,11 @@ unsafe impl Transport for Tcp {
     #[inline]
     fn release(&mut self, _: LinkId) {}
 
+    fn retransmissions(&self, link: LinkId) -> u64 {
+        let link = self.links.slots.get(link.0 as usize).and_then(Option::as_deref);
+        link.map_or(0, |link| crate::net::liveness::retransmissions(&link.socket).into())
+    }
+
     #[inline]
     fn next_event(&mut self) -> Option<Event> {
         match self.events.pop_front() {

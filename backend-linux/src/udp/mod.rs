@@ -175,6 +175,10 @@ unsafe impl Transport for Udp {
         self.links.release(link);
     }
 
+    fn retransmissions(&self, link: LinkId) -> u64 {
+        self.links.retransmissions(link)
+    }
+
     fn next_event(&mut self) -> Option<Event> {
         self.links.next_event().inspect(|_| self.close_unused_sockets())
     }

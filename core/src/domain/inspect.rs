@@ -1,7 +1,14 @@
-//! Looking inside a domain.
+//! A domain's figures: the use of its pools, and its endpoints' statistics.
 
 use super::Domain;
+use crate::connection::Phase;
 use crate::credit::Credit;
+use crate::endpoint::Endpoint;
+use crate::error::Error;
+use crate::handle::{EndpointId, PeerId};
+use crate::op::Stage;
+use crate::statistics::{Depths, Meter, Statistics};
+use crate::transport::{LinkId, Transport};
 
 /// How much of each pool is in use. In a domain whose objects are all closed, it is the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,5 +58,63 @@ impl Domain<'_> {
             credit_held: accounts.map(|account| u64::from(account.held())).sum(),
             credit_lent: Credit::ALL.iter().map(|&credit| self.pools[credit as usize].lent()).sum(),
         }
+    }
+
+    /// An endpoint's figures for one peer's present connection; or, with [`PeerId::ANY`], for every
+    /// connection that it has had. It walks the pools, so it is not for the data path.
+    pub fn statistics(
+        &self,
+        transport: &impl Transport,
+        id: EndpointId,
+        peer: PeerId,
+    ) -> Result<Statistics, Error> {
+        let endpoint = self.enabled_endpoint(id)?;
+        let source = if peer == PeerId::ANY { None } else { Some(self.peer(peer)?.source) };
+        let is_chosen = |peer: PeerId| {
+            source.is_none_or(|source| self.peer(peer).is_ok_and(|peer| peer.source == source))
+        };
+        let mut meter = if source.is_none() { endpoint.past } else { Meter::ZERO };
+        let (mut connections, mut retransmissions) = (0, 0);
+        for (link, connection) in self.connections.iter() {
+            // One that is gone has been added to `past`.
+            if connection.endpoint == id
+                && connection.phase != Phase::Gone
+                && is_chosen(connection.source)
+            {
+                meter.absorb(&connection.meter);
+                connections += u32::from(connection.is_live());
+                if connection.phase == Phase::Open {
+                    retransmissions += transport.retransmissions(LinkId(link));
+                }
+            }
+        }
+        let depths = self.depths(id, endpoint, is_chosen);
+        Ok(Statistics { connections, retransmissions, depths, ..meter.read() })
+    }
+
+    fn depths(
+        &self,
+        id: EndpointId,
+        endpoint: &Endpoint,
+        is_chosen: impl Fn(PeerId) -> bool,
+    ) -> Depths {
+        let mut depths = Depths::default();
+        for (op, pending) in self.unfinished() {
+            let depth = match op.stage {
+                _ if pending.endpoint != id || !is_chosen(pending.peer) => continue,
+                _ if op.is_unexpected() => &mut depths.unexpected,
+                Stage::Message | Stage::Access => &mut depths.queued,
+                Stage::Fresh | Stage::Indexed | Stage::Unclassed => &mut depths.posted,
+                Stage::Deferred | Stage::Due => &mut depths.deferred,
+                _ => &mut depths.under_way,
+            };
+            *depth += 1;
+        }
+        let queues = [endpoint.send_queue, endpoint.receive_queue];
+        for &queue in &queues[usize::from(queues[0] == queues[1])..] {
+            let finished = self.queues[queue.into()].finished.iter(&self.ops);
+            depths.unread += finished.filter(|&op| is_chosen(self.ops[op].peer)).count() as u32;
+        }
+        depths
     }
 }

@@ -252,6 +252,7 @@ impl Domain<'_> {
         let connection = &mut self.connections[link];
         connection.phase = Phase::Gone;
         let endpoint = connection.endpoint.index();
+        self.endpoints[endpoint].past.absorb(&connection.meter);
         self.endpoints[endpoint].links -= 1;
         self.reap_endpoint(endpoint);
         self.schedule(link);

@@ -13,6 +13,7 @@ mod links;
 mod objects;
 mod outbound;
 mod peers;
+mod pending;
 mod post;
 mod progress;
 mod quick;
@@ -27,6 +28,7 @@ use core::mem::MaybeUninit;
 
 pub use inspect::Usage;
 pub use peers::PeerLost;
+pub use pending::{Awaited, Pending};
 pub use progress::Progress;
 pub use unexpected::{Peek, Peeked};
 

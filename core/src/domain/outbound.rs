@@ -12,6 +12,7 @@ use crate::connection::Asking;
 use crate::credit::{Credit, STASH_BYTES, chunks_for};
 use crate::op::{Marks, Op, Stage};
 use crate::region::{Key, Range};
+use crate::statistics::Protocol;
 use crate::storage::NONE;
 use crate::transport::{Direction, Header, LinkId, Loan, Outgoing, Transport};
 use crate::wire::{Access, Envelope, Packet, Payload, Prefix, Verb};
@@ -126,6 +127,7 @@ impl Domain<'_> {
         let mut cost =
             (op.total <= connection.traits.eager_limit as u64).then(|| chunks_for(op.total));
         if envelopes == 0 {
+            connection.meter.stalled(true, op.remote);
             return Err(Stall::Credit);
         }
         if let Some(needed) = cost.filter(|&cost| cost > chunks) {
@@ -136,6 +138,7 @@ impl Domain<'_> {
                 connection.asking = Asking::Asked;
             }
             if connection.asking != Asking::Dry {
+                connection.meter.stalled(true, op.remote);
                 return Err(Stall::Credit);
             }
             cost = None;
@@ -163,6 +166,7 @@ impl Domain<'_> {
         let connection = &mut self.connections[link];
         connection.credit[Credit::Envelopes as usize] -= 1;
         connection.credit[Credit::Chunks as usize] -= cost.unwrap_or(0);
+        connection.meter.outgoing(Protocol::of_message(cost.is_none()), 1, self.ops[index].total);
         match payload {
             Payload::Parts(_) => connection.sending = index,
             _ => self.sent(link, index),
@@ -176,10 +180,11 @@ impl Domain<'_> {
         link: u32,
         index: u32,
     ) -> Result<(), Stall> {
-        let (connection, op) = (&self.connections[link], &self.ops[index]);
+        let (connection, op) = (&mut self.connections[link], &self.ops[index]);
         let data = op.flags.contains(Flags::DATA).then_some(op.data);
         let [envelopes, _, replies] = connection.credit;
         if replies == 0 || (data.is_some() && envelopes == 0) {
+            connection.meter.stalled(false, op.remote);
             return Err(Stall::Credit);
         }
         let mut access =
@@ -220,6 +225,7 @@ impl Domain<'_> {
         let (connection, op) = (&mut self.connections[link], &mut self.ops[index]);
         connection.credit[Credit::Replies as usize] -= 1;
         connection.credit[Credit::Envelopes as usize] -= u32::from(data.is_some());
+        connection.meter.outgoing(access.verb.into(), 1, op.total);
         op.marks |= Marks::OWES;
         op.marks.set(Marks::OFFER, write && loan.is_some());
         if behind || long_reply || loan.is_some() {

@@ -89,6 +89,12 @@ impl Domain<'_> {
         Ok(self.peer(peer)?.address)
     }
 
+    /// The entry that a peer's messages are reported under: another one only if the table knows
+    /// the same life by two addresses.
+    pub fn peer_source(&self, peer: PeerId) -> Result<PeerId, Error> {
+        Ok(self.peer(peer)?.source)
+    }
+
     /// Keeps any value with a peer.
     pub fn set_peer_context(&mut self, peer: PeerId, context: u64) -> Result<(), Error> {
         self.peer(peer)?;

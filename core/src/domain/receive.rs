@@ -9,6 +9,7 @@ use crate::handle::{Claim, PeerId};
 use crate::matching::Filter;
 use crate::memory::Span;
 use crate::op::{Marks, NO_OBJECT, Op, Payer, Stage};
+use crate::statistics::Protocol;
 use crate::storage::NONE;
 use crate::transport::Transport;
 use crate::wire::{Envelope, Nonsense, Packet, Payload};
@@ -48,6 +49,7 @@ impl Domain<'_> {
         let inbox = connection.inbox | u16::from(envelope.flags.contains(Flags::TAGGED));
         self.spend(link, Credit::Envelopes, 1)?;
         self.spend(link, Credit::Chunks, if offered { 0 } else { chunks_for(total) })?;
+        self.connections[link].meter.incoming(Protocol::of_message(offered), 1, total);
         let owed = offered || envelope.flags.intersects(Flags::DELIVERED | Flags::MATCHED);
         let arrival = Arrival { envelope, link, endpoint, source, total, owed };
         let posted = &mut self.inboxes.at(inbox).posted;

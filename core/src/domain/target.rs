@@ -49,6 +49,7 @@ impl Domain<'_> {
         let total =
             access.ranges.iter().try_fold(0u64, |total, range| total.checked_add(range.len));
         let total = total.ok_or(Nonsense("an access is longer than 64 bits can say"))?;
+        self.connections[link].meter.incoming(access.verb.into(), 1, total);
         let atomic = access.verb.atomic().filter(|atomic| atomic.is_supported());
         let (kind, needs) = match (access.verb, atomic) {
             (Verb::Read, _) => (Kind::RemoteRead, Rights::READ),

@@ -173,6 +173,7 @@ impl Domain<'_> {
             return;
         }
         if ok {
+            self.connections[link].meter.copied(len);
             self.ops[op].done += len as u64;
             if self.ops[op].done == self.ops[op].total {
                 self.end_direct(transport, op);

@@ -148,6 +148,7 @@ impl Domain<'_> {
         op.marks.set(Marks::OWES, owed);
         op.marks.set(Marks::OFFER, offered);
         let message = self.ops.insert(op)?;
+        self.connections[link].meter.kept_unexpected();
         self.hold(link, Credit::Envelopes, 1);
         self.hold(link, Credit::Chunks, if offered { 0 } else { chunks_for(total) });
         self.inboxes.at(inbox).unexpected.push(&mut self.ops, message);

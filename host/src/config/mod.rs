@@ -5,6 +5,7 @@ mod values;
 
 use std::time::Duration;
 
+use log::LevelFilter;
 use selvedge_core::link::handshake::JobKey;
 use selvedge_linux::{net, shm};
 pub use settings::Setting;
@@ -26,6 +27,11 @@ pub struct Config {
     pub timeouts: Timeouts,
     /// How long a blocking call polls before it sleeps.
     pub spin: Duration,
+    /// The least severe messages to write to standard error; see [`start_log`](Self::start_log).
+    pub log: Option<LevelFilter>,
+    /// Write the [dump](crate::Domain::dump) to standard error when operations are pending and
+    /// none has begun or ended for this long.
+    pub dump_after: Option<Duration>,
     /// The secret that admits other users and hosts to a well-known name or port.
     pub key: Option<JobKey>,
     /// Shared memory.
@@ -45,6 +51,8 @@ impl Default for Config {
             limits: Limits::HOST,
             timeouts: Timeouts::default(),
             spin: Duration::from_micros(200),
+            log: None,
+            dump_after: None,
             key: None,
             shm: shm::Settings::default(),
             network: net::Settings::default(),
@@ -94,6 +102,12 @@ impl Config {
         Ok(self)
     }
 
+    /// Starts the process's log on standard error, if [`log`](Self::log) is set and the program
+    /// has installed no logger of its own. Opening a domain does this too.
+    pub fn start_log(&self) {
+        self.log.inspect(|&level| crate::inspect::start_log(level));
+    }
+
     /// Every setting.
     pub fn settings() -> &'static [Setting] {
         settings::ALL
@@ -126,6 +140,8 @@ mod tests {
             ("sends", "4G"),
             ("sends", "0"),
             ("spin", "soon"),
+            ("log", "loud"),
+            ("dump_after", "-1"),
             ("transports", "pigeon"),
             ("transports", ","),
             ("cross_memory", "maybe"),

@@ -134,6 +134,20 @@ pub(super) const ALL: &[Setting] = &[
     time!("linger", timeouts.linger, "How long closing waits for accepted messages to leave"),
     time!("spin", spin, "How long a blocking call polls before it sleeps"),
     setting!(
+        "log",
+        log,
+        |text| values::automatic(text, values::level),
+        |level| values::show_automatic(level).to_lowercase(),
+        "What to log to standard error: off, error, warn, info or debug"
+    ),
+    setting!(
+        "dump_after",
+        dump_after,
+        values::duration_or_off,
+        |time: &Option<_>| time.map_or("off".into(), |time| format!("{time:?}")),
+        "List the pending operations on standard error when none has begun or ended for this long"
+    ),
+    setting!(
         "cross_memory",
         shm.cross_memory,
         values::switch,

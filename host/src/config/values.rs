@@ -108,6 +108,19 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
     fitting.ok_or_else(|| "expected a time such as 30, 1.5s, 200ms or 50us".into())
 }
 
+/// Zero, too, is off.
+pub(super) fn duration_or_off(text: &str) -> Result<Option<Duration>, String> {
+    if text.is_empty() || switch(text) == Ok(false) {
+        return Ok(None);
+    }
+    duration(text).map(|time| Some(time).filter(|time| !time.is_zero()))
+}
+
+pub(super) fn level(text: &str) -> Result<log::LevelFilter, String> {
+    let text = if text.eq_ignore_ascii_case("warning") { "warn" } else { text };
+    text.parse().map_err(|_| "expected off, error, warn, info or debug".into())
+}
+
 /// `auto`, or what `read` makes of the text.
 pub(super) fn automatic<T>(
     text: &str,

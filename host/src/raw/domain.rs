@@ -11,11 +11,12 @@ use selvedge_core::transport::Transport;
 use selvedge_linux::{Backend, os};
 
 use super::storage::Engine;
+use crate::inspect::Watchdog;
 use crate::transports::Transports;
 use crate::wait::{self, Drive, sealed};
 use crate::{
     Address, Change, Claim, Config, CounterId, EndpointId, Error, ErrorKind, Misuse, Object, OpId,
-    PeerId, Progress, RegionId, Result, Route,
+    PeerId, Progress, RegionId, Result, Route, Statistics,
 };
 
 /// Frames handled in one call of `progress`.
@@ -49,6 +50,7 @@ pub struct Domain {
     /// A closed endpoint may still have a buffer lent to a peer.
     lingering: Vec<EndpointId>,
     forks: u32,
+    watchdog: Option<Watchdog>,
     config: Config,
 }
 
@@ -59,6 +61,7 @@ impl Domain {
     /// The engine that this dereferences to lives in the domain's storage, so it must not be
     /// moved out, as by `mem::swap`.
     pub unsafe fn new(config: &Config) -> Result<Self> {
+        config.start_log();
         let engine = Engine::new(&config.limits)?;
         let config = Config { limits: *engine.domain.limits(), ..config.clone() };
         let transports = Transports::new(&config)?;
@@ -73,6 +76,7 @@ impl Domain {
             endpoints,
             lingering,
             forks: os::forks(),
+            watchdog: config.dump_after.map(Watchdog::new),
             config,
         })
     }
@@ -160,6 +164,17 @@ impl Domain {
         self.peer_link(endpoint, peer).map(|link| self.transports.route(link))
     }
 
+    /// An endpoint's figures for its present connection to one peer; or, with [`PeerId::ANY`], for
+    /// every connection that it has had. It walks the pools, so it is not for the data path.
+    pub fn statistics(&self, endpoint: EndpointId, peer: PeerId) -> Result<Statistics, ErrorKind> {
+        self.engine.domain.statistics(&self.transports, endpoint, peer)
+    }
+
+    /// The enabled endpoints, with their addresses.
+    pub(crate) fn enabled(&self) -> impl Iterator<Item = (EndpointId, &Address)> {
+        self.endpoints.iter().filter_map(|named| Some((named.id, named.address.as_ref()?)))
+    }
+
     /// Closes an endpoint. It first waits, for at most [`Timeouts::linger`](crate::Timeouts), for
     /// accepted sends and accesses to end. What is left ends with [`ErrorKind::Closed`] if
     /// `report` is set, and silently otherwise.
@@ -244,7 +259,13 @@ impl Domain {
     /// Returns when it is next due, even if nothing happens.
     fn service(&mut self, now: u64) -> Option<u64> {
         self.next_service = now + SERVICE_INTERVAL;
-        [self.transports.service(now), self.engine.domain.tick(now)].into_iter().flatten().min()
+        let look = self.watchdog.map(|mut watchdog| {
+            let due = watchdog.look(self, now);
+            self.watchdog = Some(watchdog);
+            due
+        });
+        let due = [self.transports.service(now), self.engine.domain.tick(now), look];
+        due.into_iter().flatten().min()
     }
 
     /// Sends what transports hold back to gather. Do this, or make progress, before acting on

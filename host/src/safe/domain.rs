@@ -13,8 +13,8 @@ use crate::wait::{self, Drive, sealed};
 use crate::{
     Address, AddressTableId, Binding, Change, Claim, CompletionQueueId, Config, CounterId, Counts,
     EndpointId, ErrorKind, Flags, Key, Limit, Limits, MAX_BUFFERS, Misuse, OpId, Peek, Peeked,
-    PeerId, PeerLost, Progress, ReceiveQueueId, RegionId, Registration, Report, Result, Rights,
-    Route, Usage, raw,
+    PeerId, PeerLost, Pending, Progress, ReceiveQueueId, RegionId, Registration, Report, Result,
+    Rights, Route, Statistics, Usage, raw,
 };
 
 /// Endpoints, address tables, queues, counters and regions, for one thread at a time, at no cost
@@ -386,6 +386,9 @@ impl Domain {
         fn peek(&mut; endpoint: EndpointId; peek: Peek) -> Option<Peeked>;
         /// Throws a claimed message away.
         fn discard(&mut; claim: Claim) -> ();
+        /// An endpoint's figures for its present connection to one peer; or, with [`PeerId::ANY`],
+        /// for every connection that it has had. It walks the pools, so it is not for the data path.
+        fn statistics(; endpoint: EndpointId; peer: PeerId) -> Statistics;
         /// A counter's values, without making progress.
         fn counts(; counter: CounterId) -> Counts;
         /// Changes a counter, and starts the operations whose threshold that reaches.
@@ -422,6 +425,17 @@ impl Domain {
     /// The limits that it really has.
     pub fn limits(&self) -> &Limits {
         self.raw.limits()
+    }
+
+    /// Each unfinished operation and unexpected message, and what it waits for, in no order.
+    pub fn pending(&self) -> impl Iterator<Item = Pending> {
+        self.raw.pending()
+    }
+
+    /// Why is this stuck? Each endpoint's figures and [`pending`](Self::pending) work, as lines
+    /// for a person to read. It holds no secret.
+    pub fn dump(&self) -> String {
+        self.raw.dump()
     }
 
     /// How much of each pool is in use.

@@ -8,7 +8,7 @@ use super::{Buffer, Completion, Domain, Inject, Rejected, Request};
 use crate::wait::{self, Drive, sealed};
 use crate::{
     Address, AddressTableId, Binding, CompletionQueueId, Config, EndpointId, OpId, Peek, Peeked,
-    PeerId, Progress, Report, Result, Route, raw,
+    PeerId, Progress, Report, Result, Route, Statistics, raw,
 };
 
 /// An endpoint with its own address table, completion queue and [`Domain`], which it dereferences
@@ -83,6 +83,12 @@ impl Endpoint {
     /// The transport that a peer got and why, once there has been work for it.
     pub fn route(&self, peer: PeerId) -> Option<Route> {
         self.domain.route(self.id, peer)
+    }
+
+    /// Its figures for the present connection to one peer; or, with [`PeerId::ANY`], for every
+    /// connection that it has had. It walks the pools, so it is not for the data path.
+    pub fn statistics(&self, peer: PeerId) -> Result<Statistics> {
+        self.domain.statistics(self.id, peer)
     }
 
     /// Posts an operation. If it is accepted, it ends exactly once.

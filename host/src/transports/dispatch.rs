@@ -169,6 +169,10 @@ unsafe impl Transport for Transports {
         self.on(link, |backend| backend.help(link, invitation, from));
     }
 
+    fn retransmissions(&self, link: LinkId) -> u64 {
+        self.backend(self.choices[link.0 as usize].number).retransmissions(link)
+    }
+
     #[inline(always)]
     fn send_short(&mut self, link: LinkId, header: Header, prefix: &[u8], body: Span) -> bool {
         self.shm.send_short(link, header, prefix, body)

@@ -105,7 +105,7 @@ impl Transports {
         open.chain(port.closed.iter().map(|(name, reason)| (*name, Err(reason.clone())))).collect()
     }
 
-    fn backend(&self, number: Number) -> &dyn selvedge_linux::Backend {
+    pub(super) fn backend(&self, number: Number) -> &dyn selvedge_linux::Backend {
         self.others
             .get(usize::from(number).wrapping_sub(1))
             .map_or(&self.shm, |backend| backend.as_ref())

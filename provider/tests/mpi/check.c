@@ -217,6 +217,13 @@ static void threads(void) {
     for (int i = 0; i < THREADS; i++) CHECK(pthread_join(running[i], NULL) == 0);
 }
 
+/* A real mistake: both partners send first, and neither send can end before a receive. */
+static void deadlock(void) {
+    static char bytes[4242];
+    MPI_Ssend(bytes, sizeof bytes, MPI_CHAR, partner, 0x77, WORLD);
+    MPI_Recv(bytes, sizeof bytes, MPI_CHAR, partner, 0x77, WORLD, MPI_STATUS_IGNORE);
+}
+
 int main(int count, char **arguments) {
     int threaded = count > 1 && strcmp(arguments[1], "threads") == 0, level;
     MPI_Init_thread(&count, &arguments, threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &level);
@@ -224,6 +231,7 @@ int main(int count, char **arguments) {
     MPI_Comm_size(WORLD, &ranks);
     CHECK(ranks % 2 == 0 && (!threaded || level == MPI_THREAD_MULTIPLE));
     partner = rank ^ 1, left = (rank + ranks - 1) % ranks, right = (rank + 1) % ranks;
+    if (count > 1 && strcmp(arguments[1], "deadlock") == 0) deadlock();
 #define RUN(part) (part(), MPI_Barrier(WORLD), rank == 0 ? printf("%s\n", #part), fflush(stdout) : 0)
     RUN(every_send_mode);
     RUN(a_synchronous_send_waits_for_its_receive);

@@ -66,6 +66,7 @@ impl Domain<'_> {
             return None;
         }
         connection.credit[Credit::Replies as usize] -= 1;
+        connection.meter.outgoing(verb.into(), 1, range.len);
         let Some((id, op)) = self.ops.reuse() else { unreachable!("a slot was at hand") };
         let marks = if counted { Marks::OWES | Marks::COUNTED } else { Marks::OWES };
         (op.flags, op.marks, op.kind, op.status, op.payer) =
@@ -118,6 +119,7 @@ impl Domain<'_> {
             return None;
         }
         connection.accounts[Credit::Replies as usize].spend_from_plenty(1);
+        connection.meter.incoming(verb.into(), 1, range.len);
         let value = match (verb, atomic) {
             (_, Some(atomic)) => {
                 let (operand, compare) = (body.take(len).bits(), body.skip(len).bits());

@@ -8,6 +8,7 @@ use crate::domain::Domain;
 use crate::handle::{OpId, PeerId};
 use crate::memory::Span;
 use crate::op::{Marks, Op, Payer, Stage};
+use crate::statistics::Protocol;
 use crate::transport::{Frame, Header, LinkId, Outgoing, Transport};
 use crate::wire::Envelope;
 use crate::work::{Flags, Work};
@@ -88,6 +89,7 @@ impl Domain<'_> {
         }
         connection.credit[Credit::Envelopes as usize] -= 1;
         connection.credit[Credit::Chunks as usize] -= chunks;
+        connection.meter.outgoing(Protocol::Eager, 1, len as u64);
         if silent {
             return Some(OpId::NONE);
         }
@@ -159,6 +161,7 @@ impl Domain<'_> {
         let inboxes = &mut inboxes.0[u32::from(first_inbox >> 1)].inboxes;
         let [envelopes, bytes, _] = &mut connection.accounts;
         let most = if connection.phase == Phase::Open { envelopes.plenty().min(budget) } else { 0 };
+        let mut total = 0;
         let count = transport.take_short(link, most, |header, body| {
             let envelope = Envelope::parse_plain(&header)?;
             let tagged = envelope.flags.contains(Flags::TAGGED);
@@ -175,6 +178,7 @@ impl Domain<'_> {
                 return None;
             }
             bytes.spend_from_plenty(chunks);
+            total += body.len();
             op.complete_with(&envelope, source, body.len());
             let (buffer, queue) = (op.span, op.queue);
             posted.drop_next_in_line(ops);
@@ -183,6 +187,7 @@ impl Domain<'_> {
             Some(())
         });
         envelopes.spend_from_plenty(count);
+        connection.meter.incoming(Protocol::Eager, count.into(), total as u64);
         count
     }
 
@@ -213,6 +218,7 @@ impl Domain<'_> {
         }
         envelopes.spend_from_plenty(1);
         bytes.spend_from_plenty(chunks);
+        connection.meter.incoming(Protocol::Eager, 1, len as u64);
         posted.remove(&mut self.ops, &mut self.index, receive);
         let op = &mut self.ops[receive];
         op.complete_with(&envelope, source, len);

@@ -29,6 +29,7 @@ pub struct Sender {
     window: u32,
     congestion: Congestion,
     pub round_trip: RoundTrip,
+    pub retransmissions: u32,
 }
 
 /// The peer acknowledged something that was never sent.
@@ -47,6 +48,7 @@ impl Sender {
             window,
             congestion: Congestion::new(),
             round_trip: RoundTrip::default(),
+            retransmissions: 0,
         }
     }
 
@@ -170,6 +172,8 @@ impl Sender {
         self.due -= 1;
         if buffer.sequence == self.unsent {
             self.unsent = self.unsent.wrapping_add(1);
+        } else if crate::statistics::COUNTING {
+            self.retransmissions = self.retransmissions.saturating_add(1);
         }
         self.round_trip.sent(self.serial);
     }

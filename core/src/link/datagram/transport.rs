@@ -126,6 +126,10 @@ unsafe impl<N: Network> Transport for Datagrams<'_, N> {
         self.release_frame();
     }
 
+    fn retransmissions(&self, link: LinkId) -> u64 {
+        self.slot_of(link).map_or(0, |slot| self.connections[slot].sender.retransmissions.into())
+    }
+
     fn next_event(&mut self) -> Option<Event> {
         if let Some(event) = self.announce() {
             return Some(event);
