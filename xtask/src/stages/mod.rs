@@ -4,6 +4,7 @@ mod bare_metal;
 pub mod faults;
 pub mod firmware;
 mod networks;
+mod packages;
 mod provider;
 pub mod verbs;
 mod workspace;
@@ -37,6 +38,7 @@ pub const STAGES: &[Stage] = &[
     Stage { name: "networks", about: "TCP and UDP survive bad networks", run: networks::run },
     Stage { name: "libfabric", about: "the provider works", run: provider::libfabric::run },
     Stage { name: "mpi", about: "Open MPI and MPICH run on the provider", run: provider::mpi::run },
+    Stage { name: "packages", about: "the packages work, unpacked", run: packages::run },
     Stage { name: "bare-metal", about: "the core builds with no OS", run: bare_metal::run },
     Stage { name: "verbs", about: "RDMA works, in a guest with Soft-RoCE", run: verbs::run },
 ];
