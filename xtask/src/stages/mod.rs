@@ -3,6 +3,7 @@
 mod bare_metal;
 pub mod faults;
 pub mod firmware;
+mod instructions;
 mod networks;
 mod packages;
 mod provider;
@@ -39,6 +40,7 @@ pub const STAGES: &[Stage] = &[
     Stage { name: "libfabric", about: "the provider works", run: provider::libfabric::run },
     Stage { name: "mpi", about: "Open MPI and MPICH run on the provider", run: provider::mpi::run },
     Stage { name: "packages", about: "the packages work, unpacked", run: packages::run },
+    Stage { name: "instructions", about: "the fast paths stay short", run: instructions::run },
     Stage { name: "bare-metal", about: "the core builds with no OS", run: bare_metal::run },
     Stage { name: "verbs", about: "RDMA works, in a guest with Soft-RoCE", run: verbs::run },
 ];

@@ -1,0 +1,60 @@
+//! Guards the fast paths: callgrind counts the instructions that an 8-byte message takes.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::support::{BUILD_LIMIT, Run, Tools, Unavailable, cargo, seconds, target_dir};
+
+/// A pattern of `tests/instructions`, the side that is counted, and the most that it may take for
+/// one message, completion included. Each is about a tenth above the count, for other compilers.
+const BUDGETS: [(&str, &str, u64); 5] = [
+    ("stream", "sending", 270),
+    ("stream", "receiving", 320),
+    ("unexpected", "receiving", 560),
+    ("reply", "sending", 150),
+    ("reply", "receiving", 700),
+];
+
+pub fn run(tools: &Tools) -> Result<()> {
+    if !cfg!(target_arch = "x86_64") {
+        return Err(Unavailable("the instruction budgets are for x86-64".into()).into());
+    }
+    tools.debian(&["valgrind"], "count instructions")?;
+    // The same packages as other release builds, so that none is built twice.
+    cargo("build --release -p selvedge -p selvedge-provider -p selvedge-instructions")
+        .run(BUILD_LIMIT)?;
+    let mut over = Vec::new();
+    for (pattern, side, budget) in BUDGETS {
+        let count = count(pattern, side)?;
+        println!("{pattern}, {side}: {count} instructions a message, of {budget} allowed");
+        ensure!(count > budget / 2, "{pattern}, {side}: too few; is the right code counted?");
+        over.extend((count > budget).then(|| format!("{pattern}, {side}")));
+    }
+    ensure!(over.is_empty(), "over budget: {}", over.join("; "));
+    Ok(())
+}
+
+/// The clock and what it starts are left out, since they depend on the machine's speed.
+fn count(pattern: &str, side: &str) -> Result<u64> {
+    let profile = target_dir().join(format!("callgrind.{pattern}.{side}"));
+    let messages = Command::new("valgrind")
+        .args(["--tool=callgrind", "--quiet", "--compress-strings=no"])
+        .arg(format!("--toggle-collect=selvedge_instructions::{side}_*"))
+        .arg(format!("--callgrind-out-file={}", profile.display()))
+        .arg(target_dir().join("release/selvedge-instructions"))
+        .arg(pattern)
+        .read(seconds(300))?;
+    let profile = std::fs::read_to_string(profile)?;
+    let total = profile.lines().find_map(|line| line.strip_prefix("totals: "));
+    let total: u64 = total.context("callgrind wrote no total")?.parse()?;
+    Ok((total - inclusive_cost(&profile, "::read_clock")?) / messages.trim().parse::<u64>()?)
+}
+
+/// The cost of every call of a function. It ends the second line after the callee's name.
+fn inclusive_cost(profile: &str, function: &str) -> Result<u64> {
+    let lines: Vec<&str> = profile.lines().collect();
+    let calls =
+        lines.windows(3).filter(|call| call[0].starts_with("cfn=") && call[0].ends_with(function));
+    calls.map(|call| Ok(call[2].split(' ').nth(1).unwrap_or("0").parse::<u64>()?)).sum()
+}
