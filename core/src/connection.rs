@@ -4,7 +4,7 @@ use crate::credit::Account;
 use crate::error::Error;
 use crate::handle::{EndpointId, PeerId};
 use crate::limits::MAX_BUFFERS;
-use crate::op::{Ops, Stage};
+use crate::op::{NO_OBJECT, Ops, Stage};
 use crate::region::Slice;
 use crate::statistics::Meter;
 use crate::storage::{List, NONE};
@@ -53,11 +53,14 @@ pub(crate) struct Connection {
     /// A message shorter than this may go at once. Zero whenever anything must go before it.
     pub(crate) quick_limit: usize,
     pub(crate) endpoint: EndpointId,
+    pub(crate) peer: PeerId,
     /// What its messages are reported as coming from.
     pub(crate) source: PeerId,
     /// What this side may spend, by `Credit`.
     pub(crate) credit: [u32; 3],
     pub(crate) send_queue: u16,
+    /// `NO_OBJECT` if its endpoint's receives cannot take the fast path.
+    pub(crate) receive_queue: u16,
     pub(crate) inbox: u16,
     pub(crate) phase: Phase,
     /// What the peer may spend, and what its work holds here.
@@ -77,7 +80,6 @@ pub(crate) struct Connection {
     pub(crate) counts_sends: bool,
     /// Whose turn it is to make a direct copy: the accesses' or the receives'.
     pub(crate) accesses_first: bool,
-    pub(crate) peer: PeerId,
     /// The peer's next live connection.
     pub(crate) sibling: u32,
     pub(crate) traits: LinkTraits,
@@ -107,6 +109,7 @@ impl Connection {
             source,
             credit: [0; 3],
             send_queue: 0,
+            receive_queue: NO_OBJECT,
             inbox: 0,
             phase: Phase::Dialling,
             accounts: Default::default(),

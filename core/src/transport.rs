@@ -186,6 +186,7 @@ pub enum Direction {
 
 /// A direct copy. A link has at most one under way.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct CopyJob {
     /// Which way the bytes go.
     pub direction: Direction,
@@ -195,6 +196,15 @@ pub struct CopyJob {
     pub remote: Loan,
     /// Whether the peer may be invited to write into `local`. Never so for a region.
     pub may_share: bool,
+    /// Whether it starts one of a stream of transfers, which segments may move faster.
+    pub among_many: bool,
+}
+
+impl CopyJob {
+    /// A lone copy that is not shared.
+    pub const fn new(direction: Direction, local: Span, remote: Loan) -> Self {
+        Self { direction, local, remote, may_share: false, among_many: false }
+    }
 }
 
 /// Asks the sender to do part of a pull. The engine only relays it.

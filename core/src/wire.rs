@@ -190,6 +190,12 @@ impl Envelope {
         first_word as u16 & !EITHER == MESSAGE.into()
     }
 
+    /// The flags of such a message.
+    #[inline(always)]
+    pub(crate) fn plain_flags(first_word: u64) -> Flags {
+        Flags::from_bits_retain(first_word as u16 >> 8)
+    }
+
     /// The envelope of such a message, if `header` is one's.
     #[inline(always)]
     pub(crate) fn parse_plain(header: &Header) -> Option<Self> {

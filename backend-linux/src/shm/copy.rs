@@ -39,12 +39,32 @@ impl Copier {
         }
         to.copy_from(from)
     }
+
+    /// Whether [`copy_past_caches`](Self::copy_past_caches) differs from `copy`.
+    #[inline(always)]
+    pub(super) fn can_pass_caches(self) -> bool {
+        self != Self::Library
+    }
+
+    /// As [`copy`](Self::copy), leaving the bytes in main memory.
+    #[inline(always)]
+    pub(super) fn copy_past_caches(self, to: Span, from: Span) -> usize {
+        #[cfg(target_arch = "x86_64")]
+        if let len @ avx2::SHORTEST.. = to.len().min(from.len())
+            && self == Self::Avx2
+        {
+            // SAFETY: the CPU has AVX2, and both spans are valid for `len` bytes.
+            unsafe { avx2::stream(to.as_ptr(), from.as_ptr(), len) };
+            return len;
+        }
+        to.copy_from(from)
+    }
 }
 
 #[cfg(target_arch = "x86_64")]
 mod avx2 {
     use std::arch::asm;
-    use std::arch::x86_64::{__cpuid, __m256i};
+    use std::arch::x86_64::{__cpuid, __m256i, _mm_sfence, _mm256_stream_si256};
 
     pub(super) const SHORTEST: usize = 512;
 
@@ -76,6 +96,28 @@ mod avx2 {
         }
         block(len - BLOCK);
     }
+
+    /// # Safety
+    /// As for [`copy`].
+    #[target_feature(enable = "avx2")]
+    pub(super) unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
+        type Line = [__m256i; 2];
+        const LINE: usize = size_of::<Line>();
+        let head = to.addr().wrapping_neg() % LINE;
+        let end = len - (len - head) % LINE;
+        // SAFETY: every access lies within the first `len` bytes, the streaming stores are aligned,
+        // and the fence orders them before whatever publishes the bytes.
+        unsafe {
+            for at in (head..end).step_by(LINE) {
+                let [low, high] = from.add(at).cast::<Line>().read_unaligned();
+                _mm256_stream_si256(to.add(at).cast(), low);
+                _mm256_stream_si256(to.add(at + LINE / 2).cast(), high);
+            }
+            to.copy_from_nonoverlapping(from, head);
+            to.add(end).copy_from_nonoverlapping(from.add(end), len - end);
+            _mm_sfence();
+        }
+    }
 }
 
 #[cfg(test)]
@@ -85,12 +127,14 @@ mod tests {
     #[test]
     fn every_length_and_alignment_copies_exactly_its_bytes() {
         let mut from: Vec<u8> = (0..1000).map(|n| (n % 251) as u8 + 1).collect();
-        for (offset, len) in (0..70).flat_map(|offset| (500..900).map(move |len| (offset, len))) {
+        let cases = (0..70).flat_map(|offset| (500..900).map(move |len| (offset, len)));
+        let ways = [Copier::copy, Copier::copy_past_caches];
+        for ((offset, len), copy) in cases.flat_map(|case| ways.map(|way| (case, way))) {
             let mut to = [0u8; 1000];
             // SAFETY: both arrays outlive the spans.
             let spans =
                 unsafe { [Span::new(to.as_mut_ptr(), 1000), Span::new(from.as_mut_ptr(), len)] };
-            assert_eq!(Copier::for_this_cpu().copy(spans[0].skip(offset), spans[1]), len);
+            assert_eq!(copy(Copier::for_this_cpu(), spans[0].skip(offset), spans[1]), len);
             assert_eq!(to[offset..offset + len], from[..len]);
             assert!(to[..offset].iter().chain(&to[offset + len..]).all(|&byte| byte == 0));
         }

@@ -25,6 +25,8 @@ pub(super) const WRITING: u32 = 0x5752_4954;
 const HELP_FAILED: u32 = 1 << 31;
 /// Shorter copies are not worth sharing.
 const SHORTEST_SHARED: usize = 16 << 10;
+/// A shared copy of more than this is faster than the lane.
+const LONGEST_STREAMED: usize = 128 << 10;
 /// A helper that is stopped holds up no more than this.
 const LONGEST_CHUNK: usize = 512 << 10;
 
@@ -70,6 +72,13 @@ impl Link {
     fn can_reach(&self, loan: Loan) -> bool {
         self.state == State::Live
             && if loan.key == 0 { self.pid.is_some() } else { self.sharing.knows(loan) }
+    }
+
+    /// In a stream, the lane keeps both cores copying with no system call. That beats a copy by
+    /// one side, and a short one by both. It needs the peer to poll, as a helper has just done.
+    fn prefers_lane(&self, copy: &CopyJob) -> bool {
+        let short = copy.local.len() <= LONGEST_STREAMED;
+        copy.remote.key == 0 && copy.among_many && (!copy.may_share || (self.helped && short))
     }
 
     /// Moves the bytes at `offset` of a copy, for up to `len`.
@@ -131,7 +140,8 @@ impl Link {
             progress = self.pull_share(copier, &copy);
         }
         let outcome = match (progress, copy.direction) {
-            (Progress::Waiting { ok, .. }, _) => {
+            (Progress::Waiting { ok, chunks }, _) => {
+                self.helped = chunks > 0;
                 self.job = Some(Job { copy, progress });
                 self.help_outcome().map(|helped| helped && ok)
             }
@@ -188,6 +198,11 @@ impl Shm {
         if !self.reaches_loan(id, copy.remote) {
             return CopyStart::Refused;
         }
+        let link = at(&mut self.links, id);
+        if self.copier.can_pass_caches() && link.prefers_lane(copy) {
+            return CopyStart::Refused;
+        }
+        link.helped = false;
         let loan =
             copy.may_share.then(|| self.lend_span(id, copy.local, Direction::Push)).flatten();
         let link = at(&mut self.links, id);
@@ -212,12 +227,7 @@ impl Shm {
         }
         let (link, copier) = (at(&mut self.links, id), self.copier);
         let Some(inbound) = &link.inbound else { return };
-        let copy = CopyJob {
-            direction: Direction::Push,
-            local: from,
-            remote: invitation.loan,
-            may_share: false,
-        };
+        let copy = CopyJob::new(Direction::Push, from, invitation.loan);
         let (chunk, count) = chunks_of(from.len());
         let is_free = |seen: u32| seen >> 16 == invitation.ticket && seen >> 8 & 0xff < seen & 0xff;
         let word = inbound.word(Word::Unclaimed);

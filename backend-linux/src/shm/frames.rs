@@ -1,10 +1,12 @@
 //! Writing and reading frames. A short body lies in the ring beside its header, and a long one
 //! in the lane, with its length as the frame's note.
 
+use std::sync::atomic::Ordering;
+
 use selvedge_core::transport::{Frame, Header, LinkId, Outgoing, Ready};
 use selvedge_core::{Loss, Span};
 
-use super::half::{Inbound, LANE_BYTES};
+use super::half::{Inbound, LANE_BYTES, Word};
 use super::link::{Link, State};
 use super::{Shm, add_once, at};
 
@@ -12,14 +14,27 @@ use super::{Shm, add_once, at};
 const RING_BODY: usize = 480;
 /// Short enough that the reader starts copying early, long enough that a frame's cost is lost in it.
 const SEGMENT: usize = 32 << 10;
+/// A payload is cut in four, down to this, so that the two copies overlap.
+const SHORTEST_SEGMENT: usize = 8 << 10;
+/// Shorter bodies are not worth the fence that a copy past the caches needs.
+const SHORTEST_PAST_CACHES: usize = 2 << 10;
 /// After a body of up to this length, room for another is taken from the reader's cache.
 const CLAIMED_AHEAD: usize = 8 << 10;
 /// The segment of a link with no lane.
 const RING_SEGMENT: usize = 2016;
 /// Lanes that a domain fills at once; it maps as many for reading.
 const MOST_LANES: usize = 64;
-/// This many short frames with none going back are a stream.
-const STREAM: u32 = 2;
+/// Lanes that it lets grow to their full size, each after this many narrow laps.
+const MOST_WIDE: usize = 8;
+const LAPS_TO_WIDEN: u32 = 4;
+/// A reader reports the lane's free space this many bytes at a time.
+const LANE_REPORT: u32 = 64 << 10;
+/// In a note, beside the length: the body lies at the start of the lane.
+const WRAPS: u32 = 1 << 31;
+/// This many frames with none going back are a stream.
+const STREAM: u32 = 4;
+/// More lines than this in one turn are not a single reply.
+const REPLY_LINES: u32 = 10;
 /// Lines that a reader reads without parking before it lets the writer skip its fence.
 const LINES_TO_RELAX: u32 = 512;
 
@@ -69,11 +84,21 @@ impl Shm {
         }
         let in_lane = len > RING_BODY && self.open_lane(id);
         let (link, copier) = (at(&mut self.links, id), self.copier);
-        let fill = |to: Span| frame.write_body(to, |to, from| copier.copy(to, from));
+        if copier.can_pass_caches()
+            && link.distance.is_due(link.out.lane_at)
+            && let Some(inbound) = &link.inbound
+        {
+            link.distance.sample(link.out.lane_at, inbound.word(Word::Beat));
+        }
+        let far = in_lane && len >= SHORTEST_PAST_CACHES && link.distance.is_far();
+        let fill = |to: Span| match far {
+            true => frame.write_body(to, |to, from| copier.copy_past_caches(to, from)),
+            false => frame.write_body(to, |to, from| copier.copy(to, from)),
+        };
         let out = &mut link.out;
-        let mut lane_full = false;
+        let (mut lane_full, wraps) = (false, in_lane && out.must_wrap(len as u32));
         let written = if in_lane {
-            let (to, after) = out.next_in_lane(len as u32);
+            let (to, after) = out.next_in_lane(len as u32, wraps);
             if after.wrapping_sub(out.lane_reported) > LANE_BYTES {
                 out.lane_reported = out.ring.report();
                 lane_full = after.wrapping_sub(out.lane_reported) > LANE_BYTES;
@@ -83,25 +108,38 @@ impl Shm {
                 fill(to);
                 out.lane_at = after;
             }
-            room && out.ring.write(frame.header, len as u32, 0, |_| {})
+            let note = len as u32 | if wraps { WRAPS } else { 0 };
+            room && out.ring.write(frame.header, note, 0, |_| {})
         } else {
             out.ring.write(frame.header, 0, len, fill)
         };
         if out.ring.needs_signal() {
             link.wake_peer();
         }
-        if written && in_lane && len <= CLAIMED_AHEAD {
+        if written && in_lane && !far && len <= CLAIMED_AHEAD {
             link.out.claim_lane(len as u32);
         }
         if !written {
             self.block(id, lane_full);
+        } else if wraps {
+            self.end_lap(id);
         }
         written
     }
 
+    #[cold]
+    fn end_lap(&mut self, id: u32) {
+        let wide = self.laden.iter().filter(|&&id| at(&mut self.links, id).out.is_wide()).count();
+        let out = &mut at(&mut self.links, id).out;
+        out.lane_laps = out.lane_laps.saturating_add(1);
+        if out.lane_laps >= LAPS_TO_WIDEN && wide < MOST_WIDE {
+            out.widen();
+        }
+    }
+
     pub(super) fn write_segment(&mut self, id: u32, header: Header, body: Span) -> usize {
         let body = body.take(if body.len() > RING_BODY && self.open_lane(id) {
-            SEGMENT
+            (body.len() / 4).next_multiple_of(4096).clamp(SHORTEST_SEGMENT, SEGMENT)
         } else {
             RING_SEGMENT
         });
@@ -158,6 +196,7 @@ impl Shm {
         let id = self.next_input()?.0;
         let link = at(&mut self.links, id);
         link.note_turn();
+        link.unanswered = link.unanswered.saturating_add(1);
         match link.inbound.as_mut()?.ring.peek() {
             Ok(Some(slot)) if slot.note == 0 => {
                 Some(Frame { link: LinkId(id), header: slot.header, body: slot.body, rest: 0 })
@@ -172,7 +211,9 @@ impl Shm {
             return Ready::Nothing;
         }
         let Some((id, inbound)) = self.next_input() else {
-            self.pace.found_nothing();
+            if self.pace.found_nothing() {
+                self.prepare_burst();
+            }
             return Ready::Nothing;
         };
         let ready = inbound
@@ -180,7 +221,28 @@ impl Shm {
             .peek_short()
             .map_or(Ready::Ask, |slot| Ready::Short(LinkId(id), slot.header.0[0]));
         self.pace.found_frame();
+        // A side that waited for this frame is likely to answer it as it did the last.
+        let link = at(&mut self.links, id);
+        let written = link.out.ring.position().wrapping_sub(link.answered_at);
+        if self.pace.is_awaited() && (1..=REPLY_LINES).contains(&written) {
+            link.out.ring.expect_frame(written + u32::from(written > 1));
+        }
         ready
+    }
+
+    /// A side that has sent a burst and now waits is likely to send another.
+    #[inline(never)]
+    fn prepare_burst(&mut self) {
+        for &id in &self.hot {
+            let link = at(&mut self.links, id);
+            let position = link.out.ring.position();
+            let written = position.wrapping_sub(link.answered_at);
+            if written > REPLY_LINES
+                && std::mem::replace(&mut link.prepared_at, position) != position
+            {
+                link.out.ring.expect_burst(written);
+            }
+        }
     }
 
     #[inline(always)]
@@ -194,10 +256,9 @@ impl Shm {
         link.note_turn();
         let Link { inbound: Some(inbound), unanswered, .. } = link else { return 0 };
         let streams = *unanswered >= STREAM;
-        let count = inbound
-            .ring
-            .take_short(if self.pace.is_awaited() && !streams { most.min(1) } else { most }, take);
-        *unanswered = STREAM.min(*unanswered + count);
+        let most = if self.pace.is_awaited() && !streams { most.min(1) } else { most };
+        let count = inbound.ring.take_short(most, take);
+        *unanswered = unanswered.saturating_add(count);
         let report = inbound.ring.release();
         if streams && count > 0 && !inbound.ring.has_input() {
             self.pace.caught_up();
@@ -227,9 +288,10 @@ impl Shm {
                     });
                 }
                 Ok(Some(_)) if !inbound.has_lane() => self.map_peer_lane(id)?,
-                Ok(Some(slot)) if slot.note <= LANE_BYTES / 2 => {
+                Ok(Some(slot)) if slot.note & !WRAPS <= SEGMENT as u32 => {
                     let body;
-                    (body, inbound.lane_at) = inbound.next_in_lane(slot.note);
+                    let len = slot.note & !WRAPS;
+                    (body, inbound.lane_at) = inbound.next_in_lane(len, slot.note & WRAPS != 0);
                     return Some(Frame { link: LinkId(id), header: slot.header, body, rest: 0 });
                 }
                 _ => {
@@ -266,10 +328,17 @@ impl Shm {
 
     #[inline(always)]
     pub(super) fn release_frame(&mut self, id: u32) {
-        if let Some(inbound) = inbound(&mut self.links, id)
-            && (inbound.ring.release()
-                || inbound.lane_at.wrapping_sub(inbound.lane_reported) >= LANE_BYTES / 8)
-        {
+        let Some(Some(Link { inbound: Some(inbound), unanswered, .. })) =
+            self.links.get_mut(id as usize)
+        else {
+            return;
+        };
+        let report = inbound.ring.release()
+            || inbound.lane_at.wrapping_sub(inbound.lane_reported) >= LANE_REPORT;
+        if *unanswered >= STREAM && !inbound.ring.has_input() {
+            self.pace.caught_up();
+        }
+        if report {
             self.report(id);
         }
     }
@@ -306,7 +375,7 @@ impl Link {
         let written = self.out.ring.position().wrapping_sub(self.answered_at);
         if written > 0 {
             (self.answered_at, self.unanswered) = (self.out.ring.position(), 0);
-            self.out.ring.window_mut().bursts = written > STREAM;
+            self.out.ring.window_mut().bursts = written > 2;
         }
     }
 
@@ -314,7 +383,9 @@ impl Link {
     #[inline(never)]
     pub(super) fn report(&mut self) {
         let Some(inbound) = &mut self.inbound else { return };
-        inbound.lane_reported = inbound.lane_at;
+        if std::mem::replace(&mut inbound.lane_reported, inbound.lane_at) != inbound.lane_at {
+            self.out.word(Word::Beat).store(inbound.lane_at, Ordering::Relaxed);
+        }
         if self.barriers && inbound.ring.position().wrapping_sub(self.parked_at) > LINES_TO_RELAX {
             inbound.ring.relax();
         }

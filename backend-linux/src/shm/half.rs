@@ -9,13 +9,17 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use selvedge_core::Span;
 use selvedge_core::link::ring::{self, RawWindow, Reader, Window, Writer};
 
+use super::cache;
 use crate::os::{self, Descriptor, Mapping};
 
 const RING_AT: usize = 256;
 const RING_END: usize = 12 << 10;
 /// A multiple of every page size.
 const LANE_AT: usize = 64 << 10;
-pub(super) const LANE_BYTES: u32 = 512 << 10;
+/// Larger than a core's own cache, so that a stream's lines change hands in the shared one.
+pub(super) const LANE_BYTES: u32 = 2 << 20;
+/// The part of a lane that is used until a stream has shown itself.
+const NARROW_LANE: u32 = 512 << 10;
 const FILE_BYTES: usize = LANE_AT + LANE_BYTES as usize;
 
 const _: () = assert!(ring::body_limit(RING_END - RING_AT) >= super::TRAITS.frame_limit);
@@ -29,6 +33,8 @@ pub(super) enum Word {
     Attaches = 4,
     /// Marks the time in which it may be writing into the other side's buffers.
     Writing = 64,
+    /// Changes whenever it reports on the other side's lane, so that that side can time a load.
+    Beat = 68,
     /// The chunks of its pull that nobody has claimed. Both sides swap it.
     Unclaimed = 128,
     /// The chunks of that pull that the other side has finished. That side writes it.
@@ -45,12 +51,17 @@ pub(super) struct RingWindow {
 
 impl Window for RingWindow {
     /// A core upgrades the lines of adjacent stores together, but those of frames one at a time.
-    /// A prefetch does not help: it ignores a line that is cached, even if only for reading.
+    /// Prefetches for the same lines take nearly twice as long on Zen 4.
     #[inline(always)]
     fn claim(&self, at: usize, len: usize) {
-        for line in (at..at + if self.bursts { len } else { 0 }).step_by(64).skip(1) {
+        for line in (at..at + if self.bursts { len } else { 0 }).step_by(64) {
             self.word(line + 60).store(0, Ordering::Relaxed);
         }
+    }
+
+    #[inline(always)]
+    fn will_store(&self, at: usize) {
+        cache::will_write(self.span(at, 0).as_ptr());
     }
 
     #[inline(always)]
@@ -123,6 +134,10 @@ pub(super) struct Half<E> {
     pub(super) lane_reported: u32,
     /// `lane_at` when idle lanes were last looked for.
     pub(super) lane_tidied: u32,
+    /// The offset at which the writer goes back to the start.
+    lane_end: u32,
+    /// How often it has done so since the lane was mapped.
+    pub(super) lane_laps: u32,
     /// Empty while it is not mapped.
     lane: Span,
     control: RawWindow,
@@ -139,16 +154,31 @@ impl Outbound {
     /// Takes the lines that the next `len` bytes would lie in, if they are free, as
     /// [`RingWindow::claim`] does. The wait for them is then over before the next message.
     pub(super) fn claim_lane(&self, len: u32) {
-        let (next, after) = self.next_in_lane(len);
+        let (next, after) = self.next_in_lane(len, self.must_wrap(len));
         if after.wrapping_sub(self.lane_reported) <= LANE_BYTES {
             (0..next.len()).step_by(64).for_each(|at| _ = next.skip(at).write(&[0]));
         }
+    }
+
+    /// Whether the next `len` bytes go at the start of the lane, since a payload is never split.
+    #[inline(always)]
+    pub(super) fn must_wrap(&self, len: u32) -> bool {
+        self.lane_at % LANE_BYTES + len > self.lane_end
+    }
+
+    pub(super) fn is_wide(&self) -> bool {
+        self.lane_end == LANE_BYTES
+    }
+
+    pub(super) fn widen(&mut self) {
+        self.lane_end = LANE_BYTES;
     }
 
     /// Frees the lane's pages in both processes, and unmaps it here.
     pub(super) fn free_lane(&mut self) {
         self.mapping.discard(LANE_AT);
         self.map_lane(false);
+        (self.lane_end, self.lane_laps) = (NARROW_LANE, 0);
     }
 }
 
@@ -171,6 +201,8 @@ impl<E: End> Half<E> {
             lane_at: 0,
             lane_reported: 0,
             lane_tidied: 0,
+            lane_end: NARROW_LANE,
+            lane_laps: 0,
             lane,
             control,
             mapping,
@@ -194,18 +226,14 @@ impl<E: End> Half<E> {
     }
 
     /// Where the next `len` bytes lie in the lane, and the count after them. A payload starts on
-    /// a cache line, and is never split by the lane's end.
+    /// a cache line. What a wrap leaves out counts as passed.
     #[inline(always)]
-    pub(super) fn next_in_lane(&self, len: u32) -> (Span, u32) {
-        let (rounded, offset) = (len.next_multiple_of(64), self.lane_at % LANE_BYTES);
-        let start = self.lane_at.wrapping_add(if offset + rounded > LANE_BYTES {
-            LANE_BYTES - offset
-        } else {
-            0
-        });
+    pub(super) fn next_in_lane(&self, len: u32, wraps: bool) -> (Span, u32) {
+        let left_out = if wraps { self.lane_at.wrapping_neg() % LANE_BYTES } else { 0 };
+        let start = self.lane_at.wrapping_add(left_out);
         (
             self.lane.skip((start % LANE_BYTES) as usize).take(len as usize),
-            start.wrapping_add(rounded),
+            start.wrapping_add(len.next_multiple_of(64)),
         )
     }
 }

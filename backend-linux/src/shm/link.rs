@@ -8,6 +8,7 @@ use selvedge_core::transport::{Event, LinkId};
 
 use super::dial::Dial;
 use super::direct::{Job, WRITING};
+use super::distance::Distance;
 use super::half::{Inbound, Outbound, Word};
 use super::sharing::Sharing;
 use super::{Shm, add_once, at};
@@ -36,6 +37,8 @@ pub(super) struct Link {
     /// Short frames read since this side last wrote, and its writer's position then.
     pub(super) unanswered: u32,
     pub(super) answered_at: u32,
+    /// The writer's position when it last prepared for a burst.
+    pub(super) prepared_at: u32,
     pub(super) out: Outbound,
     pub(super) inbound: Option<Inbound>,
     pub(super) socket: Option<LocalSocket>,
@@ -59,6 +62,9 @@ pub(super) struct Link {
     pub(super) exposed: bool,
     pub(super) job: Option<Job>,
     pub(super) ticket: u16,
+    /// The peer took a part in the last shared copy, so it is polling.
+    pub(super) helped: bool,
+    pub(super) distance: Distance,
     pub(super) sharing: Sharing,
 }
 
@@ -72,6 +78,7 @@ impl Link {
             lane_refused_at: 0,
             unanswered: 0,
             answered_at: 0,
+            prepared_at: 0,
             out,
             inbound: None,
             socket: None,
@@ -87,6 +94,8 @@ impl Link {
             exposed: false,
             job: None,
             ticket: 0,
+            helped: false,
+            distance: Distance::default(),
             sharing: Sharing::default(),
         }
     }

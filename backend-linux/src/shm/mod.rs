@@ -5,9 +5,11 @@
 //! has a name in a file system unless a folder is configured, and no lock is shared.
 
 mod accept;
+mod cache;
 mod copy;
 mod dial;
 mod direct;
+mod distance;
 mod frames;
 mod half;
 mod link;
@@ -124,7 +126,7 @@ impl Watched {
 
 /// What every link carries.
 const TRAITS: LinkTraits = {
-    let mut traits = LinkTraits::new(8 << 10, 16 << 10);
+    let mut traits = LinkTraits::new(8 << 10, 32 << 10);
     (traits.copy_limit, traits.arrives_on_send, traits.early) = (4 << 20, true, true);
     traits
 };

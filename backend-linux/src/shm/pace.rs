@@ -10,7 +10,7 @@ use crate::os;
 /// Empty looks in a row that show that the program is spinning.
 const SPINNING: u32 = 2;
 /// The head start that a stream's writer gets, in nanoseconds.
-const HEAD_START: u64 = 1000;
+const HEAD_START: u64 = 400;
 
 #[derive(Default)]
 pub(super) struct Pace {
@@ -43,9 +43,12 @@ impl Pace {
         }
     }
 
+    /// True for the first empty look after a frame.
     #[inline(always)]
-    pub(super) fn found_nothing(&mut self) {
+    pub(super) fn found_nothing(&mut self) -> bool {
+        let first = self.empty_looks == 0;
         self.empty_looks = SPINNING.min(self.empty_looks + 1);
+        first
     }
 
     #[inline(always)]

@@ -19,7 +19,7 @@ fn span(bytes: &mut [u8]) -> Span {
 }
 
 fn copy(node: &mut Node, link: LinkId, direction: Direction, local: &mut [u8], remote: Loan) {
-    let job = CopyJob { direction, local: span(local), remote, may_share: false };
+    let job = CopyJob::new(direction, span(local), remote);
     assert_eq!(node.verbs.start_copy(link, &job), CopyStart::Started(None));
 }
 
@@ -159,8 +159,7 @@ fn long_lived_memory_is_registered_once_and_only_shareable_memory_keeps_its_key(
     lender.verbs.reclaim(out, first);
     let loan = lender.verbs.lend(out, pool.skip(5000).take(40_000), Direction::Pull).unwrap();
     assert_eq!(loan.key, first.key);
-    let job =
-        CopyJob { direction: Direction::Pull, local: own.take(6), remote: loan, may_share: false };
+    let job = CopyJob::new(Direction::Pull, own.take(6), loan);
     assert_eq!(copier.verbs.start_copy(back, &job), CopyStart::Started(None));
     assert_eq!([&lender, &copier].map(|node| node.verbs.usage().transient_registrations), [0, 0]);
     copier.until(|copier| (copier.copied == 1).then_some(()));

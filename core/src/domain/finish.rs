@@ -21,37 +21,6 @@ impl Domain<'_> {
         Some(self.read(op))
     }
 
-    /// Takes the oldest completion of a queue, unless it is a failure.
-    #[inline(always)]
-    pub fn next_success(&mut self, queue: CompletionQueueId) -> Option<Completion> {
-        let op = self.queues.get(queue.0)?.finished.first()?;
-        self.ops[op].status.ok()?;
-        self.queues[queue.index()].finished.pop(&self.ops);
-        Some(self.read(op))
-    }
-
-    /// Takes every completion of a queue, oldest first, and returns how many. For each that is
-    /// there, this costs less than [`next_completion`](Self::next_completion).
-    #[inline(always)]
-    pub fn drain_completions(
-        &mut self,
-        queue: CompletionQueueId,
-        mut take: impl FnMut(&Completion),
-    ) -> usize {
-        if !self.has_completions(queue) {
-            return 0;
-        }
-        let mut count = 0;
-        // The slot goes first, so that a panic in `take` leaves everything in order.
-        while let Some(op) = self.queues[queue.index()].finished.pop(&self.ops) {
-            let id = OpId(self.ops.handle(op));
-            self.free(op);
-            take(&Completion::of(&self.ops[op], id));
-            count += 1;
-        }
-        count
-    }
-
     /// The oldest completion of a queue, left where it is.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn peek_completion(&self, queue: CompletionQueueId) -> Option<Completion> {

@@ -66,6 +66,9 @@ impl Domain<'_> {
             Connection::new(endpoint, self.peers.id(peer), self.peers.slots[peer].source);
         let owner = &mut self.endpoints[endpoint.index()];
         (connection.send_queue, connection.inbox) = (owner.send_queue, owner.inbox);
+        if owner.quick_receives {
+            connection.receive_queue = owner.receive_queue;
+        }
         connection.counts_sends = owner.counter_for(Kind::Send).is_some();
         let link = self.connections.insert(connection)?;
         owner.links += 1;

@@ -48,7 +48,7 @@ impl Domain<'_> {
             let run = match ready {
                 Ready::Nothing => break,
                 Ready::Short(link, word) if quick::ENABLED && Envelope::is_plain(word) => {
-                    self.deliver_run(transport, link, budget - frames)
+                    self.deliver_run(transport, link, word, budget - frames)
                 }
                 _ => 0,
             };

@@ -131,11 +131,14 @@ impl Domain<'_> {
                 self.end_direct(transport, index);
                 continue;
             }
+            // A peer that has transfers of this side's to move has no time to take part in this one.
+            let peer_is_busy = self.connections[link].has_outstanding();
             let job = CopyJob {
                 direction: if kind == Kind::RemoteRead { Direction::Push } else { Direction::Pull },
                 local,
                 remote: Loan { address: address.wrapping_add(done), key },
-                may_share: kind == Kind::Receive,
+                may_share: kind == Kind::Receive && !peer_is_busy,
+                among_many: done == 0 && !peer_is_busy && self.is_among_many(link, index),
             };
             let CopyStart::Started(invitation) = transport.start_copy(LinkId(link), &job) else {
                 self.fall_back(transport, index);
@@ -156,6 +159,13 @@ impl Domain<'_> {
                 );
             }
         }
+    }
+
+    /// Whether several transfers wait behind this one, or others are coming as segments.
+    fn is_among_many(&self, link: u32, index: u32) -> bool {
+        let (connection, stage) = (&self.connections[link], self.ops[index].stage);
+        connection.list(stage).iter(&self.ops).nth(2).is_some()
+            || (stage == Stage::Pulling && !connection.list(Stage::Filling).is_empty())
     }
 
     /// The link's direct copy has stopped touching memory.

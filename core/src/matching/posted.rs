@@ -17,6 +17,8 @@ pub(crate) struct Posted {
     fresh: List,
     /// Every passed-over receive, oldest first.
     passed: List,
+    /// The tag and source of the last message that none of them accepted.
+    unwanted: Option<(u64, PeerId)>,
     /// The masks in the hash, with the number of receives under each.
     classes: heapless::Vec<(Mask, u32), 8>,
     oldest_unclassed: u32,
@@ -26,7 +28,7 @@ pub(crate) struct Posted {
 impl Default for Posted {
     fn default() -> Self {
         let (fresh, passed, classes) = Default::default();
-        Self { fresh, passed, classes, oldest_unclassed: NONE, age: 0 }
+        Self { fresh, passed, unwanted: None, classes, oldest_unclassed: NONE, age: 0 }
     }
 }
 
@@ -51,10 +53,11 @@ impl Posted {
         tag: u64,
         source: PeerId,
     ) -> Option<u32> {
-        if !self.passed.is_empty()
-            && let Some(receive) = self.find_passed(ops, index, inbox, tag, source)
-        {
-            return Some(receive);
+        if !self.passed.is_empty() && self.unwanted != Some((tag, source)) {
+            match self.find_passed(ops, index, inbox, tag, source) {
+                None => self.unwanted = Some((tag, source)),
+                found => return found,
+            }
         }
         let head = self.fresh.first()?;
         if Filter::of(&ops[head]).accepts(tag, source) {
@@ -63,26 +66,21 @@ impl Posted {
         self.search(ops, index, tag, source)
     }
 
-    /// As [`find`](Self::find), but only if the answer is the head of the list.
+    /// The receives that a message from `source` meets first, and the tags for which that holds:
+    /// those that equal the first word in the bits of the second.
     #[inline(always)]
-    pub(crate) fn next_in_line(
-        &self,
-        ops: &Ops<'_>,
-        index: &Index<'_>,
-        inbox: u16,
-        tag: u64,
-        source: PeerId,
-    ) -> Option<u32> {
-        let head =
-            self.fresh.first().filter(|&head| Filter::of(&ops[head]).accepts(tag, source))?;
-        (self.passed.is_empty() || self.find_passed(ops, index, inbox, tag, source).is_none())
-            .then_some(head)
+    pub(crate) fn in_line(&mut self, source: PeerId) -> Option<(&mut List, u64, u64)> {
+        match self.unwanted {
+            _ if self.passed.is_empty() => Some((&mut self.fresh, 0, 0)),
+            Some((tag, from)) if from == source => Some((&mut self.fresh, tag, u64::MAX)),
+            _ => None,
+        }
     }
 
-    /// Takes that receive off the list.
+    /// The list that a new receive joins, at the stage [`Stage::Fresh`].
     #[inline(always)]
-    pub(crate) fn drop_next_in_line(&mut self, ops: &Ops<'_>) {
-        self.fresh.pop(ops);
+    pub(crate) fn fresh(&mut self) -> &mut List {
+        &mut self.fresh
     }
 
     #[inline(never)]
@@ -139,7 +137,7 @@ impl Posted {
     fn pass(&mut self, ops: &mut Ops<'_>, index: &mut Index<'_>, receive: u32) {
         self.fresh.remove(ops, receive);
         self.passed.push(ops, receive);
-        self.age += 1;
+        (self.age, self.unwanted) = (self.age + 1, None);
         ops[receive].address = self.age;
         let mask = Filter::of(&ops[receive]).mask();
         let classed = match self.classes.iter_mut().find(|class| class.0 == mask) {

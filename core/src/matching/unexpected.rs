@@ -49,6 +49,19 @@ impl Unexpected {
         self.fresh.push(ops, message);
     }
 
+    /// The list that a new message joins, at the stage [`Stage::Fresh`].
+    #[inline(always)]
+    pub(crate) fn fresh(&mut self) -> &mut List {
+        &mut self.fresh
+    }
+
+    /// The oldest message, if `filter` accepts it and no other has been passed over.
+    #[inline(always)]
+    pub(crate) fn head_for(&self, ops: &Ops<'_>, filter: &Filter) -> Option<u32> {
+        let head = self.fresh.first().filter(|_| self.passed.is_empty())?;
+        filter.accepts(ops[head].tag, ops[head].peer).then_some(head)
+    }
+
     /// The oldest message that `filter` accepts. It stays queued.
     pub(crate) fn find(
         &mut self,

@@ -30,12 +30,26 @@ pub(super) struct Slot<T> {
     /// The links of the one list that the slot is on; `next` also links free slots.
     pub(super) next: u32,
     pub(super) prev: u32,
-    value: T,
+    pub(super) value: T,
+}
+
+impl<T> Slot<T> {
+    #[inline(always)]
+    pub(super) fn handle(&self, index: u32) -> Handle {
+        Handle(u64::from(self.generation) << 32 | u64::from(index))
+    }
+
+    /// Takes a free slot or frees a taken one, and returns its new handle.
+    #[inline(always)]
+    pub(super) fn next_use(&mut self, index: u32) -> Handle {
+        self.generation = self.generation.wrapping_add(1);
+        self.handle(index)
+    }
 }
 
 pub(crate) struct Freestack<'s, T> {
     pub(super) slots: Slots<'s, Slot<T>>,
-    free: u32,
+    pub(super) free: u32,
 }
 
 impl<'s, T> Freestack<'s, T> {
@@ -63,8 +77,7 @@ impl<'s, T> Freestack<'s, T> {
         let index = self.free;
         let slot = self.slots.get_mut(index as usize)?;
         self.free = slot.next;
-        slot.generation = slot.generation.wrapping_add(1);
-        Some((Handle(u64::from(slot.generation) << 32 | u64::from(index)), &mut slot.value))
+        Some((slot.next_use(index), &mut slot.value))
     }
 
     /// The slot that [`reuse`](Self::reuse) would take.
@@ -77,14 +90,14 @@ impl<'s, T> Freestack<'s, T> {
     pub(crate) fn release(&mut self, index: u32) {
         let slot = &mut self.slots[index as usize];
         debug_assert!(slot.generation % 2 == 1, "a slot was released twice");
-        slot.generation = slot.generation.wrapping_add(1);
+        slot.next_use(index);
         slot.next = self.free;
         self.free = index;
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn handle(&self, index: u32) -> Handle {
-        Handle(u64::from(self.slots[index as usize].generation) << 32 | u64::from(index))
+        self.slots[index as usize].handle(index)
     }
 
     /// The object that `handle` names, unless it is stale.

@@ -6,6 +6,7 @@ mod blocks;
 mod freestack;
 mod heap;
 mod list;
+mod runs;
 mod table;
 
 pub(crate) use arena::{Arena, Slots, room_for};
@@ -13,4 +14,5 @@ pub(crate) use blocks::Blocks;
 pub(crate) use freestack::{Freestack, Handle, NONE};
 pub(crate) use heap::{Heap, Node};
 pub(crate) use list::List;
+pub(crate) use runs::Run;
 pub(crate) use table::{Chain, Chained, Table, mix};

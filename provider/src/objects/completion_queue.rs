@@ -151,17 +151,42 @@ impl CompletionQueue {
         }
         let taken = domain.take_successes(
             self.id,
-            count,
+            if sources.is_null() { count } else { 0 },
             #[inline(always)]
-            |domain, at, completion| {
-                to.at(at * ENTRY).cast().set_start(&entry(completion), ENTRY);
-                if !sources.is_null() {
-                    sources.at(at).set(source(domain.peer_context(completion.peer)));
-                }
-            },
+            |at, completion| to.at(at * ENTRY).cast().set_start(&entry(completion), ENTRY),
         );
-        let failed = || domain.peek_completion(self.id).is_some_and(|next| next.status.is_err());
-        if taken == 0 && failed() { -FI_EAVAIL as isize } else { taken as isize }
+        match taken {
+            0 => self.take_each(domain, to, ENTRY, count, sources),
+            _ => taken as isize,
+        }
+    }
+
+    /// The same, one at a time: for sources, and for whatever is not a plain success.
+    #[inline(never)]
+    fn take_each(
+        &self,
+        domain: &mut raw::Domain,
+        to: Ptr<u8>,
+        size: usize,
+        count: usize,
+        sources: Ptr<u64>,
+    ) -> isize {
+        let mut taken = 0;
+        while let Some(next) = domain.peek_completion(self.id) {
+            if next.status.is_err() && taken == 0 {
+                return -FI_EAVAIL as isize;
+            }
+            if next.status.is_err() || taken == count {
+                break;
+            }
+            to.at(taken * size).cast().set_start(&entry(&next), size);
+            if !sources.is_null() {
+                sources.at(taken).set(source(domain.peer_context(next.peer)));
+            }
+            domain.next_completion(self.id);
+            taken += 1;
+        }
+        taken as isize
     }
 
     /// Puts an error's text in the caller's buffer if it gave one, and else in the queue's.

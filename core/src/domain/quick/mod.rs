@@ -4,8 +4,10 @@
 //! inlined into the caller, so that options it does not use cost nothing.
 
 mod accesses;
+mod arrivals;
 mod completions;
-mod messages;
+mod receives;
+mod sends;
 
 use super::Domain;
 use crate::handle::OpId;

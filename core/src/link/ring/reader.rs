@@ -4,6 +4,9 @@ use super::*;
 use crate::memory::Span;
 use crate::transport::{Header, SHORT_BODY};
 
+/// The longest body in a run.
+const RUN_BODY: usize = 8 * LINE - BODY;
+
 /// The ring holds something that no writer would write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Corrupt;
@@ -17,6 +20,12 @@ pub struct Slot {
     pub note: u32,
     /// Its body, until it is released.
     pub body: Span,
+}
+
+/// Whether a body of `len` may be part of a run, with `rest` bytes left in the lap.
+#[inline(always)]
+fn fits_run(len: usize, rest: usize) -> bool {
+    len <= RUN_BODY && footprint(len) <= rest
 }
 
 /// Reads frames out of a ring.
@@ -93,22 +102,23 @@ impl<W: Window> Reader<W> {
         }
     }
 
-    /// The frame at `at`, if it has come, takes one line and has no note.
+    /// The frame at `at`, if it has no note.
     #[inline(always)]
-    fn short_at(&self, at: usize, lap: u32) -> Option<Slot> {
-        let len = Some((self.window.load(at) ^ lap) as usize).filter(|&len| len <= SHORT_BODY)?;
-        self.window.invalidate(at, LINE);
+    fn plain_at(&self, at: usize, len: usize) -> Option<Slot> {
+        self.window.invalidate(at, footprint(len));
         Some(self.slot(at, len)).filter(|slot| slot.note == 0)
     }
 
     /// The next frame, if it is one that [`take_short`](Self::take_short) would offer.
     #[inline(always)]
     pub fn peek_short(&self) -> Option<Slot> {
-        self.short_at(self.cursor.at, self.cursor.lap)
+        let Cursor { at, end, lap, .. } = self.cursor;
+        let len = (self.window.load(at) ^ lap) as usize;
+        (len <= SHORT_BODY || fits_run(len, end - at)).then(|| self.plain_at(at, len))?
     }
 
-    /// Offers up to `most` one-line frames until `take` declines one, and returns how many it
-    /// accepted. [`release`](Self::release) then moves past them all.
+    /// Offers up to `most` frames of a few lines, with no note, until `take` declines one, and
+    /// returns how many it accepted. [`release`](Self::release) then moves past them all.
     #[inline(always)]
     pub fn take_short(
         &mut self,
@@ -116,15 +126,32 @@ impl<W: Window> Reader<W> {
         mut take: impl FnMut(Header, Span) -> Option<()>,
     ) -> u32 {
         let Cursor { at: start, end, lap, .. } = self.cursor;
-        let (mut at, stop) =
-            (start, end.min(start.saturating_add((most as usize).saturating_mul(LINE))));
-        while at < stop
-            && self.short_at(at, lap).and_then(|slot| take(slot.header, slot.body)).is_some()
-        {
-            at += LINE;
+        let (mut at, mut count) = (start, 0);
+        while at < end && count < most {
+            // One-line frames have a branch of their own, so that the next need not wait for `len`.
+            let taken = match (self.window.load(at) ^ lap) as usize {
+                len @ ..=SHORT_BODY => self.offer(at, len, &mut take).map(|()| LINE),
+                len if fits_run(len, end - at) => {
+                    self.offer(at, len, &mut take).map(|()| footprint(len))
+                }
+                _ => None,
+            };
+            let Some(bytes) = taken else { break };
+            (at, count) = (at + bytes, count + 1);
         }
         self.offered = at - start;
-        (self.offered / LINE) as u32
+        count
+    }
+
+    #[inline(always)]
+    fn offer(
+        &self,
+        at: usize,
+        len: usize,
+        take: &mut impl FnMut(Header, Span) -> Option<()>,
+    ) -> Option<()> {
+        let slot = self.plain_at(at, len)?;
+        take(slot.header, slot.body)
     }
 
     /// Moves past what was last offered. True when it is time to [`report`](Self::report).

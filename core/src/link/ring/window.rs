@@ -38,6 +38,12 @@ pub trait Window {
         let _ = (at, len);
     }
 
+    /// A hint that the line at `at` will be written at once. It changes nothing.
+    #[inline(always)]
+    fn will_store(&self, at: usize) {
+        let _ = at;
+    }
+
     /// Makes bytes that were just written through a span visible to the other side.
     #[inline(always)]
     fn clean(&self, at: usize, len: usize) {

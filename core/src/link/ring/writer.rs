@@ -140,10 +140,7 @@ impl<W: Window> Writer<W> {
 
     #[inline(never)]
     fn find_room(&mut self, bytes: usize) -> bool {
-        let free = |this: &Self| {
-            let used = this.cursor.lines.wrapping_sub(this.consumed);
-            (this.cursor.capacity() - 1).saturating_sub(used) as usize * LINE
-        };
+        let free = |this: &Self| this.free_lines() as usize * LINE;
         let rest = self.cursor.end - self.cursor.at;
         if free(self) < bytes.max(BATCH) || bytes > rest {
             self.consumed = self.window.load(CONSUMED);
@@ -153,12 +150,41 @@ impl<W: Window> Writer<W> {
             self.publish(SKIP, rest);
         }
         self.room = free(self).min(self.cursor.end - self.cursor.at).min(bytes.max(BATCH));
-        if bytes <= self.room {
-            self.window.claim(self.cursor.at, self.room);
-        } else {
+        if bytes > self.room {
             self.refused_at = self.consumed;
+        } else if self.room > LINE {
+            self.window.claim(self.cursor.at + LINE, self.room - LINE);
         }
         bytes <= self.room
+    }
+
+    /// Starts to take the next `lines` from the reader's cache, for a frame that follows at once.
+    #[inline]
+    pub fn expect_frame(&mut self, lines: u32) {
+        let mut next = self.cursor;
+        for _ in 0..lines.min(self.free_lines()) {
+            self.window.will_store(next.at);
+            next.advance(LINE);
+        }
+    }
+
+    /// [Claims](Window::claim) what is free of the next `lines`, apart from the one that the
+    /// reader is looking at.
+    pub fn expect_burst(&mut self, lines: u32) {
+        if self.free_lines() < lines {
+            self.consumed = self.window.load(CONSUMED);
+        }
+        let Cursor { at, end, .. } = self.cursor;
+        let bytes = lines.min(self.free_lines()) as usize * LINE;
+        let this_lap = bytes.min(end - at);
+        self.window.claim(at + LINE, this_lap.saturating_sub(LINE));
+        self.window.claim(CONTROL_BYTES, bytes - this_lap);
+    }
+
+    #[inline(always)]
+    fn free_lines(&self) -> u32 {
+        let used = self.cursor.lines.wrapping_sub(self.consumed);
+        (self.cursor.capacity() - 1).saturating_sub(used)
     }
 
     /// Whether the reader has parked, and must be told that something was written.

@@ -123,10 +123,10 @@ impl End {
         !self.closed && !self.cut && !self.is_gone()
     }
 
-    /// The next frame, if it has come and can take a shortcut.
+    /// The next frame, if it has come and is short enough for a run, as on a ring.
     pub fn short(&self) -> Option<&Packet> {
         let packet = self.inbound.front().filter(|_| self.inbound.len() > self.held)?;
-        (packet.taken == 0 && packet.bytes.len() <= SHORT_BODY).then_some(packet)
+        (packet.taken == 0 && packet.bytes.len() <= 15 * SHORT_BODY).then_some(packet)
     }
 
     /// Whether one of its loans, or its copy, starts inside one of `spans`.
