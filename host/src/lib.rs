@@ -52,6 +52,7 @@ pub use wait::Drive;
 /// The programs in the README and the manual run as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/first-service.md")]
 #[doc = include_str!("../../docs/messages.md")]
 #[doc = include_str!("../../docs/one-sided.md")]
 mod manual {}
