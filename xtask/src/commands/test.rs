@@ -83,6 +83,9 @@ pub fn run(args: &Args) -> Result<()> {
         .iter()
         .filter_map(|(name, outcome, _)| outcome.is_failure(in_ci()).then_some(*name))
         .collect();
+    let passed = outcomes.iter().filter(|(_, it, _)| matches!(it, Outcome::Passed)).count();
+    let skipped = outcomes.len() - passed - failed.len();
+    println!("stages: {passed} passed, {} failed, {skipped} skipped", failed.len());
     ensure!(failed.is_empty(), "run these again with `cargo xtask test {}`", failed.join(" "));
     Ok(())
 }

@@ -4,15 +4,15 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::support::{BUILD_LIMIT, Run, Tools, Unavailable, cargo, require_root, seconds};
+use crate::support::{BUILD_LIMIT, Run, Tools, Unavailable, cargo, require_namespaces, seconds};
 
 pub fn run(tools: &Tools) -> Result<()> {
-    require_root("make network namespaces")?;
+    require_namespaces("make the network namespaces that stand in for hosts")?;
     tools.debian(&["iproute2", "nftables"], "join and part network namespaces")?;
-    // Root in a container may still lack the right, or a kernel with these parts.
+    // The kernel may lack these parts.
     let trial = "ip link add name one type veth peer name other && nft add table inet trial";
     Command::new("unshare").args(["--net", "sh", "-c", trial]).read(seconds(60)).map_err(
-        |error| Unavailable(format!("needs network namespaces, veth and nftables: {error:#}")),
+        |error| Unavailable(format!("needs a kernel with veth and nftables: {error:#}")),
     )?;
     // The tests mostly wait for timeouts, so many can share a core.
     cargo("test --package selvedge-networks --features namespaces --test namespaces -- --test-threads 16")

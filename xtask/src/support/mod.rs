@@ -6,4 +6,6 @@ mod tools;
 
 pub use paths::{cache_dir, find_program, root, target_dir};
 pub use process::{BUILD_LIMIT, Child, Run, cargo, seconds};
-pub use tools::{CondaEnv, MPICH, PEERS, Tools, Unavailable, in_ci, require_root};
+pub use tools::{
+    CondaEnv, MPICH, PEERS, Tools, Unavailable, in_ci, require_namespaces, require_root,
+};

@@ -8,6 +8,8 @@ use anyhow::Result;
 use crate::support::Tools;
 
 pub fn run(tools: &Tools) -> Result<()> {
-    crates::check()?;
+    if tools.optional(tools.cargo_since(90, "package crates that need each other"))?.is_some() {
+        crates::check()?;
+    }
     binaries::check(tools)
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 
 use super::{LIMIT, build, compile, expect, on_selvedge, run_through};
-use crate::support::{MPICH, PEERS, Run, Tools, require_root};
+use crate::support::{MPICH, PEERS, Run, Tools, require_namespaces};
 
 const OPEN_MPI_FLAGS: &str = "--allow-run-as-root --oversubscribe --bind-to none \
     --mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include selvedge \
@@ -41,7 +41,7 @@ impl Library {
 
 /// Runs it under conda-forge's Open MPI and MPICH, or failing those under Debian's Open MPI.
 pub fn run(tools: &Tools) -> Result<()> {
-    require_root("give MPI's launchers a network of their own")?;
+    require_namespaces("give MPI's launchers a network of their own")?;
     tools.debian(&["gcc", "iproute2"], "compile and run the MPI program")?;
     let open_mpi =
         match tools.optional(tools.conda(&PEERS).context("Debian's Open MPI stood in"))? {

@@ -8,10 +8,12 @@ mod rust;
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
+use std::process::Command;
 
 use anyhow::Result;
 
 pub use self::conda::{CondaEnv, MPICH, PEERS};
+use super::{Run, seconds};
 
 /// This machine lacks something that a check needs.
 #[derive(Debug)]
@@ -32,6 +34,15 @@ pub fn require_root(purpose: &str) -> Result<()> {
         0 => Ok(()),
         _ => Err(Unavailable(format!("needs root to {purpose}")).into()),
     }
+}
+
+/// The same, and also where root may make no network namespace, as in most containers.
+pub fn require_namespaces(purpose: &str) -> Result<()> {
+    require_root(purpose)?;
+    let trial = Command::new("unshare").args(["--net", "true"]).read(seconds(60));
+    trial
+        .map(drop)
+        .map_err(|error| Unavailable(format!("needs CAP_SYS_ADMIN to {purpose}: {error:#}")).into())
 }
 
 /// Whether every check must run in full.

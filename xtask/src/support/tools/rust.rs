@@ -22,6 +22,16 @@ impl Tools {
         self.rustup_add("component", name)
     }
 
+    /// Makes sure of Cargo 1.`minor` or later. `purpose` completes "needs it to".
+    pub fn cargo_since(&self, minor: u32, purpose: &str) -> Result<()> {
+        let banner = cargo("--version").read(seconds(60))?;
+        let found = banner.split('.').nth(1).and_then(|found| found.parse::<u32>().ok());
+        match found.context("`cargo --version` gave no version")? >= minor {
+            true => Ok(()),
+            false => Err(Unavailable(format!("needs Rust 1.{minor} to {purpose}")).into()),
+        }
+    }
+
     fn rustup_add(&self, kind: &str, name: &str) -> Result<()> {
         self.may_install(&format!("the Rust {kind} {name}"))?;
         Command::new("rustup").args([kind, "add", name]).run(BUILD_LIMIT).map_err(|error| {
