@@ -281,6 +281,8 @@ pub enum Misuse {
     NoRights,
     /// A read-only buffer was given to be written.
     ReadOnly,
+    /// A receive that could not hand its message on was posted as a future.
+    NotAFuture,
 }
 
 impl fmt::Display for Misuse {
@@ -295,6 +297,9 @@ impl fmt::Display for Misuse {
             Self::MultiList => "a multi-receive takes exactly one buffer",
             Self::NoRights => "a region needs at least one right",
             Self::ReadOnly => "this buffer is read-only: receive into a Vec or a piece of Memory",
+            Self::NotAFuture => {
+                "only a plain receive can be a future: post this one through `with`"
+            }
         })
     }
 }

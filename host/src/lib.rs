@@ -19,10 +19,12 @@
 //!
 //! Fast programs [post](Endpoint::post) [`Request`]s that own their [`Buffer`]s, and
 //! [poll](Endpoint::poll) for [`Completion`]s. A [`Domain`] holds several endpoints and queues,
-//! [`Shared`] lets threads share either, and [`raw`] works on raw pointers.
+//! [`Shared`] lets threads share either, an [`AsyncEndpoint`] has futures, and
+//! [`raw`] works on raw pointers.
 
 mod config;
 mod error;
+mod futures;
 mod inspect;
 pub mod offload;
 pub mod raw;
@@ -33,6 +35,7 @@ mod wait;
 
 pub use config::{Config, Setting, TransportKind};
 pub use error::{Error, Result};
+pub use futures::{AsyncEndpoint, Operation};
 pub use safe::{
     Buffer, Completion, Domain, Endpoint, Inject, Level, Memory, Payload, Rejected, Request,
 };
@@ -55,4 +58,6 @@ pub use wait::Drive;
 #[doc = include_str!("../../docs/first-service.md")]
 #[doc = include_str!("../../docs/messages.md")]
 #[doc = include_str!("../../docs/one-sided.md")]
+#[doc = include_str!("../../docs/diagnostics.md")]
+#[cfg_attr(feature = "tokio", doc = include_str!("../../docs/async.md"))]
 mod manual {}

@@ -93,6 +93,19 @@ impl Descriptor {
         })
     }
 
+    /// Another descriptor for the file that `fd` names.
+    pub fn duplicate(fd: BorrowedFd<'_>) -> io::Result<Self> {
+        // SAFETY: the call returns a new descriptor.
+        unsafe { Self::open(|| libc::fcntl(fd.as_raw_fd(), libc::F_DUPFD_CLOEXEC, 0)) }
+    }
+
+    /// Whether it is readable now.
+    pub fn is_readable(&self) -> bool {
+        let mut watch = libc::pollfd { fd: self.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        // SAFETY: the entry outlives the call.
+        unsafe { libc::poll(&mut watch, 1, 0) != 0 }
+    }
+
     /// Whether this process is a fork of the one that opened it.
     pub fn is_inherited(&self) -> bool {
         self.forks != forks()

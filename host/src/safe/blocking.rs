@@ -97,6 +97,6 @@ impl Endpoint {
             .map_err(ErrorKind::into)
             .and_then(|op| self.wait_for(op));
         std::mem::forget(guard);
-        ended.and_then(|done| done.result().map(|()| done))
+        ended.and_then(Completion::checked)
     }
 }

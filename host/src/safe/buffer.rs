@@ -135,6 +135,28 @@ impl Buffer {
         }
     }
 
+    /// Copies as much of `from` as fits, and returns how much. Panics if this is read-only.
+    pub(crate) fn copy_from(&mut self, from: &Self) -> usize {
+        assert!(self.is_writable(), "a read-only buffer is never a destination");
+        let (mut sources, mut source, mut total) = (from.spans(), Span::EMPTY, 0);
+        for mut room in self.spans() {
+            while !room.is_empty() {
+                if source.is_empty() {
+                    let Some(next) = sources.next() else { return total };
+                    source = next;
+                }
+                let copied = room.copy_from(source);
+                (room, source, total) = (room.skip(copied), source.skip(copied), total + copied);
+            }
+        }
+        total
+    }
+
+    /// Its runs of bytes, in order.
+    fn spans(&self) -> impl Iterator<Item = Span> {
+        self.parts().unwrap_or(std::slice::from_ref(self)).iter().map(Self::span)
+    }
+
     #[inline(always)]
     pub(super) fn parts(&self) -> Option<&[Self]> {
         if let Owner::List(parts) = &self.0.boxed()?.owner { Some(parts) } else { None }

@@ -12,7 +12,7 @@ use crate::{Address, Error, ErrorKind, Report, Result};
 pub struct Completion {
     /// The buffer that the operation owned. A multi-receive's comes with its release.
     pub buffer: Option<Buffer>,
-    pub(super) report: Report,
+    pub(crate) report: Report,
     /// The peer's address, if the operation failed for want of the peer.
     pub(super) address: Option<Box<Address>>,
 }
@@ -24,6 +24,27 @@ impl Completion {
         self.report
             .status
             .map_err(|kind| explain(kind, self.report.cut_off, self.address.as_deref()))
+    }
+
+    /// Itself, if it succeeded.
+    #[inline]
+    pub fn checked(self) -> Result<Self> {
+        self.result().map(|()| self)
+    }
+
+    /// The bytes that were moved, unless its buffer is a list or a piece of
+    /// [`Memory`](super::Memory).
+    pub fn bytes(&self) -> Option<&[u8]> {
+        self.buffer.as_ref()?.as_slice()?.get(..self.len)
+    }
+
+    /// The same completion, with a copy of the bytes that were moved.
+    pub(crate) fn duplicate(&self) -> Self {
+        let mut copy = Buffer::from(vec![0; self.len]);
+        if let Some(buffer) = &self.buffer {
+            copy.copy_from(buffer);
+        }
+        Self { buffer: Some(copy), report: self.report, address: self.address.clone() }
     }
 }
 

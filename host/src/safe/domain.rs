@@ -25,7 +25,7 @@ use crate::{
 pub struct Domain {
     /// By operation index. It has room for all of them, so it never moves.
     lent: Vec<Option<Buffer>>,
-    pub(super) raw: raw::Domain,
+    pub(crate) raw: raw::Domain,
     /// By region index.
     registered: Vec<Option<Buffer>>,
 }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use selvedge_core::{Action, Work};
 
-use super::Buffer;
+use super::{Buffer, Rejected};
 use crate::wait::nanoseconds;
 use crate::{
-    Atomic, Claim, CompletionQueueId, CounterId, EndpointId, Flags, PeerId, Range, ReceiveQueueId,
-    Trigger,
+    Atomic, Claim, CompletionQueueId, CounterId, EndpointId, ErrorKind, Flags, Misuse, PeerId,
+    Range, ReceiveQueueId, Trigger,
 };
 
 /// When a send completes.
@@ -40,6 +40,15 @@ pub(super) enum Bytes<'a> {
     Borrowed(&'a [u8]),
 }
 
+impl Payload<'_> {
+    pub(crate) fn len(&self) -> usize {
+        match &self.0 {
+            Bytes::Owned(buffer) => buffer.len(),
+            Bytes::Borrowed(bytes) => bytes.len(),
+        }
+    }
+}
+
 impl<B: Into<Buffer>> From<B> for Payload<'_> {
     #[inline(always)]
     fn from(buffer: B) -> Self {
@@ -60,7 +69,7 @@ impl<'a> From<Inject<'a>> for Payload<'a> {
 #[derive(Debug)]
 #[must_use = "a request does nothing until it is posted"]
 pub struct Request<'a> {
-    pub(super) work: Work<'a>,
+    pub(crate) work: Work<'a>,
     pub(super) bytes: Bytes<'a>,
 }
 
@@ -225,5 +234,31 @@ impl<'a> Request<'a> {
     pub fn after(mut self, trigger: Trigger) -> Self {
         self.work.trigger = Some(trigger);
         self
+    }
+}
+
+/// For code that may keep a request from the engine, or post it twice.
+impl<'a> Request<'a> {
+    pub(crate) fn reject(self, error: ErrorKind) -> Rejected {
+        let buffer = if let Bytes::Owned(buffer) = self.bytes { Some(buffer) } else { None };
+        Rejected { error, buffer }
+    }
+
+    /// The buffer of a receive, checked as posting would check it.
+    pub(crate) fn into_destination(self) -> Result<Buffer, Rejected> {
+        match self.bytes {
+            Bytes::Owned(buffer) if buffer.is_writable() => Ok(buffer),
+            _ => Err(self.reject(ErrorKind::Invalid(Misuse::ReadOnly))),
+        }
+    }
+
+    /// What makes this request again, from its refusal.
+    pub(crate) fn retrier(&self) -> impl FnOnce(Rejected) -> Self + use<'a> {
+        let work = self.work;
+        let borrowed = if let Bytes::Borrowed(bytes) = self.bytes { bytes } else { &[] };
+        move |rejected| Self {
+            work,
+            bytes: rejected.buffer.map_or(Bytes::Borrowed(borrowed), Bytes::Owned),
+        }
     }
 }

@@ -16,7 +16,9 @@ pub fn lint(tools: &Tools) -> Result<()> {
 
 pub fn tests(_: &Tools) -> Result<()> {
     // Most conformance cases wait for another process, so more threads than cores pay.
-    cargo("test --workspace --no-fail-fast").env("RUST_TEST_THREADS", "8").run(BUILD_LIMIT)
+    cargo("test --workspace --features selvedge/tokio --no-fail-fast")
+        .env("RUST_TEST_THREADS", "8")
+        .run(BUILD_LIMIT)
 }
 
 pub fn doc(_: &Tools) -> Result<()> {
@@ -27,9 +29,9 @@ pub fn doc(_: &Tools) -> Result<()> {
 
 /// Each example is several processes, and checks its own results.
 pub fn examples(_: &Tools) -> Result<()> {
-    for example in ["ping_pong", "collectives", "key_value"] {
+    for example in ["ping_pong", "collectives", "key_value", "block_server"] {
         for transport in ["shm", "tcp", "udp"] {
-            cargo(&format!("run --quiet --example {example}"))
+            cargo(&format!("run --quiet --features selvedge/tokio --example {example}"))
                 .envs([("SELVEDGE_TRANSPORTS", transport), ("SELVEDGE_IFACE", "lo")])
                 .run(BUILD_LIMIT)?;
         }

@@ -1,0 +1,198 @@
+//! An endpoint whose calls are futures.
+
+use std::os::fd::AsFd;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::{fmt, io};
+
+use selvedge_linux::os::Descriptor;
+
+use super::Operation;
+use super::driver::Driver;
+use super::state::{Event, Open};
+use crate::{
+    Address, Buffer, Completion, CounterId, Counts, Endpoint, Error, Key, Payload, PeerId,
+    PeerLost, Range, Rejected, Request, Result,
+};
+
+/// An [`Endpoint`] for async programs. Clones share it, between tasks on any threads, and it makes
+/// progress by itself.
+///
+/// It closes when its last clone and last [`Operation`] are dropped. That blocks while sends are
+/// under way, for at most the setting `linger`, so [`flush`](Self::flush) first.
+#[derive(Clone)]
+pub struct AsyncEndpoint {
+    open: Arc<Open>,
+}
+
+impl AsyncEndpoint {
+    /// Drives `endpoint` with a thread of its own, so that its futures work under any executor.
+    pub fn on_thread(endpoint: Endpoint) -> Result<Self> {
+        Self::start(endpoint, Driver::run_on_thread)
+    }
+
+    /// Drives `endpoint` with a task of the current Tokio runtime, and no thread. If the runtime
+    /// shuts down first, the futures still end, but by polling without pause.
+    ///
+    /// # Panics
+    /// If the runtime has no I/O driver.
+    #[cfg(feature = "tokio")]
+    pub fn on_tokio(endpoint: Endpoint) -> Result<Self> {
+        Self::start(endpoint, Driver::run_on_tokio)
+    }
+
+    fn start(endpoint: Endpoint, run: fn(Driver, Descriptor) -> io::Result<()>) -> Result<Self> {
+        let descriptor = Descriptor::duplicate(endpoint.as_fd());
+        let open = Arc::new(Open::new(endpoint)?);
+        let started =
+            descriptor.and_then(|descriptor| run(Driver::new(open.0.clone()), descriptor));
+        started.map_err(|error| Error::system("cannot drive the endpoint", &error))?;
+        Ok(Self { open })
+    }
+
+    /// Lends out the endpoint, for regions, counters, statistics and every other call that does
+    /// not wait. Other tasks are kept out meanwhile, so `action` must not use this endpoint's
+    /// clones or futures.
+    pub fn with<T>(&self, action: impl FnOnce(&mut Endpoint) -> T) -> T {
+        let outcome = self.open.enter(|state| {
+            state.changed = true;
+            // What it did before a panic must still reach the other tasks.
+            catch_unwind(AssertUnwindSafe(|| action(&mut state.endpoint)))
+        });
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
+    /// Its exact address, to pass to peers. Whoever has it can connect.
+    pub fn address(&self) -> Address {
+        self.open.enter(|state| state.endpoint.address())
+    }
+
+    /// Adds a peer, at no cost: the connection is made on first use.
+    pub fn add_peer(&self, address: &Address) -> Result<PeerId> {
+        self.open.enter(|state| state.endpoint.add_peer(address))
+    }
+
+    /// Fails a peer's work, drops its messages that no receive has taken, and frees its entry.
+    pub fn remove_peer(&self, peer: PeerId) -> Result<()> {
+        self.open.enter(|state| {
+            state.changed = true;
+            state.ledger.drop_messages_from(peer);
+            state.endpoint.remove_peer(peer)
+        })
+    }
+
+    /// Posts an operation now, so operations take effect in the order of these calls.
+    ///
+    /// A future has exactly one completion, so `silent` and `report_to` are ignored. A receive must
+    /// be able to hand its message on, so one that is multiple, claimed, triggered, on a shared
+    /// queue or raises a counter is refused.
+    pub fn post(&self, request: Request<'_>) -> Result<Operation, Rejected> {
+        let ticket = self.open.enter(|state| state.ledger.post(&mut state.endpoint, request))?;
+        Ok(Operation { open: self.open.clone(), ticket: Some(ticket) })
+    }
+
+    /// Posts an operation when first polled, or as soon as a full pool has room, and waits for it.
+    /// The completion may still tell of a failure. Calls that are pending together keep no order:
+    /// [`post`](Self::post) does.
+    pub async fn call(&self, request: Request<'_>) -> Result<Completion, Rejected> {
+        let mut waiting = Some(request);
+        let posted = self.open.until(Event::Change, |state| {
+            let request = waiting.take()?;
+            let retry = request.retrier();
+            match state.ledger.post(&mut state.endpoint, request) {
+                Err(rejected) if rejected.is_try_again() => waiting = Some(retry(rejected)),
+                posted => return Some(posted),
+            }
+            None
+        });
+        let ticket = posted.await?;
+        Ok(Operation { open: self.open.clone(), ticket: Some(ticket) }.await)
+    }
+
+    /// Sends a tagged message. A long one waits for its receive.
+    pub async fn send<'a>(
+        &self,
+        to: PeerId,
+        tag: u64,
+        payload: impl Into<Payload<'a>>,
+    ) -> Result<Completion> {
+        self.call(Request::send(to, payload).tag(tag)).await?.checked()
+    }
+
+    /// Receives a message with this tag from one peer, or from [`PeerId::ANY`]. A message that does
+    /// not fit is an error.
+    pub async fn receive(
+        &self,
+        from: PeerId,
+        tag: u64,
+        buffer: impl Into<Buffer>,
+    ) -> Result<Completion> {
+        self.call(Request::receive(from, buffer).tag(tag)).await?.checked()
+    }
+
+    /// Writes into a peer's region, and ends when the bytes are there.
+    pub async fn write<'a>(
+        &self,
+        to: PeerId,
+        key: Key,
+        address: u64,
+        payload: impl Into<Payload<'a>>,
+    ) -> Result<Completion> {
+        let payload = payload.into();
+        let ranges = [Range { key, address, len: payload.len() as u64 }];
+        self.call(Request::write(to, &ranges, payload)).await?.checked()
+    }
+
+    /// Fills `buffer` from a peer's region.
+    pub async fn read(
+        &self,
+        from: PeerId,
+        key: Key,
+        address: u64,
+        buffer: impl Into<Buffer>,
+    ) -> Result<Completion> {
+        let buffer = buffer.into();
+        let ranges = [Range { key, address, len: buffer.len() as u64 }];
+        self.call(Request::read(from, &ranges, buffer)).await?.checked()
+    }
+
+    /// Waits until a counter's successes reach `threshold`. It fails with
+    /// [`CounterErrors`](crate::ErrorKind::CounterErrors) if the error count changes first.
+    pub async fn wait_counter(&self, counter: CounterId, threshold: u64) -> Result<Counts> {
+        let mut errors = Some(self.open.enter(|state| state.endpoint.counts(counter))?.errors);
+        let event = Event::Counter { counter, threshold, errors };
+        let ended = self.open.until(event, |state| {
+            state.endpoint.raw.counter_outcome(counter, threshold, &mut errors)
+        });
+        Ok(ended.await?)
+    }
+
+    /// The next completion that belongs to no future: of a peer's write with remote data, or of
+    /// work that was posted through [`with`](Self::with).
+    pub async fn next_completion(&self) -> Completion {
+        let next = self.open.until(Event::Completion, |state| {
+            let queue = state.endpoint.queue();
+            state.endpoint.next_completion(queue).inspect(|_| state.changed = true)
+        });
+        next.await
+    }
+
+    /// The next peer that is lost. Each loss is reported once.
+    pub async fn next_loss(&self) -> PeerLost {
+        self.open.until(Event::Loss, |state| state.endpoint.next_loss()).await
+    }
+
+    /// Waits until no send or access is under way, those of dropped futures included.
+    pub async fn flush(&self) {
+        let flushed = self.open.until(Event::Change, |state| {
+            state.endpoint.raw.is_flushed(state.endpoint.id()).then_some(())
+        });
+        flushed.await
+    }
+}
+
+impl fmt::Debug for AsyncEndpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AsyncEndpoint").finish_non_exhaustive()
+    }
+}

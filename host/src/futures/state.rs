@@ -1,0 +1,197 @@
+//! What the tasks of one endpoint share.
+//!
+//! Every use of the lock ends in the same way: completions go to their futures, whoever can now go
+//! on is woken, and so is the driver if its sleep is no longer safe. So no wake-up is lost. Wakers
+//! run, and buffers are dropped, after the lock is released, since either may use the endpoint.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll, Waker};
+
+use super::ledger::Ledger;
+use crate::{CounterId, Endpoint, Result};
+
+/// What a task waits for, other than the end of an operation.
+#[derive(Clone, Copy)]
+pub(super) enum Event {
+    Counter {
+        counter: CounterId,
+        threshold: u64,
+        errors: Option<u64>,
+    },
+    Completion,
+    Loss,
+    /// Anything that may have freed a slot or ended a send.
+    Change,
+}
+
+pub(super) struct State {
+    pub(super) endpoint: Endpoint,
+    pub(super) ledger: Ledger,
+    waiters: BTreeMap<u64, (Event, Waker)>,
+    next_waiter: u64,
+    /// Something has happened since the waiters were last looked at.
+    pub(super) changed: bool,
+    /// The driver's waker, while it sleeps.
+    pub(super) sleeper: Option<Waker>,
+    /// The driver has gone with its runtime, so tasks must make progress themselves.
+    pub(super) undriven: bool,
+}
+
+impl State {
+    /// Makes progress once, and says whether anything happened.
+    pub(super) fn step(&mut self) -> bool {
+        let worked = self.endpoint.progress().worked;
+        self.changed |= worked;
+        self.collect();
+        worked
+    }
+
+    fn collect(&mut self) {
+        self.changed |= self.ledger.collect(&mut self.endpoint);
+    }
+
+    /// Has every task look again.
+    pub(super) fn wake_all(&mut self) {
+        self.ledger.wake_all();
+        self.ledger
+            .woken
+            .extend(std::mem::take(&mut self.waiters).into_values().map(|each| each.1));
+    }
+
+    fn settle(&mut self) {
+        self.collect();
+        let (endpoint, woken) = (&self.endpoint, &mut self.ledger.woken);
+        if std::mem::take(&mut self.changed) {
+            self.waiters.retain(|_, (event, waker)| {
+                let happened = event.has_happened(endpoint);
+                woken.extend(happened.then(|| std::mem::replace(waker, Waker::noop().clone())));
+                !happened
+            });
+        }
+        woken.extend(self.sleeper.take_if(|_| !endpoint.raw.is_armed()));
+    }
+}
+
+impl Event {
+    fn has_happened(self, endpoint: &Endpoint) -> bool {
+        match self {
+            Self::Counter { counter, threshold, mut errors } => {
+                endpoint.raw.counter_outcome(counter, threshold, &mut errors).is_some()
+            }
+            Self::Completion => endpoint.has_completions(endpoint.queue()),
+            Self::Loss => endpoint.raw.has_losses(),
+            Self::Change => true,
+        }
+    }
+}
+
+/// The state behind its lock. It is empty once the endpoint has closed.
+#[derive(Clone)]
+pub(super) struct Locked(Arc<Mutex<Option<State>>>);
+
+impl Locked {
+    pub(super) fn enter<T>(&self, action: impl FnOnce(&mut State) -> T) -> Option<T> {
+        let mut guard = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let state = guard.as_mut()?;
+        let value = action(state);
+        state.settle();
+        let Ledger { woken, unwanted, .. } = &mut state.ledger;
+        let (woken, _unwanted) = (std::mem::take(woken), std::mem::take(unwanted));
+        drop(guard);
+        woken.into_iter().for_each(Waker::wake);
+        Some(value)
+    }
+}
+
+/// Keeps the endpoint open. The driver does not, so closing never happens behind the program's back.
+pub(super) struct Open(pub(super) Locked);
+
+impl Open {
+    pub(super) fn new(mut endpoint: Endpoint) -> Result<Self> {
+        let state = State {
+            ledger: Ledger::new(endpoint.open_completion_queue()?),
+            endpoint,
+            waiters: BTreeMap::new(),
+            next_waiter: 0,
+            changed: false,
+            sleeper: None,
+            undriven: false,
+        };
+        Ok(Self(Locked(Arc::new(Mutex::new(Some(state))))))
+    }
+
+    pub(super) fn enter<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
+        self.0.enter(action).expect("the endpoint is open")
+    }
+
+    /// Polls a future: `look` gives its value, or `park` keeps its waker and returns the last one.
+    pub(super) fn poll<T>(
+        &self,
+        context: &mut Context<'_>,
+        mut look: impl FnMut(&mut State) -> Option<T>,
+        park: impl FnOnce(&mut State, Waker) -> Option<Waker>,
+    ) -> Poll<T> {
+        // A task whose futures are always ready must not keep its thread for ever.
+        #[cfg(feature = "tokio")]
+        let turn = std::task::ready!(tokio::task::coop::poll_proceed(context));
+        let mut replaced = None;
+        let found = self.enter(|state| {
+            let found = look(state).or_else(|| {
+                state.step();
+                look(state)
+            });
+            match found {
+                None if state.undriven => state.ledger.woken.push(context.waker().clone()),
+                None => replaced = park(state, context.waker().clone()),
+                Some(_) => {}
+            }
+            found
+        });
+        #[cfg(feature = "tokio")]
+        if found.is_some() {
+            turn.made_progress();
+        }
+        found.map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Waits until `look` gives a value. It looks again each time that `event` has happened.
+    pub(super) async fn until<T>(
+        &self,
+        event: Event,
+        mut look: impl FnMut(&mut State) -> Option<T>,
+    ) -> T {
+        let mut waiter = Waiter { open: self, id: None };
+        let mut park = |state: &mut State, waker| {
+            let id = *waiter.id.get_or_insert_with(|| {
+                state.next_waiter += 1;
+                state.next_waiter
+            });
+            // What has changed so far, this waiter has seen.
+            state.settle();
+            state.waiters.insert(id, (event, waker)).map(|(_, replaced)| replaced)
+        };
+        std::future::poll_fn(|context| self.poll(context, &mut look, &mut park)).await
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        let state = self.0.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some(driver) = state.and_then(|state| state.sleeper) {
+            driver.wake();
+        }
+    }
+}
+
+/// A place among the waiters, given up when its future ends or is dropped.
+struct Waiter<'a> {
+    open: &'a Open,
+    id: Option<u64>,
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        self.id.and_then(|id| self.open.enter(|state| state.waiters.remove(&id)));
+    }
+}

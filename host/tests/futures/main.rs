@@ -1,0 +1,5 @@
+//! The futures, against a real process on each transport that needs no device.
+
+mod dropping;
+mod echo;
+mod waiting;
