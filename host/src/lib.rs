@@ -40,6 +40,7 @@ pub use safe::{
     Buffer, Completion, Domain, Endpoint, Inject, Level, Memory, Payload, Rejected, Request,
 };
 pub use selvedge_core::address;
+pub use selvedge_core::link::handshake::JobKey;
 pub use selvedge_core::{
     ATOMIC_BYTES, Address, AddressTableId, Atomic, AtomicOp, Awaited, Binding, Change, Claim,
     Completion as Report, CompletionQueueId, CounterId, Counts, Datatype, Depths, EndpointId,

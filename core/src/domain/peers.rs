@@ -91,6 +91,7 @@ impl Domain<'_> {
 
     /// The entry that a peer's messages are reported under: another one only if the table knows
     /// the same life by two addresses.
+    #[doc(hidden)]
     pub fn peer_source(&self, peer: PeerId) -> Result<PeerId, Error> {
         Ok(self.peer(peer)?.source)
     }

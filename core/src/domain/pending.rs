@@ -120,6 +120,7 @@ impl Domain<'_> {
     }
 
     /// One operation, unless it has ended.
+    #[doc(hidden)]
     pub fn pending_op(&self, op: OpId) -> Option<Pending> {
         self.describe(op.index(), self.ops.get(op.0)?)
     }

@@ -45,6 +45,7 @@ impl Domain<'_> {
     /// How a wait for `threshold` successes ends, once it has. `errors` keeps the error count that
     /// the wait began with, and starts as `None`.
     #[inline]
+    #[doc(hidden)]
     pub fn counter_outcome(
         &self,
         counter: CounterId,

@@ -78,12 +78,14 @@ impl Domain<'_> {
     }
 
     /// The message that a peek claimed.
+    #[doc(hidden)]
     pub fn peek_claimed(&self, claim: Claim) -> Result<Peeked, Error> {
         Ok(self.ops[self.claimed(claim)?].peeked(Some(claim)))
     }
 
     /// Puts what a peek found on an endpoint's queue, as a receive of the message's whole length
     /// or one that failed with [`Error::NoMessage`]. No counter rises.
+    #[doc(hidden)]
     pub fn report_peek(
         &mut self,
         endpoint: EndpointId,

@@ -1,7 +1,5 @@
 //! The table of settings: how each is read, shown and explained.
 
-use std::path::PathBuf;
-
 use selvedge_core::link::handshake::JobKey;
 
 use super::{Config, values};
@@ -78,18 +76,6 @@ macro_rules! limit {
     };
 }
 
-fn parsed<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T, String> {
-    text.parse().map_err(|error: T::Err| error.to_string())
-}
-
-fn path(text: &str) -> Result<Option<PathBuf>, String> {
-    Ok((!text.is_empty()).then(|| text.into()))
-}
-
-fn show_path(path: &Option<PathBuf>) -> String {
-    path.clone().unwrap_or_default().display().to_string()
-}
-
 const MANY: u32 = 1 << 28;
 
 pub(super) const ALL: &[Setting] = &[
@@ -103,14 +89,14 @@ pub(super) const ALL: &[Setting] = &[
     setting!(
         "iface",
         network.interfaces,
-        parsed,
+        values::parsed,
         ToString::to_string,
         "The interfaces or subnets that sockets may use, and those that they may not"
     ),
     setting!(
         "ports",
         network.ports,
-        parsed,
+        values::parsed,
         ToString::to_string,
         "The range of ports that listeners may use, as LOW-HIGH"
     ),
@@ -157,11 +143,11 @@ pub(super) const ALL: &[Setting] = &[
     setting!(
         "shm_folder",
         shm.folder,
-        path,
-        show_path,
+        values::path,
+        values::show_path,
         "A folder for shared memory's sockets, for containers that share a volume"
     ),
-    queried!("verbs_device", device, parsed, "The RDMA device, such as mlx5_0"),
+    queried!("verbs_device", device, values::parsed, "The RDMA device, such as mlx5_0"),
     queried!("verbs_port", port, |text| values::byte(text, 1, 255), "The device's port"),
     queried!(
         "verbs_gid_index",
@@ -199,8 +185,8 @@ pub(super) const ALL: &[Setting] = &[
     setting!(
         "window",
         window,
-        path,
-        show_path,
+        values::path,
+        values::show_path,
         "The file that is a card's PCIe window, for the transport `window`"
     ),
     limit!(sends, 1..=MANY, "Sends and accesses under way"),

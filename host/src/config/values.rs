@@ -1,8 +1,11 @@
 //! The kinds of value that settings have, read the way that people type them.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
+
+use crate::{Error, ErrorKind};
 
 /// A transport that the library has built in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,12 +46,16 @@ impl fmt::Display for TransportKind {
 }
 
 impl FromStr for TransportKind {
-    type Err = String;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Error> {
         let found = Self::ALL.iter().find(|kind| kind.name().eq_ignore_ascii_case(text.trim()));
         found.copied().ok_or_else(|| {
-            format!("`{text}` is not a transport: choose from {}", show_list(Self::ALL))
+            let all = show_list(Self::ALL);
+            Error::new(
+                ErrorKind::BadSetting,
+                format_args!("`{text}` is not a transport: choose from {all}"),
+            )
         })
     }
 }
@@ -60,7 +67,7 @@ pub(super) fn show_list(kinds: &[TransportKind]) -> String {
 pub(super) fn transports(text: &str) -> Result<Vec<TransportKind>, String> {
     let mut kinds = Vec::new();
     for word in text.split([',', ';', ' ']).filter(|word| !word.is_empty()) {
-        let kind = word.parse()?;
+        let kind = parsed(word)?;
         if !kinds.contains(&kind) {
             kinds.push(kind);
         }
@@ -144,4 +151,16 @@ pub(super) fn switch(text: &str) -> Result<bool, String> {
         "0" | "off" | "no" | "n" | "false" => Ok(false),
         _ => Err("expected on or off".into()),
     }
+}
+
+pub(super) fn parsed<T: FromStr<Err: ToString>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|error: T::Err| error.to_string())
+}
+
+pub(super) fn path(text: &str) -> Result<Option<PathBuf>, String> {
+    Ok((!text.is_empty()).then(|| text.into()))
+}
+
+pub(super) fn show_path(path: &Option<PathBuf>) -> String {
+    path.clone().unwrap_or_default().display().to_string()
 }

@@ -79,6 +79,13 @@ impl raw::Domain {
     }
 }
 
+impl fmt::Debug for raw::Domain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let endpoints: Vec<_> = self.enabled().map(|(_, address)| address).collect();
+        f.debug_struct("Domain").field("endpoints", &endpoints).finish_non_exhaustive()
+    }
+}
+
 fn write_figures(text: &mut String, figures: &Statistics) -> fmt::Result {
     let Statistics { connections, credit_stalls, retransmissions, depths, .. } = figures;
     let (outgoing, incoming) = (figures.outgoing.total(), figures.incoming.total());

@@ -88,6 +88,7 @@ impl Domain {
 
     /// The engine and its transports apart, for code that is written against the core alone.
     /// Endpoints are still opened, enabled and closed here.
+    #[doc(hidden)]
     pub fn parts(&mut self) -> (&mut selvedge_core::Domain<'static>, &mut Transports) {
         (&mut self.engine.domain, &mut self.transports)
     }
@@ -154,11 +155,6 @@ impl Domain {
         self.endpoints[self.place(endpoint)?].address.ok_or(ErrorKind::Invalid(Misuse::NotEnabled))
     }
 
-    /// Each configured transport, and why an enabled endpoint does without it, if it does.
-    pub fn transports(&self, endpoint: EndpointId) -> Vec<(&'static str, Result<()>)> {
-        self.address(endpoint).map(|_| self.transports.status(endpoint.port())).unwrap_or_default()
-    }
-
     /// The transport that carries an endpoint's work to a peer, once there has been some.
     pub fn route(&self, endpoint: EndpointId, peer: PeerId) -> Option<Route> {
         self.peer_link(endpoint, peer).map(|link| self.transports.route(link))
@@ -221,6 +217,7 @@ impl Domain {
 
     /// Posts as [`post`](Self::post) does if a fast path applies, and otherwise does nothing.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn post_quickly(&mut self, work: &Work<'_>) -> Option<OpId> {
         self.engine.domain.post_quickly(&mut self.transports, work)
     }
@@ -237,7 +234,7 @@ impl Domain {
     }
 
     /// Has the next [`progress`](Self::progress) read the clock, for callers that make only one.
-    pub fn mind_clock(&mut self) {
+    pub(crate) fn mind_clock(&mut self) {
         self.polls_to_clock = 0;
     }
 

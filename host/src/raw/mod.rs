@@ -9,6 +9,7 @@ pub use selvedge_core::{Action, Completion, Span, Work};
 pub use selvedge_linux::Backend;
 pub use selvedge_linux::os::now;
 
+#[doc(hidden)]
 pub use crate::transports::Transports;
 
 /// A [`Domain`] that threads share.

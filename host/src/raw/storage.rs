@@ -18,36 +18,20 @@ pub(super) struct Engine {
 /// Halves the large pools. False once they are as small as they get.
 fn shrink(limits: &mut Limits) -> bool {
     let before = *limits;
-    let Limits {
-        sends,
-        receives,
-        unexpected,
-        unexpected_bytes,
-        accesses,
-        peers,
-        connections,
-        counters,
-        regions,
-        triggers,
-        deadlines,
-        lists,
-        injects,
-        ..
-    } = limits;
     for limit in [
-        sends,
-        receives,
-        unexpected,
-        unexpected_bytes,
-        accesses,
-        peers,
-        connections,
-        counters,
-        regions,
-        triggers,
-        deadlines,
-        lists,
-        injects,
+        &mut limits.sends,
+        &mut limits.receives,
+        &mut limits.unexpected,
+        &mut limits.unexpected_bytes,
+        &mut limits.accesses,
+        &mut limits.peers,
+        &mut limits.connections,
+        &mut limits.counters,
+        &mut limits.regions,
+        &mut limits.triggers,
+        &mut limits.deadlines,
+        &mut limits.lists,
+        &mut limits.injects,
     ] {
         *limit = (*limit / 2).max(FLOOR.min(*limit));
     }

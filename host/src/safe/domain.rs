@@ -1,20 +1,16 @@
 //! The safe domain: it keeps each buffer for as long as the engine can touch it.
 
+use std::fmt;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
 
 use selvedge_core::{Action, Span, Work};
 
 use super::completion::explain;
 use super::request::Bytes;
 use super::{Buffer, Completion, Rejected, Request};
-use crate::wait::{self, Drive, sealed};
 use crate::{
-    Address, AddressTableId, Binding, Change, Claim, CompletionQueueId, Config, CounterId, Counts,
-    EndpointId, ErrorKind, Flags, Key, Limit, Limits, MAX_BUFFERS, Misuse, OpId, Peek, Peeked,
-    PeerId, PeerLost, Pending, Progress, ReceiveQueueId, RegionId, Registration, Report, Result,
-    Rights, Route, Statistics, Usage, raw,
+    Address, CompletionQueueId, Config, EndpointId, ErrorKind, Flags, Key, Limit, MAX_BUFFERS,
+    Misuse, OpId, PeerId, Progress, RegionId, Registration, Report, Result, Rights, raw,
 };
 
 /// Endpoints, address tables, queues, counters and regions, for one thread at a time, at no cost
@@ -28,17 +24,6 @@ pub struct Domain {
     pub(crate) raw: raw::Domain,
     /// By region index.
     registered: Vec<Option<Buffer>>,
-}
-
-/// Passes calls through to the engine.
-macro_rules! forward {
-    ($($(#[$doc:meta])* fn $name:ident($(&$mut:ident)? $(; $argument:ident: $type:ty)*) -> $result:ty;)*) => {$(
-        $(#[$doc])*
-        #[inline]
-        pub fn $name(&$($mut)? self $(, $argument: $type)*) -> Result<$result> {
-            Ok(self.raw.$name($($argument),*)?)
-        }
-    )*};
 }
 
 /// The spans of a list of buffers, or `None` if there are too many for any operation.
@@ -239,62 +224,6 @@ impl Domain {
         self.raw.peer_address(peer).ok().filter(|_| named).map(Box::new)
     }
 
-    /// Makes progress until `condition` gives a value, or `timeout` has passed. It polls for the
-    /// time of the setting `spin`, and then sleeps. A timeout of zero polls once.
-    #[inline]
-    pub fn wait_until<T>(
-        &mut self,
-        timeout: Option<Duration>,
-        condition: impl FnMut(&mut Self) -> Option<T>,
-    ) -> Option<T> {
-        wait::until(self, timeout, condition)
-    }
-
-    /// Waits for a queue's next completion.
-    #[inline]
-    pub fn wait(
-        &mut self,
-        queue: CompletionQueueId,
-        timeout: Option<Duration>,
-    ) -> Option<Completion> {
-        self.wait_until(timeout, |this| this.raw.has_completions(queue).then_some(()))?;
-        self.next_completion(queue)
-    }
-
-    /// Waits for one operation that is not silent. Other completions stay in their queues.
-    pub fn wait_for(&mut self, op: OpId) -> Result<Completion> {
-        self.wait_until(None, |this| this.take_completion(op).transpose())
-            .unwrap_or(Err(ErrorKind::TimedOut.into()))
-    }
-
-    /// Waits until a counter's successes reach `threshold`. It fails with
-    /// [`ErrorKind::CounterErrors`] if the error count changes first.
-    pub fn wait_counter(
-        &mut self,
-        counter: CounterId,
-        threshold: u64,
-        timeout: Option<Duration>,
-    ) -> Result<Counts> {
-        let mut errors = None;
-        let ended = self
-            .wait_until(timeout, |this| this.raw.counter_outcome(counter, threshold, &mut errors));
-        self.raw.flush();
-        Ok(ended.unwrap_or(Err(ErrorKind::TimedOut))?)
-    }
-
-    /// A counter's values, after making progress.
-    pub fn read_counter(&mut self, counter: CounterId) -> Result<Counts> {
-        self.raw.mind_clock();
-        self.progress();
-        self.counts(counter)
-    }
-
-    /// Prepares to sleep on the domain's descriptor, having found no completion. If this is true,
-    /// the descriptor becomes readable when progress is next needed. If not, poll again.
-    pub fn try_wait(&mut self) -> bool {
-        self.raw.try_wait()
-    }
-
     /// Opens a buffer to peers, who name it by the key. Writing needs a writable buffer; use
     /// [`Memory`](super::Memory) to see what they write while it is registered.
     pub fn register(
@@ -326,129 +255,6 @@ impl Domain {
         self.raw.remove_region(region)?;
         Ok(self.registered[region.index() as usize].take().expect("a region has its buffer"))
     }
-
-    /// Closes an endpoint, after waiting a bounded time for its sends to end. What is left
-    /// completes with [`ErrorKind::Closed`], so its buffers come back.
-    pub fn close_endpoint(&mut self, endpoint: EndpointId) -> Result<()> {
-        Ok(self.raw.close_endpoint(endpoint, true)?)
-    }
-
-    /// Starts listening, and lets an endpoint work. It needs an address table and both
-    /// completion queues. A name that a live endpoint holds is refused.
-    pub fn enable(&mut self, endpoint: EndpointId) -> Result<()> {
-        self.raw.enable(endpoint)
-    }
-
-    /// Adds a transport of the caller's own, as the least preferred, for endpoints that are
-    /// enabled from now on.
-    pub fn add_transport(&mut self, backend: Box<dyn raw::Backend>) -> Result<()> {
-        self.raw.add_transport(backend)
-    }
-
-    forward! {
-        /// Opens an endpoint, to be bound and then enabled.
-        fn open_endpoint(&mut) -> EndpointId;
-        /// Opens an empty address table.
-        fn open_address_table(&mut) -> AddressTableId;
-        /// Opens a completion queue. It needs no size, since it cannot overflow.
-        fn open_completion_queue(&mut) -> CompletionQueueId;
-        /// Opens a receive queue for endpoints to share.
-        fn open_receive_queue(&mut) -> ReceiveQueueId;
-        /// Opens a counter at zero.
-        fn open_counter(&mut) -> CounterId;
-        /// Closes a table that no endpoint is bound to.
-        fn close_address_table(&mut; table: AddressTableId) -> ();
-        /// Closes a queue that nothing reports to, and drops its unread completions.
-        fn close_completion_queue(&mut; queue: CompletionQueueId) -> ();
-        /// Closes a receive queue that no endpoint is bound to, and drops its receives.
-        fn close_receive_queue(&mut; queue: ReceiveQueueId) -> ();
-        /// Closes a counter that is not bound, and that no queued work refers to.
-        fn close_counter(&mut; counter: CounterId) -> ();
-        /// Binds something to an endpoint that is not enabled yet.
-        fn bind(&mut; endpoint: EndpointId; binding: Binding) -> ();
-        /// Gives an endpoint that is not enabled yet a well-known name or port.
-        fn set_name(&mut; endpoint: EndpointId; name: &Address) -> ();
-        /// The well-known name or port that an endpoint was given.
-        fn name(; endpoint: EndpointId) -> Option<Address>;
-        /// The exact address of an enabled endpoint. Whoever has it can connect.
-        fn address(; endpoint: EndpointId) -> Address;
-        /// Adds a peer, at no cost: the connection is made on first use.
-        fn add_peer(&mut; table: AddressTableId; address: &Address) -> PeerId;
-        /// Fails a peer's work, drops its unexpected messages, and frees its entry.
-        fn remove_peer(&mut; peer: PeerId) -> ();
-        /// The address that a peer was added under, or that it announced.
-        fn peer_address(; peer: PeerId) -> Address;
-        /// Cancels an operation, and says whether that was still possible. It still completes.
-        fn cancel(&mut; op: OpId) -> bool;
-        /// Cancels the operations that wait for one counter, or for any.
-        fn cancel_triggers(&mut; counter: Option<CounterId>) -> ();
-        /// The oldest unexpected message that fits, without making progress.
-        fn peek(&mut; endpoint: EndpointId; peek: Peek) -> Option<Peeked>;
-        /// Throws a claimed message away.
-        fn discard(&mut; claim: Claim) -> ();
-        /// An endpoint's figures for its present connection to one peer; or, with [`PeerId::ANY`],
-        /// for every connection that it has had. It walks the pools, so it is not for the data path.
-        fn statistics(; endpoint: EndpointId; peer: PeerId) -> Statistics;
-        /// A counter's values, without making progress.
-        fn counts(; counter: CounterId) -> Counts;
-        /// Changes a counter, and starts the operations whose threshold that reaches.
-        fn change_counter(&mut; counter: CounterId; change: Change) -> ();
-        /// Has a counter count the writes and atomics that change a region.
-        fn count_region(&mut; region: RegionId; counter: CounterId) -> ();
-    }
-
-    /// Cancels one of an endpoint's operations that has this context, and says whether there was one.
-    pub fn cancel_context(&mut self, endpoint: EndpointId, context: u64) -> bool {
-        self.raw.cancel_context(endpoint, context)
-    }
-
-    /// The region that has `key`, and its context.
-    pub fn find_region(&self, key: Key) -> Option<(RegionId, u64)> {
-        self.raw.find_region(key)
-    }
-
-    /// The next peer that was lost. Each loss is reported once.
-    pub fn next_loss(&mut self) -> Option<PeerLost> {
-        self.raw.next_loss()
-    }
-
-    /// The transport that carries an endpoint's work to a peer, once there has been some.
-    pub fn route(&self, endpoint: EndpointId, peer: PeerId) -> Option<Route> {
-        self.raw.route(endpoint, peer)
-    }
-
-    /// Each configured transport, and why an enabled endpoint does without it, if it does.
-    pub fn transports(&self, endpoint: EndpointId) -> Vec<(&'static str, Result<()>)> {
-        self.raw.transports(endpoint)
-    }
-
-    /// The limits that it really has.
-    pub fn limits(&self) -> &Limits {
-        self.raw.limits()
-    }
-
-    /// Each unfinished operation and unexpected message, and what it waits for, in no order.
-    pub fn pending(&self) -> impl Iterator<Item = Pending> {
-        self.raw.pending()
-    }
-
-    /// Why is this stuck? Each endpoint's figures and [`pending`](Self::pending) work, as lines
-    /// for a person to read. It holds no secret.
-    pub fn dump(&self) -> String {
-        self.raw.dump()
-    }
-
-    /// How much of each pool is in use.
-    pub fn usage(&self) -> Usage {
-        self.raw.usage()
-    }
-}
-
-/// The descriptor to sleep on after [`Domain::try_wait`].
-impl AsFd for Domain {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.raw.as_fd()
-    }
 }
 
 impl Drop for Domain {
@@ -463,20 +269,8 @@ impl Drop for Domain {
     }
 }
 
-impl Drive for Domain {}
-
-impl sealed::Engine for Domain {
-    #[inline(always)]
-    fn raw(&self, _: sealed::Key) -> &raw::Domain {
-        &self.raw
-    }
-
-    #[inline(always)]
-    fn step(&mut self, _: sealed::Key) -> Progress {
-        self.progress()
-    }
-
-    fn arm(&mut self, _: sealed::Key) -> bool {
-        self.try_wait()
+impl fmt::Debug for Domain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.raw.fmt(f)
     }
 }

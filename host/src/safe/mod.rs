@@ -7,8 +7,10 @@ mod completion;
 mod domain;
 mod endpoint;
 mod memory;
+mod objects;
 mod packed;
 mod request;
+mod waiting;
 
 pub use buffer::Buffer;
 pub use completion::{Completion, Rejected};

@@ -98,13 +98,6 @@ impl Transports {
         }
     }
 
-    /// Each transport that was asked for, and why the endpoint does not listen on it, if so.
-    pub(crate) fn status(&self, id: PortId) -> Vec<(&'static str, Result<()>)> {
-        let Some(port) = self.ports.get(id.0 as usize) else { return Vec::new() };
-        let open = port.open.iter().map(|&number| (self.backend(number).name(), Ok(())));
-        open.chain(port.closed.iter().map(|(name, reason)| (*name, Err(reason.clone())))).collect()
-    }
-
     pub(super) fn backend(&self, number: Number) -> &dyn selvedge_linux::Backend {
         self.others
             .get(usize::from(number).wrapping_sub(1))

@@ -8,7 +8,7 @@
 //! To sleep, the reader raises the park word, orders that against the writer, and looks again.
 //! The writer checks the word after each frame, and signals once for each time that it is
 //! raised. A fence there would halve the message rate, so a busy reader may
-//! [`relax`](Reader::relax) the writer, and then must force a barrier on it when it next parks.
+//! `relax` the writer, and then must force a barrier on it when it next parks.
 
 mod reader;
 #[cfg(test)]
@@ -16,8 +16,10 @@ mod tests;
 mod window;
 mod writer;
 
+#[doc(hidden)]
 pub use reader::{Corrupt, Reader, Slot};
 pub use window::{RawWindow, Window};
+#[doc(hidden)]
 pub use writer::Writer;
 
 /// The bytes at the start of a window that hold no frames.
