@@ -1,5 +1,4 @@
-//! The Debian package and the tarball. They are made of the debug build, which the other stages
-//! have paid for; `cargo xtask dist` differs in nothing else.
+//! The Debian package and the tarball, as `cargo xtask dist` makes them.
 
 use std::fs;
 use std::path::Path;
@@ -10,22 +9,24 @@ use anyhow::{Context, Result};
 
 use crate::packages;
 use crate::stages::provider::libfabric::ping_pong;
-use crate::stages::provider::{build, expect, on_selvedge};
-use crate::support::{BUILD_LIMIT, Run, Tools, cargo, seconds, target_dir};
+use crate::stages::provider::{expect, on_selvedge};
+use crate::support::{Run, Tools, seconds};
 
 const LIMIT: Duration = seconds(300);
 
 pub fn check(tools: &Tools) -> Result<()> {
     tools.debian(&["dpkg-dev", "libfabric-bin"], "build the packages and load their provider")?;
-    build()?;
-    cargo("build --bin selvedge").run(BUILD_LIMIT)?;
-    let (built, scratch) = (target_dir().join("debug"), tempfile::tempdir()?);
+    let (built, scratch) = (packages::build_release()?, tempfile::tempdir()?);
 
     let (deb, tree) = (packages::deb(tools, &built, scratch.path())?, scratch.path().join("deb"));
     Command::new("dpkg-deb").arg("--extract").args([&deb, &tree]).run(LIMIT)?;
     let depends = Command::new("dpkg-deb").arg("--field").arg(&deb).arg("Depends").read(LIMIT)?;
     expect(&depends, "libc6")?;
-    put_to_work(&tree.join("usr"), &tree.join(where_libfabric_looks()?), "vendor-completions")?;
+    put_to_work(
+        &tree.join("usr"),
+        &tree.join(where_libfabric_looks(&built)?),
+        "vendor-completions",
+    )?;
 
     let (tarball, tree) = (packages::tarball(&built, scratch.path())?, scratch.path().join("tar"));
     fs::create_dir(&tree)?;
@@ -36,8 +37,10 @@ pub fn check(tools: &Tools) -> Result<()> {
 }
 
 /// The folder that Debian's libfabric searches by default, without its first slash.
-fn where_libfabric_looks() -> Result<String> {
-    let help = on_selvedge("fi_info".as_ref(), "shm").args(["-g", "PROVIDER_PATH"]).read(LIMIT)?;
+fn where_libfabric_looks(built: &Path) -> Result<String> {
+    // `fi_info` explains a setting only if it finds some provider.
+    let mut info = on_selvedge("fi_info".as_ref(), "shm");
+    let help = info.env("FI_PROVIDER_PATH", built).args(["-g", "PROVIDER_PATH"]).read(LIMIT)?;
     let folder = help.split_once("(default: /").and_then(|(_, rest)| rest.split_once(')'));
     Ok(folder.with_context(|| format!("fi_info names no default folder:\n{help}"))?.0.into())
 }

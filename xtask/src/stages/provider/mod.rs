@@ -20,7 +20,7 @@ fn folder() -> PathBuf {
 }
 
 /// The library gets a folder of its own, since libfabric loads whatever it finds there.
-pub(super) fn build() -> Result<()> {
+fn build() -> Result<()> {
     cargo("build --package selvedge-provider --lib --example layout").run(BUILD_LIMIT)?;
     fs::create_dir_all(folder())?;
     fs::copy(target_dir().join("debug").join(PROVIDER), folder().join(PROVIDER))?;
