@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
 use std::sync::mpsc::{Sender, channel};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use selvedge::{
@@ -166,6 +168,45 @@ fn a_stream_stays_whole_and_in_order_however_receives_are_dropped() {
             scene.endpoint.flush().await;
             assert_eq!(scene.endpoint.with(|endpoint| endpoint.pending().count()), 0);
         });
+    }
+}
+
+#[test]
+fn each_tag_keeps_its_order_among_dropped_receives_with_any_masks() {
+    const TAGS: usize = 4;
+    let endpoint = Endpoint::with_config(&config("shm")).unwrap();
+    let endpoint = AsyncEndpoint::on_thread(endpoint).unwrap();
+    let own = endpoint.add_peer(&endpoint.address()).unwrap();
+    let receive = |tag, ignore| {
+        endpoint.post(Request::receive(own, vec![0; 0]).tag(tag).ignore(ignore)).unwrap()
+    };
+    for seed in 0..2000 {
+        let mut dice = fastrand::Rng::with_seed(seed);
+        let (mut window, mut sent, mut got) = (VecDeque::new(), [0; TAGS], [0; TAGS]);
+        let mut take = |oldest: &mut Operation| {
+            let polled = Pin::new(oldest).poll(&mut Context::from_waker(Waker::noop()));
+            let Poll::Ready(done) = polled else { return false };
+            assert_eq!(done.data, got[done.tag as usize], "seed {seed}");
+            got[done.tag as usize] += 1;
+            true
+        };
+        for _ in 0..60 {
+            let tag = dice.u64(..TAGS as u64);
+            match dice.u8(..10) {
+                0..=2 => {
+                    let send = Request::send(own, vec![0; 0]).tag(tag).data(sent[tag as usize]);
+                    park_on(endpoint.call(send.level(Level::Delivered))).unwrap();
+                    sent[tag as usize] += 1;
+                }
+                3..=6 => window.push_back(receive(tag, dice.u64(..TAGS as u64))),
+                7 | 8 => drop(window.remove(dice.usize(..=window.len()))),
+                _ if window.front_mut().is_some_and(&mut take) => drop(window.pop_front()),
+                _ => {}
+            }
+        }
+        drop(window);
+        while take(&mut receive(0, u64::MAX)) {}
+        assert_eq!(got, sent, "seed {seed}");
     }
 }
 
