@@ -20,9 +20,6 @@ use crate::net::{self, Role, Settings};
 use crate::os::{self, Mapping};
 use crate::{Backend, Timeouts};
 
-/// The most links at once. Each reserves about 2 KiB of address space.
-const LINKS: u32 = 16_384;
-
 /// Links over UDP, for every endpoint of one domain.
 pub struct Udp {
     links: Datagrams<'static, Sockets>,
@@ -44,7 +41,7 @@ impl Udp {
         connections: u32,
     ) -> io::Result<Self> {
         let nanos = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
-        let mut config = Config::new(connections.min(LINKS));
+        let mut config = Config::new(connections);
         (config.ports, config.link_ids, config.strangers) = (endpoints, connections, 1024);
         (config.window, config.send_buffers, config.reorder_buffers) = (512, 4096, 2048);
         config.eager_limit = 64 << 10;

@@ -269,7 +269,7 @@ impl Handshake {
             version,
             connection: u32::from_le_bytes([mixed[0], mixed[1], mixed[2], mixed[3]]),
             exact: target != 0,
-            parameters: field(greeting, PARAMETERS),
+            parameters: parameters_of(greeting),
         };
         let next;
         (self.state, next) = match step {
@@ -321,6 +321,11 @@ impl Handshake {
     fn mask(&self, token: [u8; 16], sender: &[u8; 16], receiver: &[u8; 16]) -> [u8; 16] {
         xor(token, keyed_hash(&self.secret, &[b"mask", sender, receiver]))
     }
+}
+
+/// The transport's parameters in a greeting that [`Handshake::receive`] has accepted.
+pub(crate) fn parameters_of(greeting: &Greeting) -> Parameters {
+    field(greeting, PARAMETERS)
 }
 
 /// SipHash-2-4 with a 128-bit result, over `parts` laid end to end.

@@ -151,3 +151,58 @@ fn a_restart_ends_the_old_link_and_its_datagrams_never_enter_the_new_one() {
     world.run_until(SECOND, |world| world.received(1) == 50);
     assert_eq!((world.nodes[1].links.len(), world.link(1).lost), (1, None));
 }
+
+/// Runs until the second node has a second link, and returns how its first had ended by then.
+fn loss_before_successor(world: &mut World) -> Option<Loss> {
+    world.run_until(10 * SECOND, |world| world.nodes[1].links.len() == 2);
+    world.link(1).lost
+}
+
+#[test]
+fn a_link_that_the_dialler_has_given_up_ends_before_the_next_opens() {
+    for (seed, well_known) in (0..100).zip([false, true].into_iter().cycle()) {
+        let mut world = World::new(seed, 2, roomy(), Faults::default());
+        world.dial(seed as usize / 2 % 2, 1 - seed as usize / 2 % 2, 1);
+        world.run_for(10 * MILLI);
+        world.wire().cut = vec![1];
+        world.nodes[1].paused = true;
+        world.run_until(32 * SECOND, |world| world.nodes[0].links[0].lost.is_some());
+        // The second node's keep-alive, which would tell it too, is lost.
+        world.nodes[1].paused = false;
+        world.run_for(MICRO);
+        world.wire().cut.clear();
+        world.wire().faults.loss = 10;
+        let address = if well_known { socket_of(1).into() } else { world.nodes[1].address() };
+        world.nodes[0].connect(address, 0);
+        assert_eq!(loss_before_successor(&mut world), Some(Loss::HungUp), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_closed_link_delivers_everything_before_the_next_opens() {
+    for seed in 0..100 {
+        let mut world = World::new(seed, 2, roomy(), Faults::default());
+        world.dial(0, 1, 0);
+        world.run_for(10 * MILLI);
+        world.wire().faults.loss = 30;
+        (world.link(0).goal, world.link(0).closes) = (20, true);
+        world.run_for(MICRO);
+        world.dial(0, 1, 0);
+        assert_eq!(loss_before_successor(&mut world), Some(Loss::HungUp), "seed {seed}");
+        assert_eq!(world.link(1).received, 20);
+    }
+}
+
+#[test]
+fn a_second_link_to_the_same_peer_leaves_the_first_alone() {
+    for seed in 0..300 {
+        let faults = Faults { loss: 20, duplicate: 20, jitter: MILLI, ..Faults::default() };
+        let mut world = World::new(seed, 2, roomy(), faults);
+        world.nodes[seed as usize % 2].connect(socket_of(1 - seed as usize % 2).into(), 3);
+        world.run_for(seed * 20 * MICRO);
+        world.nodes[0].connect(socket_of(1).into(), 3);
+        world.run_for(20 * SECOND);
+        assert_eq!(world.received(0) + world.received(1), 6, "seed {seed}");
+        assert!(world.nodes.iter().flat_map(|node| &node.links).all(|link| link.lost.is_none()));
+    }
+}

@@ -2,17 +2,21 @@
 //!
 //! Only the dialler repeats itself; the listener answers each copy. A caller takes no room until
 //! its hello shows the secret, and one whose room was taken back is reset and dials again.
+//!
+//! A link that the dialler has given up ends on the listener's side before the new one opens, so
+//! that nothing is sent on it and no frame overtakes an older one.
 
 use core::net::SocketAddr;
 
 use super::connection::{Connection, State};
 use super::timers::Timer;
-use super::wire::{Kind, MAX_WINDOW, Route, Terms};
+use super::wire::{Earlier, Kind, MAX_WINDOW, Route, Terms};
 use super::{Datagrams, Discard, NONE, Network};
 use crate::address::{Address, Form};
 use crate::error::Loss;
 use crate::link::handshake::{
     Admitted, Channel, Greeting, Handshake, Identity, Next, Refusal, keeps_own_attempt, keyed_hash,
+    parameters_of,
 };
 use crate::transport::{Event, LinkId, PortId};
 
@@ -84,6 +88,7 @@ impl<N: Network> Datagrams<'_, N> {
             let _ = connection.greet(&mut self.network);
         } else if let Ok(Next::Decide(admitted)) = connection.handshake.receive(greeting) {
             connection.route.peer = back.peer;
+            self.end_given_up(slot, &admitted);
             self.admitted = Some((slot, admitted));
         } else {
             // From a real peer, this answers a challenge that has since been forgotten.
@@ -105,21 +110,66 @@ impl<N: Network> Datagrams<'_, N> {
                 self.dismiss(oldest.route.slot);
             }
         }
+        let mut terms = Terms::default();
+        let is_open = |it: &&Connection| it.is_open_to(back.port, handshake.peer());
+        for (to, open) in terms.earlier.iter_mut().zip(self.connections.iter().filter(is_open)) {
+            *to = open.route.slot + 1;
+        }
         let Some(slot) = self.occupy(State::Stranger, back, handshake) else { return };
         self.strangers += 1;
-        self.compose(slot, Terms::default());
+        self.compose(slot, terms);
         let _ = self.connections[slot].greet(&mut self.network);
+    }
+
+    /// Which of the listener's slots lead to no connection here. `None` while one is draining.
+    fn given_up(&self, port: PortId, peer: Option<u64>, mut slots: Earlier) -> Option<Earlier> {
+        for slot in slots.iter_mut().filter(|slot| **slot != 0) {
+            let is_other_end =
+                |it: &Connection| it.route.peer_slot == *slot - 1 && it.handshake.peer() == peer;
+            let is_in =
+                |state| self.find(port, |it| it.state == state && is_other_end(it)).is_some();
+            if is_in(State::Draining) {
+                return None;
+            }
+            if is_in(State::Open) || is_in(State::Proving) {
+                *slot = 0;
+            }
+        }
+        Some(slots)
+    }
+
+    fn end_given_up(&mut self, caller: u32, admitted: &Admitted) {
+        let Connection { route, born, .. } = self.connections[caller];
+        for slot in Terms::parse(&admitted.parameters).earlier.map(|slot| slot.wrapping_sub(1)) {
+            // A slot that was filled after the challenge holds another connection.
+            let is_meant = |it: &Connection| {
+                it.is_open_to(route.port, Some(admitted.life.id)) && it.born < born
+            };
+            if self.connections.get(slot).is_some_and(is_meant) {
+                self.lose(slot, Loss::HungUp);
+            }
+        }
     }
 
     /// Takes the listener's greeting for a connection that is dialling.
     pub(super) fn on_answer(&mut self, back: Route, greeting: &Greeting) {
-        let (slot, connection) = (back.slot, &mut self.connections[back.slot]);
-        match connection.handshake.receive(greeting) {
+        let (slot, mut handshake) = (back.slot, self.connections[back.slot].handshake.clone());
+        match handshake.receive(greeting) {
             Ok(Next::Reply) => {
+                let open = Terms::parse(&parameters_of(greeting)).earlier;
+                let earlier = self.given_up(back.port, handshake.peer(), open);
+                let connection = &mut self.connections[slot];
+                connection.silence = 0;
+                // The hello is repeated meanwhile, and brings the challenge again.
+                let Some(earlier) = earlier else { return };
                 (connection.state, connection.route.peer_slot) = (State::Proving, back.peer_slot);
+                connection.handshake = handshake;
                 let life = connection.life;
                 let linked = self.find(back.port, |it| it.life == life && it.state == State::Open);
-                self.compose(slot, Terms { may_join: linked.is_none(), ..Terms::default() });
+                self.compose(
+                    slot,
+                    Terms { may_join: linked.is_none(), earlier, ..Terms::default() },
+                );
                 self.repeat(slot);
             }
             Ok(Next::Open(admitted)) => self.admitted = Some((slot, admitted)),

@@ -9,7 +9,7 @@ use super::wire::{Kind, Preamble, Receipt, Route};
 use crate::address::Address;
 use crate::error::Loss;
 use crate::link::handshake::{GREETING_BYTES, Greeting, Handshake};
-use crate::transport::LinkId;
+use crate::transport::{LinkId, PortId};
 
 /// ```text
 /// dialled:  Calling <-> Proving -+
@@ -104,6 +104,10 @@ impl Connection {
         (self.sender, self.receiver) = (Sender::new(number, window), Receiver::new(number));
         (self.retry, self.patience) = (Timer::Off, Timer::Off);
         (self.retries, self.silence) = (0, 0);
+    }
+
+    pub fn is_open_to(&self, port: PortId, life: Option<u64>) -> bool {
+        self.state == State::Open && self.route.port == port && Some(self.life) == life
     }
 
     /// Whether this side is dialling an address that may not be held yet.

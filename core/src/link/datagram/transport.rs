@@ -131,9 +131,7 @@ unsafe impl<N: Network> Transport for Datagrams<'_, N> {
     }
 
     fn next_event(&mut self) -> Option<Event> {
-        if let Some(event) = self.announce() {
-            return Some(event);
-        }
+        // Notices come first, so that a link ends before its successor is announced.
         while let Some(slot) = self.notices.pop() {
             let connection = &mut self.connections[slot];
             let link = connection.link;
@@ -150,6 +148,6 @@ unsafe impl<N: Network> Transport for Datagrams<'_, N> {
                 _ => {}
             }
         }
-        None
+        self.announce()
     }
 }

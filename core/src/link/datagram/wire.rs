@@ -198,7 +198,7 @@ pub fn parse_frame(payload: &mut Span) -> Option<(Header, Span)> {
     (len <= rest.len()).then(|| (Header::from_bytes(&header), rest.take(len)))
 }
 
-/// The transport's parameters in the proof and the welcome.
+/// The transport's parameters in a greeting.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Terms {
     pub window: u16,
@@ -206,7 +206,13 @@ pub struct Terms {
     pub may_join: bool,
     /// In a welcome: the listener's own attempt, which it dropped in favour of this one.
     pub dropped: Option<u32>,
+    /// Slots of the listener. A challenge names those that are open to the dialler, and the proof
+    /// repeats those that the dialler has given up.
+    pub earlier: Earlier,
 }
+
+/// A few slots, each as one more than its number, padded with zeroes.
+pub type Earlier = [u32; 8];
 
 impl Terms {
     pub fn emit(self) -> Parameters {
@@ -214,6 +220,9 @@ impl Terms {
         bytes[..2].copy_from_slice(&self.window.to_le_bytes());
         (bytes[2], bytes[3]) = (self.may_join.into(), self.dropped.is_some().into());
         bytes[4..8].copy_from_slice(&self.dropped.unwrap_or(0).to_le_bytes());
+        for (to, slot) in bytes[8..].as_chunks_mut().0.iter_mut().zip(self.earlier) {
+            *to = slot.to_le_bytes();
+        }
         bytes
     }
 
@@ -223,6 +232,7 @@ impl Terms {
             window: u16::from_le_bytes([low, high]),
             may_join: may_join != 0,
             dropped: (dropped != 0).then_some(u32::from_le_bytes([a, b, c, d])),
+            earlier: core::array::from_fn(|nth| u32::from_le_bytes(bytes.as_chunks().0[2 + nth])),
         }
     }
 }
