@@ -113,6 +113,39 @@ fn a_crowd_of_silent_connections_is_bounded_and_keeps_no_peer_out() {
 }
 
 #[test]
+fn only_one_more_than_the_limit_displaces_the_oldest_unfinished_handshake() {
+    raise_descriptor_limit();
+    for (most, greets) in [(64, false), (1024, true)] {
+        let mut b = Node::new();
+        let hello = handshake_with(&b).reply(&[0; PARAMETER_BYTES]).unwrap();
+        let arrive = |b: &mut Node| {
+            let mut stream = visit(b);
+            if greets {
+                stream.write_all(&hello).unwrap();
+                run([b], |_| stream.read_exact(&mut [0; GREETING_BYTES]).is_ok());
+            }
+            stream
+        };
+        let crowd: Vec<_> = (0..most).map(|_| arrive(&mut b)).collect();
+        (0..most).for_each(|_| b.poll());
+        assert!(!crowd.iter().any(is_dropped));
+        let _last = arrive(&mut b);
+        expect_dropped(&mut b, &crowd[0], "its place was needed");
+        assert!(!crowd[1..].iter().any(is_dropped));
+    }
+}
+
+fn raise_descriptor_limit() {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` is valid for both calls.
+    unsafe {
+        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
+        limit.rlim_cur = limit.rlim_max;
+        libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
+    }
+}
+
+#[test]
 fn a_dialler_that_is_dropped_in_the_handshake_comes_back_unnoticed() {
     let (mut a, address) = (Node::new(), private_socket(21020));
     let listener = TcpListener::bind(address).unwrap();

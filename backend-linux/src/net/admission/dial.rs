@@ -29,6 +29,9 @@ pub(super) struct Dial {
     since: u64,
     /// How long the next pause between attempts is.
     pause: u64,
+    /// The listener dropped the last attempt, perhaps because this process came back to it too
+    /// late. It would be as late for the next.
+    was_dropped: bool,
     state: State,
 }
 
@@ -77,7 +80,16 @@ impl Admission {
         let to = destination(self.role, address).map_err(|_| Loss::NoRoute)?;
         let (since, address) = (os::now(), *address);
         let state = State::Paused { until: since };
-        let dial = Dial { port, address, to, parameters, since, pause: FIRST_PAUSE, state };
+        let dial = Dial {
+            port,
+            address,
+            to,
+            parameters,
+            since,
+            pause: FIRST_PAUSE,
+            was_dropped: false,
+            state,
+        };
         self.dials.insert(link.0, dial);
         self.advance_dial(link, since);
         Ok(())
@@ -143,7 +155,8 @@ impl Admission {
                 let port = self.ports.get(&dial.port.0);
                 let identity = &port.ok_or(Broken::TurnedAway(Loss::NoRoute))?.identity;
                 let patience = self.time_left(dial, now).max(LEAST_PATIENCE);
-                let exchange = Exchange::dial(identity, &dial.address, dial.to, patience)?;
+                let exchange =
+                    Exchange::dial(identity, &dial.address, dial.to, patience, dial.was_dropped)?;
                 self.poller.add(&exchange.socket, token, Interest::ReadWrite)?;
                 return self.step(link, dial, State::Connecting(exchange), now);
             }
@@ -177,10 +190,11 @@ impl Admission {
 
     /// The loss that ends the dial, or `None` to try again.
     fn verdict(&mut self, dial: &mut Dial, broken: &Broken, now: u64) -> Option<Loss> {
+        dial.was_dropped = false;
         let errno = match broken {
             Broken::Refused(_) | Broken::TurnedAway(_) => return Some(broken.loss()),
             Broken::Again => {
-                dial.since = now;
+                (dial.since, dial.was_dropped) = (now, true);
                 return None;
             }
             Broken::Io(error) => error.raw_os_error(),
@@ -191,6 +205,7 @@ impl Admission {
             // A listener that drops a slow dialler may not get to say so. Count attempts too,
             // since the time may have passed while this process was stopped.
             (_, None | Some(libc::ECONNRESET | libc::EPIPE)) => {
+                dial.was_dropped = true;
                 (!in_time && dial.pause == LONGEST_PAUSE).then_some(loss)
             }
             (None, _) if in_time => None,

@@ -72,15 +72,18 @@ pub(super) struct Exchange {
     pub(super) handshake: Handshake,
     greeting: Greeting,
     filled: usize,
+    is_prompt: bool,
 }
 
 impl Exchange {
-    /// Starts to connect, for at most `patience`.
+    /// Starts to connect, for at most `patience`. A `prompt` connection takes the hello at once,
+    /// and the kernel sends it with no further call.
     pub(super) fn dial(
         identity: &Identity,
         address: &Address,
         to: SocketAddr,
         patience: Duration,
+        prompt: bool,
     ) -> Result<Self, Broken> {
         let handshake = Handshake::dial(identity, channel(to), os::random()?, address);
         let handshake = handshake.map_err(Broken::Refused)?;
@@ -88,12 +91,16 @@ impl Exchange {
         liveness::limit_waiting(&socket, Some(patience))?;
         // Should the kernel pick a port that a listener wants, this lets the listener have it too.
         socket.set_option(libc::SOL_SOCKET, libc::SO_REUSEADDR, 1)?;
+        // Fast Open queues the first write even if the listener knows nothing of it.
+        let enable = |name| socket.set_option(libc::IPPROTO_TCP, name, 1).is_ok();
+        let is_prompt =
+            prompt && enable(libc::TCP_FASTOPEN_NO_COOKIE) && enable(libc::TCP_FASTOPEN_CONNECT);
         socket.connect(to)?;
         // Dialling a free local port often enough connects the socket to itself.
         if socket.local_address()? == to {
             return Err(io::Error::from_raw_os_error(libc::ECONNREFUSED).into());
         }
-        Ok(Self { socket, handshake, greeting: [0; GREETING_BYTES], filled: 0 })
+        Ok(Self { socket, handshake, greeting: [0; GREETING_BYTES], filled: 0, is_prompt })
     }
 
     pub(super) fn listen(
@@ -102,11 +109,14 @@ impl Exchange {
         from: SocketAddr,
     ) -> io::Result<Self> {
         let handshake = Handshake::listen(identity, channel(from), os::random()?);
-        Ok(Self { socket, handshake, greeting: [0; GREETING_BYTES], filled: 0 })
+        Ok(Self { socket, handshake, greeting: [0; GREETING_BYTES], filled: 0, is_prompt: false })
     }
 
-    /// Whether the connection that [`dial`](Self::dial) started is made.
+    /// Whether the connection that [`dial`](Self::dial) started takes the hello now.
     pub(super) fn is_connected(&self) -> io::Result<bool> {
+        if self.is_prompt {
+            return Ok(true);
+        }
         match self.socket.send(&[]) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
             result => result.map(|_| true),

@@ -98,8 +98,6 @@ impl Admission {
         if self.guests.get(&number).is_some_and(Guest::is_stranger) {
             self.wake_at(until);
             self.displace(Guest::is_stranger, MOST_STRANGERS);
-        } else if self.guests.len() > MOST_GUESTS {
-            self.displace(|guest| guest.admitted().is_none(), MOST_GUESTS);
         }
         Ok(())
     }
@@ -128,7 +126,13 @@ impl Admission {
                 return self.proved.push_back(number);
             }
             Ok(Some(_)) => match guest.exchange.reply(&[0; PARAMETER_BYTES]) {
-                Ok(()) => return guest.stage = Stage::Challenged,
+                Ok(()) => {
+                    guest.stage = Stage::Challenged;
+                    if self.guests.len() > MOST_GUESTS {
+                        self.displace(|it| matches!(it.stage, Stage::Challenged), MOST_GUESTS);
+                    }
+                    return;
+                }
                 Err(error) => error.into(),
             },
             // Only a listener may send a notice.

@@ -74,7 +74,7 @@ pub fn probe(
     passed(Step::Address);
 
     let identity = Identity { life: Life::new(1, [0; 16]), well_known: None, job_key };
-    let connected = Exchange::dial(&identity, address, to, timeout).and_then(|exchange| {
+    let connected = Exchange::dial(&identity, address, to, timeout, false).and_then(|exchange| {
         while !exchange.is_connected()? {
             wait(&exchange, libc::POLLOUT, left(), "no answer: check the route and firewalls")?;
         }

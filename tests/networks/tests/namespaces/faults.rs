@@ -1,6 +1,5 @@
 //! Loss, partitions and restarts.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use selvedge::{Endpoint, ErrorKind, Loss, PeerId, Request};
@@ -143,6 +142,27 @@ fn tcp_host_that_goes_silent_behind_a_full_window_is_lost() {
     assert_eq!(a.run(|endpoint, _| next(endpoint).status), Err(SILENT));
 }
 
+#[test]
+fn tcp_program_that_polls_less_often_than_the_listener_waits_for_a_greeting_connects() {
+    let hosts = two_hosts();
+    // Every connection takes a second, so the call that starts it never sees it made.
+    hosts[1].filter("tcp flags == syn numgen inc mod 2 == 0 counter drop");
+    let mut a = hosts[0].open(&[("transports", "tcp")], None);
+    let mut b = hosts[1].open(&[("transports", "tcp"), ("peer_timeout", "200ms")], None);
+    a.add(b.endpoint.address());
+    both([&mut a, &mut b], |side, endpoint, peer| {
+        if side == 0 {
+            endpoint.post(Request::send(peer, vec![0; 8])).unwrap();
+            let ended = (0..20).find_map(|_| {
+                std::thread::sleep(Duration::from_millis(1500));
+                endpoint.poll()
+            });
+            assert_eq!(ended.map(|done| done.status), Some(Ok(())));
+        }
+    });
+    hosts[1].unfilter();
+}
+
 fn peer_that_was_given_up_on_one_side_only_is_reached_again(transport: &str) {
     let hosts = two_hosts();
     let mut a = hosts[0].open(&[("transports", transport), BRIEF], None);
@@ -158,7 +178,6 @@ fn peer_that_was_given_up_on_one_side_only_is_reached_again(transport: &str) {
         assert_eq!(traffic.failures, [SILENT][side..]);
     });
     heal(&hosts);
-    let old_link_ended = AtomicBool::new(false);
     // The message that failed must not turn up among the new ones.
     both([&mut a, &mut b], |side, endpoint, peer| {
         let mut traffic = Traffic::default();
@@ -167,13 +186,7 @@ fn peer_that_was_given_up_on_one_side_only_is_reached_again(transport: &str) {
             _ => traffic.expect(endpoint, PeerId::ANY, 100..116),
         }
         traffic.succeed(endpoint);
-        // On UDP, the side that kept the old link learns of its end from its next keep-alive.
-        let settled = (0..2000).find(|_| {
-            idle(endpoint, Duration::from_millis(10));
-            old_link_ended
-                .fetch_or(side == 1 && endpoint.usage().connections == 1, Ordering::Relaxed)
-        });
-        assert!(settled.is_some(), "the old link outlived the new one's start");
+        assert_eq!(endpoint.usage().connections, 1, "the old link outlived the new one's start");
     });
     greet([&mut a, &mut b]);
 }
