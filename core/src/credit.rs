@@ -56,6 +56,10 @@ impl Pool {
         self.common.saturating_add(self.share.saturating_mul(connections))
     }
 
+    pub(crate) fn share(&self) -> u32 {
+        self.share
+    }
+
     pub(crate) fn has_spare(&self) -> bool {
         self.free > 0
     }

@@ -156,7 +156,7 @@ impl fmt::Display for Loss {
             Self::NoMemory => {
                 "this process could not map memory: check `ulimit -v` and `ulimit -l`"
             }
-            Self::TooManyPeers => "the limit of connected peers is reached",
+            Self::TooManyPeers => "one side has reached its limit `connections` or `peers`",
             Self::Failed => "the transport failed: the log has the cause",
         })
     }
@@ -199,6 +199,8 @@ pub enum Limit {
     NameBytes,
     /// The storage handed to the domain.
     Storage,
+    /// What each connection has reserved, which an early link's first credit must fit.
+    Shares,
 }
 
 impl fmt::Display for Limit {
@@ -220,6 +222,7 @@ impl fmt::Display for Limit {
             Self::AtomicBytes => "bytes per atomic (512)",
             Self::NameBytes => "bytes per name (54)",
             Self::Storage => "storage",
+            Self::Shares => "shares of a connection",
         })
     }
 }

@@ -5,7 +5,7 @@ use crate::buffers::Extra;
 use crate::completion::CompletionQueue;
 use crate::connection::{Answer, Connection};
 use crate::counter::Counter;
-use crate::credit::{CHUNK_BYTES, Credit, Pool};
+use crate::credit::{CHUNK_BYTES, Credit, FIRST_CREDIT, Pool};
 use crate::endpoint::Endpoint;
 use crate::matching::{Index, ReceiveQueue};
 use crate::op::Op;
@@ -103,6 +103,17 @@ impl Limits {
         injects: 4,
         inject_bytes: 64,
     };
+
+    /// These limits, with each share raised to the credit that an
+    /// [early](crate::transport::LinkTraits::early) link starts with. A domain with less refuses
+    /// such links.
+    pub fn for_early_links(mut self) -> Self {
+        let [envelopes, chunks, replies] = FIRST_CREDIT;
+        self.share_unexpected = self.share_unexpected.max(envelopes);
+        self.share_bytes = self.share_bytes.max(chunks * CHUNK_BYTES as u32);
+        self.share_accesses = self.share_accesses.max(replies);
+        self
+    }
 
     /// The bytes of storage that a domain with these limits needs.
     pub const fn storage_bytes(&self) -> usize {

@@ -48,8 +48,8 @@ impl Domain<'_> {
     ) -> Result<u32, Error> {
         let link = self.add_connection(endpoint, peer).ok_or(Error::Exceeds(Limit::Connections))?;
         match transport.connect(LinkId(link), endpoint.port(), &self.peers.slots[peer].address) {
-            Ok(Some(traits)) => self.equip(link, traits, Phase::Early),
-            Ok(None) => {}
+            Ok(Some(traits)) if self.can_back(&traits) => self.equip(link, traits, Phase::Early),
+            Ok(_) => {}
             Err(loss) => {
                 let error = error_for(Phase::Dialling, loss);
                 self.detach(link);
@@ -90,6 +90,12 @@ impl Domain<'_> {
         }
     }
 
+    /// Whether there is room for the credit that such a link starts with.
+    fn can_back(&self, traits: &LinkTraits) -> bool {
+        !traits.early
+            || self.pools.iter().zip(FIRST_CREDIT).all(|(pool, first)| pool.share() >= first)
+    }
+
     fn equip(&mut self, link: u32, traits: LinkTraits, phase: Phase) {
         debug_assert!(traits.frame_limit >= MIN_FRAME_BODY);
         let connection = &mut self.connections[link];
@@ -116,6 +122,10 @@ impl Domain<'_> {
         address: &Address,
         traits: LinkTraits,
     ) {
+        if !self.can_back(&traits) {
+            warn!("refused a peer: {}", Error::Exceeds(Limit::Shares));
+            return transport.accept(None);
+        }
         let endpoint =
             self.endpoints.live(port.0).filter(|endpoint| endpoint.state == EndpointState::Enabled);
         let table = endpoint.map(|endpoint| endpoint.table);
@@ -142,7 +152,9 @@ impl Domain<'_> {
         address: &Address,
         traits: LinkTraits,
     ) {
-        if self.connections[link].is_live() {
+        if !self.can_back(&traits) {
+            self.hang_up(transport, link, Error::Exceeds(Limit::Shares));
+        } else if self.connections[link].is_live() {
             self.equip(link, traits, Phase::Open);
             let peer = self.connections[link].peer.index();
             if self.peers.slots[peer].address.life().is_none() {

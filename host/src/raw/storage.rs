@@ -40,7 +40,9 @@ fn shrink(limits: &mut Limits) -> bool {
 
 impl Engine {
     pub(super) fn new(wanted: &Limits) -> Result<Self> {
-        let mut limits = *wanted;
+        // Links over shared memory are early.
+        let wanted = wanted.for_early_links();
+        let mut limits = wanted;
         // Leave most of a limited address space to the program.
         let budget = Resource::AddressSpace.limit().map_or(u64::MAX, |limit| limit / 8);
         while limits.storage_bytes() as u64 > budget && shrink(&mut limits) {}
@@ -53,7 +55,7 @@ impl Engine {
                 }
             }
         };
-        if limits != *wanted {
+        if limits != wanted {
             log::info!("the address space is limited, so the limits are now {limits:?}");
         }
         storage.avoid_huge_pages();

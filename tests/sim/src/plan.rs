@@ -150,9 +150,9 @@ fn draw_limits(dice: &mut Dice, early: bool, crowded: bool) -> Limits {
     limits.unexpected = dice.pick(&[0, 2, 40]);
     limits.unexpected_bytes = dice.pick(&[0, 2048, 40_000]);
     limits.accesses = dice.pick(&[0, 2, 16]);
-    limits.share_unexpected = if early { 16 } else { dice.pick(&[1, 2, 16]) };
-    limits.share_bytes = if early { 4096 } else { dice.pick(&[0, 256, 4096]) };
-    limits.share_accesses = if early { 4 } else { dice.pick(&[1, 4]) };
+    limits.share_unexpected = dice.pick(&[1, 2, 16]);
+    limits.share_bytes = dice.pick(&[0, 256, 4096]);
+    limits.share_accesses = dice.pick(&[1, 4]);
     (limits.peers, limits.connections) = match crowded {
         true => (dice.pick(&[1, 2, 4]), dice.pick(&[1, 2, 4])),
         false => (128, 128),
@@ -160,5 +160,5 @@ fn draw_limits(dice: &mut Dice, early: bool, crowded: bool) -> Limits {
     (limits.triggers, limits.deadlines) = (dice.pick(&[2, 16]), dice.pick(&[2, 16]));
     (limits.lists, limits.injects) = (dice.pick(&[3, 32]), dice.pick(&[1, 8]));
     limits.inject_bytes = dice.pick(&[64, 2048]);
-    limits
+    if early { limits.for_early_links() } else { limits }
 }

@@ -2,7 +2,7 @@
 
 use bumpalo::Bump;
 use selvedge_core::{
-    Action, Binding, Error, Loss, Object, PeerId, Range, Registration, Rights, Work,
+    Action, Binding, Error, Flags, Limit, Loss, Object, PeerId, Range, Registration, Rights, Work,
 };
 use selvedge_sim::net::{Manner, Network, name_of, socket_of};
 use selvedge_sim::rig::{Rig, settle};
@@ -135,4 +135,32 @@ fn a_region_is_busy_while_a_direct_copy_runs() {
     assert_eq!(a.domain.remove_region(region), Err(Error::Busy(Object::Region)));
     settle([&mut a, &mut b]);
     assert_eq!(a.domain.remove_region(region), Ok(()));
+}
+
+#[test]
+fn an_early_link_needs_shares_that_cover_its_first_credit() {
+    let mut manner = Manner::PLAIN;
+    manner.traits.early = true;
+    let enough = Rig::roomy().for_early_links();
+    let mut short = [enough; 3];
+    short[0].share_unexpected -= 1;
+    short[1].share_bytes -= 1;
+    short[2].share_accesses -= 1;
+    let refusals =
+        [Err(Error::Exceeds(Limit::Shares)), Err(Error::Unreachable(Loss::TooManyPeers))];
+    let cases = short.map(|limits| (limits, refusals));
+    for (limits, expected) in cases.into_iter().chain([(enough, [Ok(()); 2])]) {
+        for (dialler, expected) in expected.into_iter().enumerate() {
+            let arena = Bump::new();
+            let mut rig = Rig::new(&arena, manner);
+            let mut nodes = [rig.node(&limits), rig.node(&enough)];
+            let ends = [0, 1].map(|place| rig.open(&mut nodes[place], place, &[]));
+            let peer = nodes[dialler].peer(ends[1 - dialler].1);
+            let mut work = Work::new(Action::Send, ends[dialler].0, peer, rig.buffer(8));
+            work.flags = Flags::DELIVERED;
+            nodes[dialler].post(work).unwrap();
+            settle(&mut nodes);
+            assert_eq!(nodes[dialler].outcomes(), [expected]);
+        }
+    }
 }
