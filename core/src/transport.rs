@@ -231,6 +231,9 @@ pub enum CopyStart {
 /// An implementation must not use a [`Span`] after the call that passed it returns, except those
 /// of [`lend`](Self::lend) and [`start_copy`](Self::start_copy) for the time that they state; and
 /// it writes only to spans that are passed as destinations.
+///
+/// The methods are for the engine to call. Another caller takes on the duties of [`Span::new`]:
+/// it must not use a frame's body after [`release`](Self::release), or after the transport is gone.
 pub unsafe trait Transport {
     /// Starts a link from `port` to `address`. Returning traits lets the engine send at once,
     /// before [`Event::Opened`]; they must then be `early`. After an error the link does not exist.

@@ -69,6 +69,11 @@ impl<D: Drive> State<D> {
         armed
     }
 
+    /// Asked anew for each sleep, since the program may have replaced the domain under the lock.
+    fn descriptor(&self) -> RawFd {
+        self.domain.raw(Key).as_fd().as_raw_fd()
+    }
+
     fn forget(&mut self, bell: &Arc<Bell>) {
         self.sleepers.retain(|other| !Arc::ptr_eq(other, bell));
         bell.clear();
@@ -82,8 +87,6 @@ fn lock<D>(state: &Mutex<State<D>>) -> MutexGuard<'_, State<D>> {
 /// A domain or an endpoint behind a lock. Share it by reference, or in an `Arc`.
 pub struct Shared<D: Drive> {
     state: Arc<Mutex<State<D>>>,
-    /// The domain's descriptor, which lives as long as `state`.
-    descriptor: RawFd,
     spin: Duration,
     thread: Mutex<Option<thread::JoinHandle<()>>>,
 }
@@ -106,12 +109,11 @@ fn borrow(fd: &RawFd) -> BorrowedFd<'_> {
 impl<D: Drive + 'static> Shared<D> {
     /// Shares `domain`. Progress is made by the threads that poll or wait.
     pub fn new(domain: D) -> Self {
-        let raw = domain.raw(Key);
-        let (descriptor, spin) = (raw.as_fd().as_raw_fd(), raw.config().spin);
+        let spin = domain.raw(Key).config().spin;
         let (sleepers, spare_bells) = Default::default();
         let state =
             State { domain, sleepers, spare_bells, helper: None, used: false, stopping: false };
-        Self { state: Arc::new(Mutex::new(state)), descriptor, spin, thread: Mutex::new(None) }
+        Self { state: Arc::new(Mutex::new(state)), spin, thread: Mutex::new(None) }
     }
 
     /// Shares `domain`, with a thread that makes progress while the program does not. The thread
@@ -120,8 +122,8 @@ impl<D: Drive + 'static> Shared<D> {
         let failed =
             |error: std::io::Error| Error::system("cannot start the progress thread", &error);
         let (mut this, bell) = (Self::new(domain), Arc::new(Bell::new().map_err(failed)?));
-        let (state, descriptor, spin) = (this.state.clone(), this.descriptor, this.spin);
-        let run = move || make_progress(&state, borrow(&descriptor), &bell, spin);
+        let (state, spin) = (this.state.clone(), this.spin);
+        let run = move || make_progress(&state, &bell, spin);
         let thread = thread::Builder::new().name("selvedge".into()).spawn(run).map_err(failed)?;
         this.thread = Mutex::new(Some(thread));
         Ok(this)
@@ -193,16 +195,14 @@ impl<D: Drive + 'static> Shared<D> {
         if !state.arm() {
             return;
         }
+        let descriptor = state.descriptor();
         let Some(bell) = state.spare_bells.pop().or_else(|| Bell::new().ok().map(Arc::new)) else {
             drop(state);
-            return sleep(
-                [borrow(&self.descriptor)],
-                Some(limit.map_or(NAP, |limit| limit.min(NAP))),
-            );
+            return sleep([borrow(&descriptor)], Some(limit.map_or(NAP, |limit| limit.min(NAP))));
         };
         state.sleepers.push(bell.clone());
         drop(state);
-        sleep([borrow(&self.descriptor), bell.as_fd()], limit);
+        sleep([borrow(&descriptor), bell.as_fd()], limit);
         let mut state = lock(&self.state);
         state.forget(&bell);
         state.spare_bells.push(bell);
@@ -213,7 +213,7 @@ impl<D: Drive + 'static> Shared<D> {
     pub fn watcher(&self) -> Result<Watcher> {
         let made = Poller::new().and_then(|poller| {
             let bell = Arc::new(Bell::new()?);
-            poller.add(borrow(&self.descriptor), 0, Interest::Read)?;
+            poller.add(lock(&self.state).domain.raw(Key), 0, Interest::Read)?;
             poller.add(&*bell, 1, Interest::Read)?;
             Ok(Watcher { poller, bell })
         });
@@ -233,12 +233,7 @@ impl<D: Drive + 'static> Shared<D> {
     }
 }
 
-fn make_progress<D: Drive>(
-    state: &Mutex<State<D>>,
-    descriptor: BorrowedFd<'_>,
-    bell: &Arc<Bell>,
-    spin: Duration,
-) {
+fn make_progress<D: Drive>(state: &Mutex<State<D>>, bell: &Arc<Bell>, spin: Duration) {
     let mut pacer = Pacer::new(None);
     loop {
         let mut state = lock(state);
@@ -253,8 +248,9 @@ fn make_progress<D: Drive>(
             sleep([], Some(NAP));
         } else if matches!(pace, Pace::Sleep(_)) && state.arm() {
             state.helper = Some(bell.clone());
+            let descriptor = state.descriptor();
             drop(state);
-            sleep([descriptor, bell.as_fd()], None);
+            sleep([borrow(&descriptor), bell.as_fd()], None);
             bell.clear();
         } else if !matches!(pace, Pace::Poll) {
             drop(state);

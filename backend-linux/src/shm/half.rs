@@ -71,12 +71,12 @@ impl Window for RingWindow {
 
     #[inline(always)]
     fn load(&self, at: usize) -> u32 {
-        self.word(at).load(Ordering::Acquire)
+        self.word(at).load(Self::LOAD)
     }
 
     #[inline(always)]
     fn store(&self, at: usize, word: u32) {
-        self.word(at).store(word, Ordering::Release);
+        self.word(at).store(word, Self::STORE);
     }
 
     #[inline(always)]

@@ -259,12 +259,12 @@ impl Domain {
 
 impl Drop for Domain {
     fn drop(&mut self) {
-        if !self.raw.close_all() {
+        // If a transport or a logger panics in here, the engine still runs as the fields are dropped.
+        let buffers = ManuallyDrop::new([&mut self.lent, &mut self.registered].map(std::mem::take));
+        if self.raw.close_all() {
+            drop(ManuallyDrop::into_inner(buffers));
+        } else {
             log::warn!("a stopped peer may still write to a buffer, so the buffers are leaked");
-            std::mem::forget((
-                std::mem::take(&mut self.lent),
-                std::mem::take(&mut self.registered),
-            ));
         }
     }
 }
