@@ -34,7 +34,7 @@ impl Role {
 }
 
 /// Where a socket of this role finds `address`, or why it cannot.
-pub fn destination(role: Role, address: &Address) -> Result<SocketAddr, &'static str> {
+pub(crate) fn destination(role: Role, address: &Address) -> Result<SocketAddr, &'static str> {
     match address.form() {
         Form::Exact(mut life) => match *role.port_in(&mut life) {
             0 => Err("the peer has not enabled this transport"),
@@ -50,7 +50,7 @@ pub fn destination(role: Role, address: &Address) -> Result<SocketAddr, &'static
 
 /// Makes an endpoint's listener for `role`, and writes its IP address and port into
 /// `identity.life`. The first listener chooses the IP address and the others follow it.
-pub fn bind(role: Role, settings: &Settings, identity: &mut Identity) -> io::Result<Socket> {
+pub(crate) fn bind(role: Role, settings: &Settings, identity: &mut Identity) -> io::Result<Socket> {
     let well_known = identity.well_known.and_then(|address| match address.form() {
         Form::Socket(socket) => Some(socket),
         _ => None,

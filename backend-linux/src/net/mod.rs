@@ -9,6 +9,8 @@ mod settings;
 mod socket;
 
 pub use admission::{Admission, Failure, Outcome, Step, probe};
-pub use bind::{Role, bind, destination};
+pub use bind::Role;
+pub(crate) use bind::{bind, destination};
 pub use settings::{BadSetting, Interfaces, Ports, Settings};
-pub use socket::{Kind, RawAddress, Socket};
+pub use socket::Socket;
+pub(crate) use socket::{Kind, RawAddress};

@@ -14,17 +14,17 @@ const FLAGS: i32 = libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
 /// A socket address as the kernel reads and writes it.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub union RawAddress {
+pub(crate) union RawAddress {
     v4: libc::sockaddr_in,
     v6: libc::sockaddr_in6,
 }
 
 impl RawAddress {
     /// The length to pass beside a pointer to it, for either family.
-    pub const LEN: libc::socklen_t = size_of::<Self>() as _;
+    pub(crate) const LEN: libc::socklen_t = size_of::<Self>() as _;
 
     /// The address, if it is one of IP. A mapped IPv4 address is given as IPv4.
-    pub fn get(&self) -> Option<SocketAddr> {
+    pub(crate) fn get(&self) -> Option<SocketAddr> {
         // SAFETY: every byte is initialised, and it is long enough for either family.
         unsafe { Self::read(ptr::from_ref(self).cast()) }
     }
@@ -83,7 +83,7 @@ impl From<SocketAddr> for RawAddress {
 
 /// TCP or UDP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub(crate) enum Kind {
     /// TCP.
     Stream,
     /// UDP.
@@ -96,7 +96,7 @@ pub struct Socket(Descriptor);
 
 impl Socket {
     /// An unbound socket of the same family as `like`.
-    pub fn new(kind: Kind, like: IpAddr) -> io::Result<Self> {
+    pub(crate) fn new(kind: Kind, like: IpAddr) -> io::Result<Self> {
         let family = if like.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
         let kind = if kind == Kind::Stream { libc::SOCK_STREAM } else { libc::SOCK_DGRAM };
         // SAFETY: the call returns a new descriptor.
@@ -104,7 +104,7 @@ impl Socket {
     }
 
     /// Binds it to a local address.
-    pub fn bind(&self, address: SocketAddr) -> io::Result<()> {
+    pub(crate) fn bind(&self, address: SocketAddr) -> io::Result<()> {
         let raw = RawAddress::from(address);
         // SAFETY: `raw` is valid for the length given.
         check(unsafe { libc::bind(self.as_raw_fd(), (&raw const raw).cast(), RawAddress::LEN) })
@@ -112,7 +112,7 @@ impl Socket {
     }
 
     /// Starts to connect. A stream is writable, or has an error, once that has ended.
-    pub fn connect(&self, address: SocketAddr) -> io::Result<()> {
+    pub(crate) fn connect(&self, address: SocketAddr) -> io::Result<()> {
         let (raw, fd) = (RawAddress::from(address), self.as_raw_fd());
         // SAFETY: `raw` is valid for the length given.
         match check(unsafe { libc::connect(fd, (&raw const raw).cast(), RawAddress::LEN) }) {
@@ -122,13 +122,13 @@ impl Socket {
     }
 
     /// Listens, with the longest backlog that the system allows.
-    pub fn listen(&self) -> io::Result<()> {
+    pub(crate) fn listen(&self) -> io::Result<()> {
         // SAFETY: the call takes no pointer.
         check(unsafe { libc::listen(self.as_raw_fd(), i32::MAX) }).map(drop)
     }
 
     /// The next connection, and where it is from.
-    pub fn accept(&self) -> io::Result<(Self, SocketAddr)> {
+    pub(crate) fn accept(&self) -> io::Result<(Self, SocketAddr)> {
         let (mut raw, mut len, fd) = (RawAddress::default(), RawAddress::LEN, self.as_raw_fd());
         // SAFETY: `raw` is writable for `len` bytes, and the call returns a new descriptor.
         let accepted = unsafe {
@@ -138,7 +138,7 @@ impl Socket {
     }
 
     /// The address that it is bound to.
-    pub fn local_address(&self) -> io::Result<SocketAddr> {
+    pub(crate) fn local_address(&self) -> io::Result<SocketAddr> {
         let (mut raw, mut len) = (RawAddress::default(), RawAddress::LEN);
         // SAFETY: `raw` is writable for `len` bytes.
         check(unsafe { libc::getsockname(self.as_raw_fd(), (&raw mut raw).cast(), &mut len) })?;
@@ -146,7 +146,7 @@ impl Socket {
     }
 
     /// Sets an option whose value is an integer.
-    pub fn set_option(&self, level: i32, name: i32, value: i32) -> io::Result<()> {
+    pub(crate) fn set_option(&self, level: i32, name: i32, value: i32) -> io::Result<()> {
         self.set_option_to(level, name, &value)
     }
 
@@ -165,12 +165,6 @@ impl Socket {
     pub(crate) fn reset_on_close(&self) {
         let never = libc::linger { l_onoff: 1, l_linger: 0 };
         let _ = self.set_option_to(libc::SOL_SOCKET, libc::SO_LINGER, &never);
-    }
-
-    /// Reads an option whose value is an integer.
-    pub fn option(&self, level: i32, name: i32) -> io::Result<i32> {
-        let mut bytes = [0; 4];
-        self.option_bytes(level, name, &mut bytes).map(|()| i32::from_ne_bytes(bytes))
     }
 
     pub(super) fn option_bytes(&self, level: i32, name: i32, to: &mut [u8]) -> io::Result<()> {
@@ -238,7 +232,7 @@ impl Socket {
     }
 
     /// Ends one direction of a stream, or both. A stream that is broken already stays so.
-    pub fn shut_down(&self, how: std::net::Shutdown) {
+    pub(crate) fn shut_down(&self, how: std::net::Shutdown) {
         let how = match how {
             std::net::Shutdown::Read => libc::SHUT_RD,
             std::net::Shutdown::Write => libc::SHUT_WR,

@@ -71,7 +71,7 @@ pub fn forks() -> u32 {
 
 /// An owned descriptor. In a forked child it is closed already, and calls on it fail.
 #[derive(Debug)]
-pub struct Descriptor {
+pub(crate) struct Descriptor {
     fd: RawFd,
     forks: u32,
 }
@@ -82,7 +82,7 @@ impl Descriptor {
     ///
     /// # Safety
     /// `create` must return a descriptor that nothing else owns, or -1 with `errno` set.
-    pub unsafe fn open(create: impl FnOnce() -> RawFd) -> io::Result<Self> {
+    pub(crate) unsafe fn open(create: impl FnOnce() -> RawFd) -> io::Result<Self> {
         with_registry(|ours| {
             let fd = check(create())?;
             if ours.len() <= fd as usize {
@@ -107,7 +107,7 @@ impl Descriptor {
     }
 
     /// Whether this process is a fork of the one that opened it.
-    pub fn is_inherited(&self) -> bool {
+    fn is_inherited(&self) -> bool {
         self.forks != forks()
     }
 }

@@ -24,7 +24,7 @@ impl Mapping {
 
     /// The first `len` bytes of a file from `sealed_file`, which must be `file_len` long. The
     /// file may come from a peer: one that could shrink, and so raise `SIGBUS`, is refused.
-    pub fn shared(file: &Descriptor, file_len: usize, len: usize) -> io::Result<Self> {
+    pub(crate) fn shared(file: &Descriptor, file_len: usize, len: usize) -> io::Result<Self> {
         let fd = file.as_raw_fd();
         // SAFETY: these calls only query the descriptor, and all zeroes is a valid `stat(fs)`.
         let (seals, size, kind) = unsafe {
@@ -47,7 +47,7 @@ impl Mapping {
     }
 
     /// The first `len` bytes of a file that is trusted not to shrink, such as a PCI resource.
-    pub fn device(file: &Descriptor, len: usize) -> io::Result<Self> {
+    pub(crate) fn device(file: &Descriptor, len: usize) -> io::Result<Self> {
         let mut mapping = Self::map(len, libc::MAP_SHARED, file.as_raw_fd())?;
         mapping.advise(0, libc::MADV_DONTFORK);
         mapping.owner = Some(forks());
@@ -79,7 +79,7 @@ impl Mapping {
     }
 
     /// Maps more or less of the same file, perhaps at another address. It needs no descriptor.
-    pub fn resize(&mut self, len: usize) -> io::Result<()> {
+    pub(crate) fn resize(&mut self, len: usize) -> io::Result<()> {
         let (start, old) = (self.span.as_ptr().cast(), self.span.len().max(1));
         // SAFETY: the range is this mapping, and spans of it may not outlive this call.
         self.span =
@@ -88,7 +88,7 @@ impl Mapping {
     }
 
     /// Frees a shared mapping's pages from the page at `from` on, in every process. They read as zero.
-    pub fn discard(&self, from: usize) {
+    pub(crate) fn discard(&self, from: usize) {
         self.advise(from, libc::MADV_REMOVE);
     }
 
@@ -120,7 +120,7 @@ impl Drop for Mapping {
 }
 
 /// A file in memory, with no name in any folder, whose size can never change.
-pub fn sealed_file(len: usize) -> io::Result<Descriptor> {
+pub(crate) fn sealed_file(len: usize) -> io::Result<Descriptor> {
     let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
     // SAFETY: the first call returns a new descriptor, and the others act only on it.
     unsafe {

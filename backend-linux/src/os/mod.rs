@@ -9,7 +9,8 @@ mod wake;
 
 use std::io;
 
-pub use descriptor::{Descriptor, forks};
+pub(crate) use descriptor::Descriptor;
+pub use descriptor::forks;
 pub(crate) use local::LocalSocket;
 pub use mapping::Mapping;
 pub(crate) use mapping::sealed_file;

@@ -8,6 +8,8 @@ use std::io;
 
 use selvedge_core::Span;
 
+use crate::os::Mapping;
+
 /// A queue of bytes in one piece of a [`Pool`], or in none.
 #[derive(Debug, Default)]
 pub(super) struct Buffer {
@@ -66,7 +68,7 @@ impl Buffer {
 /// Pieces of anonymous memory, all of one size.
 pub(super) struct Pool {
     size: usize,
-    all: Vec<Span>,
+    all: Vec<Mapping>,
     free: Vec<Span>,
     /// No piece of `free` below this index has resident pages.
     clean: usize,
@@ -83,17 +85,11 @@ impl Pool {
     /// Makes sure that the pool has `count` pieces in all.
     pub(super) fn reserve(&mut self, count: usize) -> io::Result<()> {
         while self.all.len() < count {
-            let access = libc::PROT_READ | libc::PROT_WRITE;
-            let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-            // SAFETY: a new mapping, at an address of the kernel's choice.
-            let start = unsafe { libc::mmap(std::ptr::null_mut(), self.size, access, kind, -1, 0) };
-            if start == libc::MAP_FAILED {
-                return Err(io::Error::last_os_error());
-            }
+            let mapping = Mapping::private(self.size)?;
+            mapping.avoid_huge_pages();
             // SAFETY: it stays mapped until the pool is dropped, and links do not outlive that.
-            let piece = unsafe { Span::new(start.cast(), self.size) };
-            advise(piece, libc::MADV_NOHUGEPAGE);
-            self.all.push(piece);
+            let piece = unsafe { mapping.span() };
+            self.all.push(mapping);
             self.free.reserve(self.all.len() - self.free.len());
             self.free.insert(self.clean, piece);
             self.clean += 1;
@@ -125,22 +121,10 @@ impl Pool {
     /// Gives the system back the pages that a burst has touched.
     pub(super) fn trim(&mut self) {
         while self.has_surplus() {
-            advise(self.free[self.clean], libc::MADV_DONTNEED);
+            let piece = self.free[self.clean];
+            // SAFETY: the piece is a whole mapping whose contents nobody needs.
+            unsafe { libc::madvise(piece.as_ptr().cast(), piece.len(), libc::MADV_DONTNEED) };
             self.clean += 1;
-        }
-    }
-}
-
-fn advise(piece: Span, advice: i32) {
-    // SAFETY: the piece is a whole mapping whose contents nobody needs.
-    unsafe { libc::madvise(piece.as_ptr().cast(), piece.len(), advice) };
-}
-
-impl Drop for Pool {
-    fn drop(&mut self) {
-        for piece in &self.all {
-            // SAFETY: the pool mapped it, and its buffers are not used after the pool.
-            unsafe { libc::munmap(piece.as_ptr().cast(), piece.len()) };
         }
     }
 }

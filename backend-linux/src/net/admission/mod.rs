@@ -35,8 +35,8 @@ const DIAL: u64 = 1 << 62;
 /// How an attempt to connect has ended. Sockets have `TCP_NODELAY` and keep-alive set.
 #[derive(Debug)]
 pub enum Outcome {
-    /// A peer has proved the secret. Answer with [`Admission::welcome`], [`Admission::refuse`]
-    /// or [`Admission::put_off`] before any other call.
+    /// A peer has proved the secret. Answer with [`Admission::welcome`] or [`Admission::refuse`]
+    /// before any other call.
     Knock {
         /// The endpoint that it reached.
         port: PortId,
@@ -208,7 +208,7 @@ impl Admission {
     }
 
     /// Makes the peer that knocked dial again shortly, unnoticed by its owner.
-    pub fn put_off(&mut self) {
+    pub(crate) fn put_off(&mut self) {
         if let Some(exchange) = self.knocking.take() {
             exchange.turn_away(None);
         }
