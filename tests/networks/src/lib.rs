@@ -17,6 +17,27 @@ pub fn config(settings: &[(&str, &str)]) -> Config {
         .fold(Config::default(), |config, (name, value)| config.with(name, value).unwrap())
 }
 
+/// A child that is killed when this is dropped.
+pub struct Reaped(pub std::process::Child);
+
+impl Drop for Reaped {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}
+
+/// Lets this process open `count` descriptors.
+pub fn allow_descriptors(count: u64) {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` is valid for both calls.
+    unsafe {
+        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
+        limit.rlim_cur = limit.rlim_max;
+        libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
+    }
+    assert!(limit.rlim_cur >= count, "this test needs a `ulimit -Hn` of {count}");
+}
+
 /// The message with this number. Its length and every byte depend on the number.
 pub fn message(number: u64) -> Vec<u8> {
     let byte = |at: u64| ((at ^ number << 20).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8;

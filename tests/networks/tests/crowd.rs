@@ -1,10 +1,10 @@
 //! One endpoint with a thousand TCP peers. The only test of its program, which it measures.
 
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use selvedge::{Address, Endpoint, PeerId, Request};
-use selvedge_networks::{PATIENCE, config, message, next};
+use selvedge_networks::{PATIENCE, Reaped, allow_descriptors, config, message, next};
 
 const PROCESSES: u64 = 8;
 const PEERS: u64 = 1000;
@@ -12,14 +12,6 @@ const PEERS: u64 = 1000;
 const ORDERS: &str = "CROWD_ORDERS";
 /// A tag that no numbered message has.
 const GOODBYE: u64 = u64::MAX;
-
-struct Reaped(Child);
-
-impl Drop for Reaped {
-    fn drop(&mut self) {
-        let _ = (self.0.kill(), self.0.wait());
-    }
-}
 
 fn open() -> Endpoint {
     // Nine processes that spin would only keep each other from the cores.
@@ -31,17 +23,6 @@ fn resident_bytes() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
     line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() * 1024
-}
-
-fn allow_many_descriptors() {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: `limit` is valid for both calls.
-    unsafe {
-        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
-        limit.rlim_cur = limit.rlim_max;
-        libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
-    }
-    assert!(limit.rlim_cur >= 2 * PEERS, "this test needs a higher `ulimit -Hn`");
 }
 
 /// Each peer introduces itself, and then echoes every message until it is told to go.
@@ -66,7 +47,7 @@ fn be_peers(hub: Address, first: u64) {
 
 #[test]
 fn a_thousand_peers_exchange_messages_and_take_16_kib_each_when_idle() {
-    allow_many_descriptors();
+    allow_descriptors(2 * PEERS);
     if let Ok(orders) = std::env::var(ORDERS) {
         let (hub, first) = orders.split_once(' ').unwrap();
         return be_peers(hub.parse().unwrap(), first.parse().unwrap());

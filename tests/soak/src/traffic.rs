@@ -41,6 +41,8 @@ pub struct Traffic {
     life: u64,
     /// By life.
     peers: BTreeMap<u64, Peer>,
+    /// By slot: the latest life that was met.
+    latest: BTreeMap<u64, u64>,
     /// Every payload is a piece of this, which is the same in all workers.
     noise: Vec<u8>,
     source: Memory,
@@ -86,6 +88,7 @@ impl Traffic {
             checked: 0,
             life,
             peers,
+            latest: BTreeMap::new(),
             noise,
             source,
             scratch,
@@ -112,6 +115,7 @@ impl Traffic {
         let peer =
             Peer { id, doomed: false, open: 1, allowance: self.allowance, sent: 0, next, early };
         self.peers.insert(life, peer);
+        self.latest.insert(life % SLOTS, life);
         Ok(())
     }
 
@@ -194,6 +198,9 @@ impl Traffic {
         memory.read(0, bytes);
         ensure!(*bytes == self.noise[start..][..done.len], "a message has wrong bytes: {done:?}");
         self.checked += 1;
+        // Or the message would go uncounted, and the next would make it seem lost.
+        let met = self.latest.get(&(life % SLOTS)).is_some_and(|&latest| life <= latest);
+        ensure!(met, "the supervisor let {life} send before it was introduced");
         let Some(peer) = self.peers.get_mut(&life) else { return Ok(()) };
         ensure!(done.peer == peer.id, "a message has the wrong source: {done:?}");
         let new = done.tag >= peer.next.0 && peer.early.insert(done.tag, done.context).is_none();

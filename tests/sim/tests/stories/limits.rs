@@ -5,8 +5,8 @@ use selvedge_core::{
     ATOMIC_BYTES, Action, Address, Atomic, AtomicOp, Datatype, Domain, EndpointId, Error, Flags,
     Key, Limits, MAX_BUFFERS, PeerId, Range, Registration, Rights, Span, Trigger, Work,
 };
-use selvedge_sim::buffers::storage;
-use selvedge_sim::net::{Manner, life_at, name_of};
+use selvedge_sim::buffers::{Buffers, storage};
+use selvedge_sim::net::{Manner, Network, life_at, name_of};
 use selvedge_sim::rig::{Node, Rig, settle};
 
 use crate::mapping::Mapping;
@@ -162,4 +162,55 @@ fn flood(len: usize) -> u32 {
 fn unexpected_messages_and_bytes() {
     assert_eq!(flood(0), HOST.unexpected + HOST.share_unexpected);
     assert_eq!(flood(1024), (HOST.unexpected_bytes + HOST.share_bytes) / 1024);
+}
+
+#[test]
+fn accesses_being_served() {
+    const LONG: usize = 80 << 20;
+    let (arena, mut storage) = (Bump::new(), [(); 2].map(|()| Mapping::new()));
+    let mut rig = Rig::new(&arena, Manner { room: 64, ..Manner::PLAIN });
+    let [mut target, mut initiator] = storage.each_mut().map(|it| rig.node_in(it.bytes(), &HOST));
+    let (address, from) = (rig.open(&mut target, 0, &[]).1, rig.open(&mut initiator, 1, &[]).0);
+    let (to, memory) = (initiator.peer(address), Buffers::new(&arena, &[LONG]).spans);
+    let key = target.domain.register(memory, &Registration::new(Rights::READ)).unwrap().1;
+    // The short reads queue at the target behind the long one. The last waits at the initiator.
+    let most = (HOST.accesses + HOST.share_accesses) as usize;
+    for len in std::iter::once(LONG).chain(std::iter::repeat_n(8, most)) {
+        let range = [Range { key, address: 0, len: len as u64 }];
+        initiator.post(Work::new(Action::Read(&range), from, to, &[memory[0].take(len)])).unwrap();
+    }
+    let mut peak = 0;
+    for round in 0..LONG / 2048 / 64 {
+        initiator.poll();
+        target.poll();
+        if round % 16 == 0 {
+            peak = peak.max(target.domain.usage().slots as usize);
+        }
+    }
+    assert_eq!(peak, most);
+    settle([&mut initiator, &mut target]);
+    assert!(initiator.outcomes() == vec![Ok(()); most + 1]);
+}
+
+#[test]
+fn entries_of_senders_that_have_left() {
+    with_host(|rig, host, endpoint, _| {
+        let mut visit = |host: &mut Node<'_>| {
+            let (mut sender, from, _) = rig.start(1);
+            let to = sender.peer(name_of(0));
+            sender.send(from, to, &[]);
+            host.receive(endpoint, PeerId::ANY, &[]);
+            (0..10).for_each(|_| _ = (sender.poll(), host.poll()));
+            let source = host.completions()[0].peer;
+            rig.pipes.kill(&mut sender.plug);
+            settle([&mut *host]);
+            while host.domain.next_loss().is_some() {}
+            source
+        };
+        let first = visit(host);
+        (1..1024).for_each(|_| _ = visit(host));
+        assert!(host.domain.peer_address(first).is_ok());
+        visit(host);
+        assert_eq!(host.domain.peer_address(first), Err(Error::UnknownPeer));
+    });
 }

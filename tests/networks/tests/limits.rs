@@ -1,0 +1,175 @@
+//! The limits of real transports: each is reached, and one more is refused by name or waits.
+
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use selvedge::{
+    Address, Binding, Completion, Config, Domain, Endpoint, EndpointId, Level, Limits, Memory,
+    PeerId, Request,
+};
+use selvedge_networks::{PATIENCE, Reaped, allow_descriptors, config, message, next};
+
+/// The hub's address and a count of peers, in a process of peers.
+const ORDERS: &str = "LIMITS_ORDERS";
+
+fn settings(transport: &str) -> Config {
+    config(&[("transports", transport), ("iface", "lo"), ("spin", "0"), ("linger", "10ms")])
+}
+
+fn open(transport: &str) -> Endpoint {
+    Endpoint::with_config(&settings(transport)).unwrap()
+}
+
+/// Drives two endpoints until the first has a completion.
+fn complete(first: &mut Endpoint, other: &mut Endpoint) -> Completion {
+    let mut polls = (0..PATIENCE.as_millis()).map(|_| {
+        other.progress();
+        first.wait(Some(Duration::from_millis(1)))
+    });
+    polls.find_map(|done| done).expect("an operation neither completed nor failed")
+}
+
+/// The endpoints of one domain each greet the hub, and echo its one answer.
+fn be_peers(transport: &str, hub: &Address, count: u32) {
+    let mut domain = Domain::new(&settings(transport)).unwrap();
+    let (table, queue) = (domain.open_address_table(), domain.open_completion_queue());
+    let (table, queue) = (table.unwrap(), queue.unwrap());
+    let hub = domain.add_peer(table, hub).unwrap();
+    let start = |_| {
+        let endpoint = domain.open_endpoint().unwrap();
+        let bindings = [
+            Binding::Peers(table),
+            Binding::SendCompletions(queue),
+            Binding::ReceiveCompletions(queue),
+        ];
+        bindings.into_iter().for_each(|binding| domain.bind(endpoint, binding).unwrap());
+        domain.enable(endpoint).unwrap();
+        endpoint
+    };
+    let endpoints: Vec<EndpointId> = (0..count).map(start).collect();
+    for (nth, &endpoint) in (0..).zip(&endpoints) {
+        domain.post(endpoint, Request::send(hub, message(0)).silent()).unwrap();
+        domain.post(endpoint, Request::receive(hub, vec![0; 8]).context(nth)).unwrap();
+    }
+    while let Some(done) = domain.wait(queue, Some(PATIENCE)).filter(|done| done.status.is_ok()) {
+        let endpoint = endpoints[done.context as usize];
+        domain.post(endpoint, Request::send(hub, done.buffer.unwrap()).silent()).unwrap();
+    }
+}
+
+/// Fills a hub with peers in other processes, which run the test called `test`.
+fn fill_connections(test: &str, transport: &str, most: u32) {
+    allow_descriptors(u64::from(most) + 500);
+    if let Ok(orders) = std::env::var(ORDERS) {
+        let (hub, count) = orders.split_once(' ').unwrap();
+        return be_peers(transport, &hub.parse().unwrap(), count.parse().unwrap());
+    }
+    let mut config = settings(transport);
+    config.limits.connections = most;
+    let mut hub = Endpoint::with_config(&config).unwrap();
+    let each = most.min(Limits::HOST.objects);
+    let start = |_| {
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        command.args(["--exact", test]).env(ORDERS, format!("{} {each}", hub.address()));
+        Reaped(command.stdout(Stdio::null()).spawn().unwrap())
+    };
+    let _processes: Vec<_> = (0..most / each).map(start).collect();
+    let hear = |hub: &mut Endpoint, from| {
+        hub.post(Request::receive(from, vec![0; 8])).unwrap();
+        let done = next(hub);
+        done.result().unwrap();
+        (done.peer, done.buffer.unwrap().into_vec().unwrap())
+    };
+    let peers: Vec<_> = (0..most).map(|_| hear(&mut hub, PeerId::ANY).0).collect();
+    assert_eq!(hub.usage().connections, most);
+
+    let mut extra = open(transport);
+    for hub_dials in [false, true] {
+        let (from, to) = if hub_dials { (&mut hub, &mut extra) } else { (&mut extra, &mut hub) };
+        let peer = from.add_peer(&to.address()).unwrap();
+        from.post(Request::send(peer, message(0)).level(Level::Delivered)).unwrap();
+        let error = complete(from, to).result().unwrap_err();
+        assert!(error.to_string().contains("`connections`"), "{error}");
+    }
+    let word = |nth: u64| nth.to_le_bytes().to_vec();
+    for (nth, &peer) in (0..).zip(&peers) {
+        hub.post(Request::send(peer, word(nth)).silent()).unwrap();
+    }
+    (0..).zip(&peers).for_each(|(nth, &peer)| assert_eq!(hear(&mut hub, peer).1, word(nth)));
+}
+
+#[test]
+fn connections_on_shm() {
+    fill_connections("connections_on_shm", "shm", Limits::HOST.connections);
+}
+
+#[test]
+fn connections_on_tcp() {
+    fill_connections("connections_on_tcp", "tcp", 64);
+}
+
+#[test]
+fn connections_on_udp() {
+    fill_connections("connections_on_udp", "udp", 64);
+}
+
+#[test]
+fn sixteen_messages_leave_before_the_receiver_has_run_however_small_its_shares() {
+    let mut tiny = settings("shm");
+    tiny.limits = Limits::TINY;
+    let (mut sender, mut receiver) = (open("shm"), Endpoint::with_config(&tiny).unwrap());
+    let peer = sender.add_peer(&receiver.address()).unwrap();
+    (0..17).for_each(|nth| _ = sender.post(Request::send(peer, vec![nth; 256])).unwrap());
+    assert_eq!(std::iter::from_fn(|| sender.wait(Some(Duration::from_millis(50)))).count(), 16);
+    receiver.wait_until(Some(PATIENCE), |it| (it.usage().unexpected == 16).then_some(())).unwrap();
+    for nth in 0..17 {
+        receiver.post(Request::receive(PeerId::ANY, vec![0; 256])).unwrap();
+        let done = complete(&mut receiver, &mut sender);
+        assert_eq!(done.buffer.unwrap().into_vec().unwrap(), [nth; 256]);
+    }
+}
+
+#[test]
+fn a_link_maps_64_shareable_allocations_and_copies_the_next_like_any_memory() {
+    // A length that no other mapping has.
+    const LEN: usize = 13 << 16;
+    let mapped = || {
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        let length = |line: &str| {
+            let ends = line.split([' ', '-']).map(|hex| usize::from_str_radix(hex, 16).ok());
+            ends.take(2).reduce(|start, end| Some(end? - start?)).flatten()
+        };
+        maps.lines().filter(|line| line.contains("memfd:") && length(line) == Some(LEN)).count()
+    };
+    let (mut sender, mut receiver) = (open("shm"), open("shm"));
+    let peer = sender.add_peer(&receiver.address()).unwrap();
+    sender.post(Request::send(peer, message(0)).tag(1).level(Level::Delivered)).unwrap();
+    complete(&mut sender, &mut receiver).result().unwrap();
+    let allocations: Vec<_> = (0..65).map(|_| Memory::shareable(LEN).unwrap()).collect();
+    for (nth, memory) in (1..).zip(&allocations) {
+        let bytes = message(8 * nth as u64 - 1);
+        memory.write(0, &bytes);
+        sender.post(Request::send(peer, memory.slice(..bytes.len())).silent()).unwrap();
+        receiver.post(Request::receive(PeerId::ANY, vec![0; bytes.len()])).unwrap();
+        assert!(complete(&mut receiver, &mut sender).buffer.unwrap().into_vec().unwrap() == bytes);
+        assert_eq!(mapped() - allocations.len(), nth.min(64));
+    }
+}
+
+#[test]
+fn more_peers_than_lanes_all_get_their_bytes() {
+    allow_descriptors(2000);
+    let (mut hub, bytes) = (open("shm"), message(4));
+    let mut peers: Vec<_> = (0..65).map(|_| open("shm")).collect();
+    for peer in &mut peers {
+        let to = hub.add_peer(&peer.address()).unwrap();
+        hub.post(Request::send(to, message(0)).tag(1).level(Level::Delivered)).unwrap();
+        complete(&mut hub, peer).result().unwrap();
+        // Too long for the ring, and unread, so that it keeps its lane.
+        hub.post(Request::send(to, bytes[..4000].to_vec()).silent()).unwrap();
+    }
+    for peer in peers.iter_mut().rev() {
+        peer.post(Request::receive(PeerId::ANY, vec![0; 4000])).unwrap();
+        assert!(complete(peer, &mut hub).buffer.unwrap().into_vec().unwrap() == bytes[..4000]);
+    }
+}
