@@ -1,10 +1,8 @@
 //! `cargo xtask fuzz`: libFuzzer on every parser, under AddressSanitizer.
 
-use std::process::Command;
-
 use anyhow::{Context, Result};
 
-use crate::support::{BUILD_LIMIT, Run, root, seconds};
+use crate::support::{BUILD_LIMIT, Run, nightly, seconds};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,15 +13,8 @@ pub struct Args {
     seconds: u32,
 }
 
-/// Goes through rustup, since the cargo that runs this belongs to another toolchain.
-fn cargo_fuzz(verb: &str) -> Command {
-    let mut command = Command::new("rustup");
-    command.current_dir(root()).args(["run", "nightly", "cargo", "fuzz", verb]);
-    command
-}
-
 pub fn run(args: &Args) -> Result<()> {
-    let known = cargo_fuzz("list").read(seconds(300)).context(
+    let known = nightly("cargo fuzz list").read(seconds(300)).context(
         "fuzzing needs `rustup toolchain install nightly` and `cargo install cargo-fuzz`",
     )?;
     let mut targets: Vec<&str> = args.targets.iter().map(String::as_str).collect();
@@ -32,7 +23,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     targets.into_iter().try_for_each(|target| {
         let time = format!("-max_total_time={}", args.seconds.max(1));
-        cargo_fuzz("run")
+        nightly("cargo fuzz run")
             .args(["--codegen-units", "16", target, "--", &time, "-timeout=60", "-len_control=5"])
             .run(BUILD_LIMIT + seconds(args.seconds.into()))
     })

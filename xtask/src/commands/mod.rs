@@ -5,6 +5,7 @@ mod dist;
 mod firmware;
 mod fuzz;
 mod hil;
+mod sanitize;
 mod sim;
 mod soak;
 mod test;
@@ -25,6 +26,8 @@ pub enum Task {
     Sim(sim::Args),
     /// Fuzz the parsers
     Fuzz(fuzz::Args),
+    /// Run the tests under AddressSanitizer
+    Sanitize(sanitize::Args),
     /// Kill, stop and restart processes under checked traffic
     Soak(soak::Args),
     /// Install the peers, and measure Selvedge beside them
@@ -41,6 +44,7 @@ impl Task {
             Task::Hil(args) => hil::run(&args),
             Task::Sim(args) => sim::run(&args),
             Task::Fuzz(args) => fuzz::run(&args),
+            Task::Sanitize(args) => sanitize::run(&args),
             Task::Soak(args) => soak::run(&args),
             Task::Test(args) => test::run(&args),
             Task::Bench(args) => bench::run(&args),

@@ -5,7 +5,7 @@ mod process;
 mod tools;
 
 pub use paths::{cache_dir, find_program, root, target_dir};
-pub use process::{BUILD_LIMIT, Child, Run, cargo, seconds};
+pub use process::{BUILD_LIMIT, Child, Run, cargo, nightly, seconds};
 pub use tools::{
     CondaEnv, MPICH, PEERS, Tools, Unavailable, in_ci, require_namespaces, require_root,
 };

@@ -36,6 +36,14 @@ pub fn cargo(words: &str) -> Command {
     command
 }
 
+/// A tool of the nightly toolchain, likewise. It goes through rustup, since the cargo that runs
+/// this belongs to another toolchain.
+pub fn nightly(words: &str) -> Command {
+    let mut command = Command::new("rustup");
+    command.current_dir(root()).args(["run", "nightly"]).args(words.split_whitespace());
+    command
+}
+
 /// Ways to run a [`Command`]. A failure's error shows the command line.
 pub trait Run {
     /// Runs it to success, with its output on the terminal.
