@@ -67,7 +67,7 @@ pub unsafe trait Object: Close + Sized {
         status(|| {
             let out = out.required()?;
             let object = make(fid { fclass: Self::CLASS, context, ops: Self::operations() })?;
-            *out = Ptr::to(Arc::into_raw(Arc::new(object))).cast();
+            *out = Ptr::from_context(Arc::into_raw(Arc::new(object)).expose_provenance());
             Ok(())
         })
     }
@@ -83,10 +83,12 @@ pub unsafe trait Object: Close + Sized {
 
     /// Keeps the object from being closed.
     fn share(&self) -> Arc<Self> {
+        // A reference gives no right to write to the count, which lies in front of the object.
+        let whole = ptr::with_exposed_provenance(ptr::from_ref(self).addr());
         // SAFETY: it came from `Arc::into_raw` in `open`, and C still holds that count.
         unsafe {
-            Arc::increment_strong_count(self);
-            Arc::from_raw(self)
+            Arc::increment_strong_count(whole);
+            Arc::from_raw(whole)
         }
     }
 }
@@ -97,7 +99,7 @@ pub extern "C" fn close<T: Object>(fid: Ptr<fid>) -> c_int {
         ensure(Arc::strong_count(&object) == 2, FI_EBUSY)?;
         object.close()?;
         // SAFETY: this is the count that `open` gave to C, which gives it up by closing.
-        unsafe { Arc::decrement_strong_count(ptr::from_ref(&*object)) };
+        unsafe { Arc::decrement_strong_count(Arc::as_ptr(&object)) };
         Ok(())
     })
 }
