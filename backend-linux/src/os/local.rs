@@ -20,6 +20,14 @@ pub(crate) struct Credentials {
     pub(crate) same_user: bool,
 }
 
+impl Credentials {
+    /// The process, if copies may be aimed at it. Another user's could pass its socket on and
+    /// become a program that it has no right to write to, which a privileged copier would do for it.
+    pub(crate) fn copy_target(self) -> Option<i32> {
+        self.same_user.then_some(self.pid)
+    }
+}
+
 /// Room for a control message with exactly one descriptor, so the kernel can pass no more.
 #[repr(C)]
 struct Control {

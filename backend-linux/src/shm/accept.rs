@@ -33,7 +33,7 @@ pub(super) struct Stranger {
 pub(super) struct Arrival {
     port: PortId,
     socket: LocalSocket,
-    pid: i32,
+    pid: Option<i32>,
     admitted: Admitted,
     handshake: Handshake,
     inbound: Inbound,
@@ -122,7 +122,7 @@ impl Shm {
         stranger: &Stranger,
         greeting: &[u8; GREETING_BYTES],
         file: &Descriptor,
-    ) -> Result<(i32, Admitted, Handshake, Inbound), Loss> {
+    ) -> Result<(Option<i32>, Admitted, Handshake, Inbound), Loss> {
         let failed = |error: io::Error| {
             log::warn!("dropped a local connection: {error}");
             Loss::Failed
@@ -134,7 +134,7 @@ impl Shm {
             Handshake::listen(&port.identity, channel, os::random().map_err(failed)?);
         match handshake.receive(greeting) {
             Ok(Next::Decide(admitted)) => {
-                Ok((peer.pid, admitted, handshake, Inbound::map(file).map_err(failed)?))
+                Ok((peer.copy_target(), admitted, handshake, Inbound::map(file).map_err(failed)?))
             }
             Ok(_) => Err(Loss::Nonsense),
             Err(refusal) => {

@@ -147,7 +147,12 @@ impl Shm {
                 match (handshake.receive(&greeting), Inbound::map(&file), socket.credentials()) {
                     (Ok(Next::Open(admitted)), Ok(inbound), Ok(peer)) => {
                         link.file = None;
-                        self.attach(id, inbound, peer.pid, &Offer::parse(&admitted.parameters));
+                        self.attach(
+                            id,
+                            inbound,
+                            peer.copy_target(),
+                            &Offer::parse(&admitted.parameters),
+                        );
                         return self.opened(id, admitted.life.into());
                     }
                     (Err(refusal), ..) => refusal.into(),

@@ -136,7 +136,7 @@ impl Shm {
     }
 
     /// Gives a link the peer's half, and finds out what the two processes can do for each other.
-    pub(super) fn attach(&mut self, id: u32, inbound: Inbound, pid: i32, offer: &Offer) {
+    pub(super) fn attach(&mut self, id: u32, inbound: Inbound, pid: Option<i32>, offer: &Offer) {
         let link = at(&mut self.links, id);
         link.inbound = Some(inbound);
         link.barriers = self.barriers && offer.barriers;
@@ -144,7 +144,7 @@ impl Shm {
             link.out.ring.allow_relaxing();
         }
         // Reading the peer's random word proves both the right and the process.
-        if self.settings.cross_memory && offer.beacon_at != 0 {
+        if let Some(pid) = pid.filter(|_| self.settings.cross_memory && offer.beacon_at != 0) {
             match process::read_word(pid, offer.beacon_at) {
                 Ok(word) => link.pid = (word == offer.beacon).then_some(pid),
                 Err(error) => {

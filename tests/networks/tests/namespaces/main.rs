@@ -1,9 +1,10 @@
 //! TCP and UDP between network namespaces. Whatever the network does, every message arrives once
-//! and in order, or its operation fails.
+//! and in order, or its operation fails. Shared memory between users is here too, since it needs root.
 
 mod faults;
 mod rig;
 mod topology;
+mod users;
 
 /// Makes a test for TCP and one for UDP of each function that takes a transport's name.
 macro_rules! on_each_transport {
