@@ -62,12 +62,14 @@ impl Life {
 }
 
 impl Address {
-    /// The well-known name `name`, which may hold no control character or `/`.
+    /// The well-known name `name`, which may hold no control character or `/`, and may not end in
+    /// a space, which the text form would lose.
     pub fn named(name: &str) -> Result<Self, Error> {
         if name.len() > NAME_BYTES {
             return Err(Error::Exceeds(Limit::NameBytes));
         }
-        if name.is_empty() || name.bytes().any(|byte| byte.is_ascii_control() || byte == b'/') {
+        let is_barred = |byte: u8| byte.is_ascii_control() || byte == b'/';
+        if matches!(name.as_bytes(), [] | [.., b' ']) || name.bytes().any(is_barred) {
             return Err(Error::BadAddress);
         }
         let mut bytes = [0; ADDRESS_BYTES];
@@ -189,7 +191,7 @@ impl FromStr for Address {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let text = text.trim_start_matches('\u{feff}').trim();
+        let text = text.trim_start_matches('\u{feff}').trim_ascii();
         match text.split_once(':') {
             Some((form, name)) if form.eq_ignore_ascii_case("name") => Self::named(name),
             Some((form, hex)) if form.eq_ignore_ascii_case("sv1") => {
@@ -245,6 +247,14 @@ mod tests {
         }
         assert!(Address::named(&"x".repeat(54)).is_ok());
         assert_eq!(Address::named(&"x".repeat(55)), Err(Error::Exceeds(Limit::NameBytes)));
+    }
+
+    #[test]
+    fn a_name_comes_back_from_its_text_or_is_refused() {
+        assert_eq!(Address::named("VVV "), Err(Error::BadAddress));
+        for name in [" a b", "a\u{a0}", "a\u{2003}"] {
+            assert_eq!(format!("name:{name}\n").parse(), Ok(Address::named(name).unwrap()));
+        }
     }
 
     #[test]
