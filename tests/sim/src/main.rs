@@ -49,10 +49,20 @@ fn main() -> ExitCode {
     if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
+/// Time on the CPU, so that a run which is stopped or starved does not seem to hang.
+fn seconds_worked() -> libc::time_t {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is a valid place for the result.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    time.tv_sec
+}
+
 fn watch_for_endless_loops() {
     loop {
-        let seed = SEED.load(Relaxed);
-        std::thread::sleep(Duration::from_secs(30));
+        let (seed, since) = (SEED.load(Relaxed), seconds_worked());
+        while seconds_worked() < since + 30 {
+            std::thread::sleep(Duration::from_secs(1));
+        }
         if seed == SEED.load(Relaxed) {
             eprintln!("seed {seed} never ends: replay it with `cargo xtask sim --seed {seed}`");
             std::process::exit(1);
