@@ -2,7 +2,7 @@
 //!
 //! The first buffer lives with its operation or region. Only the rest take a slot here.
 
-use crate::error::{Error, Limit, Misuse};
+use crate::error::{Error, Limit};
 use crate::limits::MAX_BUFFERS;
 use crate::memory::Span;
 use crate::region::Range;
@@ -24,7 +24,7 @@ pub(crate) struct Lists<'s>(pub(crate) Freestack<'s, Extra>);
 /// The length of `spans` laid end to end.
 pub(crate) fn total_len(spans: &[Span]) -> Result<usize, Error> {
     let total = spans.iter().try_fold(0usize, |total, span| total.checked_add(span.len()));
-    total.ok_or(Error::Invalid(Misuse::Lengths))
+    total.ok_or(Error::Exceeds(Limit::TotalBytes))
 }
 
 impl Lists<'_> {

@@ -201,6 +201,8 @@ pub enum Limit {
     Storage,
     /// What each connection has reserved, which an early link's first credit must fit.
     Shares,
+    /// The length of one operation or region, which must fit a `usize`.
+    TotalBytes,
 }
 
 impl fmt::Display for Limit {
@@ -223,6 +225,7 @@ impl fmt::Display for Limit {
             Self::NameBytes => "bytes per name (54)",
             Self::Storage => "storage",
             Self::Shares => "shares of a connection",
+            Self::TotalBytes => "total bytes",
         })
     }
 }

@@ -41,7 +41,8 @@ fn errors() -> impl Iterator<Item = Error> {
     let plain = variants!(Error: UnknownPeer BadAddress Truncated Cancelled TimedOut Closed
         UnknownKey AccessDenied KeyTaken Misaligned Unsupported NameTaken System);
     let limits = variants!(Limit: Sends Receives Peers Connections Objects Counters Regions
-        Triggers Deadlines Lists Injects InjectBytes Buffers AtomicBytes NameBytes Storage Shares);
+        Triggers Deadlines Lists Injects InjectBytes Buffers AtomicBytes NameBytes Storage Shares
+        TotalBytes);
     let losses = variants!(Loss: HungUp Removed Silent Nonsense Absent Refused Version NoRoute
         NoDescriptors NoMemory TooManyPeers Failed);
     let misuses = variants!(Misuse: NotEnabled Enabled Flags Lengths MultiList NoRights ReadOnly);

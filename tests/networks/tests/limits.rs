@@ -160,7 +160,9 @@ fn a_link_maps_64_shareable_allocations_and_copies_the_next_like_any_memory() {
 fn more_peers_than_lanes_all_get_their_bytes() {
     allow_descriptors(2000);
     let (mut hub, bytes) = (open("shm"), message(4));
-    let mut peers: Vec<_> = (0..65).map(|_| open("shm")).collect();
+    let mut tiny = settings("shm");
+    tiny.limits = Limits::TINY;
+    let mut peers: Vec<_> = (0..65).map(|_| Endpoint::with_config(&tiny).unwrap()).collect();
     for peer in &mut peers {
         let to = hub.add_peer(&peer.address()).unwrap();
         hub.post(Request::send(to, message(0)).tag(1).level(Level::Delivered)).unwrap();

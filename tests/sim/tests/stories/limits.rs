@@ -124,6 +124,22 @@ fn sizes_of_one_operation() {
 }
 
 #[test]
+fn total_bytes() {
+    with_host(|_, node, endpoint, peer| {
+        // SAFETY: the bytes are never touched, since the peer never answers.
+        let span = |len| unsafe { Span::new(std::ptr::dangling_mut(), len) };
+        let spans = |past: u32| [span(usize::MAX), span(past as usize)];
+        for action in [Action::Send, Action::Receive] {
+            fill("total bytes", 1, |past| {
+                node.post(Work::new(action, endpoint, peer, &spans(past)))
+            });
+        }
+        let how = Registration::new(Rights::READ);
+        fill("total bytes", 1, |past| node.domain.register(&spans(past), &how));
+    });
+}
+
+#[test]
 fn storage_at_any_alignment() {
     let (arena, needed) = (Bump::new(), Limits::TINY.storage_bytes());
     for skew in 0..64 {
@@ -162,6 +178,33 @@ fn flood(len: usize) -> u32 {
 fn unexpected_messages_and_bytes() {
     assert_eq!(flood(0), HOST.unexpected + HOST.share_unexpected);
     assert_eq!(flood(1024), (HOST.unexpected_bytes + HOST.share_bytes) / 1024);
+}
+
+/// The most messages of `len` that leave while their receiver, which has kept up, does not run.
+fn widest_window(len: usize) -> usize {
+    let (arena, mut storage) = (Bump::new(), Mapping::new());
+    let mut rig = Rig::new(&arena, Manner { room: 10_000, ..Manner::PLAIN });
+    let mut host = rig.node_in(storage.bytes(), &HOST);
+    let ((endpoint, address), (mut sender, from, _)) = (rig.open(&mut host, 0, &[]), rig.start(1));
+    let (to, buffer) = (sender.peer(address), rig.buffer(len));
+    let burst = |_| {
+        let mut leaves = |_: &usize| {
+            host.receive(endpoint, PeerId::ANY, buffer);
+            sender.send(from, to, buffer);
+            settle([&mut sender]);
+            sender.outcomes() == [Ok(())]
+        };
+        let count = (0..2000).take_while(&mut leaves).count();
+        settle([&mut sender, &mut host]);
+        assert_eq!(sender.outcomes(), [Ok(())]);
+        count
+    };
+    (0..20).map(burst).max().unwrap()
+}
+
+#[test]
+fn credit_that_a_quiet_peer_keeps() {
+    assert_eq!([widest_window(0), widest_window(4096)], [512, (1 << 20) / 4096]);
 }
 
 #[test]
