@@ -71,7 +71,7 @@ pub fn forks() -> u32 {
 
 /// An owned descriptor. In a forked child it is closed already, and calls on it fail.
 #[derive(Debug)]
-pub(crate) struct Descriptor {
+pub struct Descriptor {
     fd: RawFd,
     forks: u32,
 }

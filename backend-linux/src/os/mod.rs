@@ -9,8 +9,7 @@ mod wake;
 
 use std::io;
 
-pub(crate) use descriptor::Descriptor;
-pub use descriptor::forks;
+pub use descriptor::{Descriptor, forks};
 pub(crate) use local::LocalSocket;
 pub use mapping::Mapping;
 pub(crate) use mapping::sealed_file;
