@@ -215,9 +215,16 @@ impl<'a, N: Network<'a>> World<'a, N> {
     /// Reads everything that a process has to tell.
     fn read(&mut self, number: usize) {
         for queue in self.processes[number].queues {
-            while let Some(completion) = self.processes[number].domain.next_completion(queue) {
-                self.complete(number, &completion);
+            let (domain, mut all) = (&mut self.processes[number].domain, Vec::new());
+            if !domain.has_completions(queue) {
+                continue;
             }
+            match self.dice.below(4) {
+                0 => _ = domain.drain_completions(queue, |it| all.push(*it)),
+                most => _ = domain.take_successes(queue, most - 1, |_, it| all.push(*it)),
+            }
+            all.extend(std::iter::from_fn(|| domain.next_completion(queue)));
+            all.iter().for_each(|completion| self.complete(number, completion));
         }
         let process = &mut self.processes[number];
         while let Some(id) = process.domain.next_retired() {

@@ -66,6 +66,10 @@ impl Window for Side {
         self.memory.bytes.skip(at).take(len)
     }
 
+    fn claim(&self, at: usize, len: usize) {
+        Self::lines(at, len).for_each(|line| self.memory.lines[line].with_mut(|_| ()));
+    }
+
     fn clean(&self, at: usize, len: usize) {
         for line in Self::lines(at, len) {
             self.memory.lines[line].with_mut(|_| ());
@@ -116,6 +120,7 @@ fn write_all(mut writer: Writer<Side>, lens: &[usize], [input, room]: &[Bell; 2]
                 || writer.write(header, 0, len, |to| _ = to.write(&body(len)));
             input.ring(writer.needs_signal());
             if written {
+                writer.expect_burst(2);
                 break;
             }
             writer.await_room();
