@@ -19,6 +19,7 @@ mod progress;
 mod quick;
 mod receive;
 mod regions;
+mod strays;
 mod target;
 mod transfer;
 mod triggers;
@@ -51,6 +52,8 @@ use crate::storage::{Arena, Blocks, Freestack, Heap, List, Node};
 /// The engine, and the unit of threading: one `&mut`, no lock inside.
 ///
 /// Every call that takes a transport must be given the same one.
+// In this order, the pools that are used most are within reach of short instructions.
+#[cfg_attr(target_os = "none", repr(C))]
 pub struct Domain<'s> {
     ops: Ops<'s>,
     /// How many more operations each `Payer` may have. Only the caller's two are counted.
@@ -95,7 +98,7 @@ struct Inboxes<'s>(Freestack<'s, ReceiveQueue>);
 
 impl Inboxes<'_> {
     /// The queues that an operation's `inbox` field names.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn at(&mut self, inbox: u16) -> &mut Inbox {
         &mut self.0[u32::from(inbox >> 1)].inboxes[usize::from(inbox & 1)]
     }

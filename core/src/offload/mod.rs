@@ -5,15 +5,16 @@
 //! messages, so they come by any link.
 
 mod collective;
+mod outcome;
 mod run;
 mod schedule;
 mod service;
-mod wire;
+pub mod wire;
 
 pub use collective::Reduction;
+pub use outcome::{Loaded, Stop};
 pub use schedule::{
     Counter, MAX_COUNTERS, MAX_MEMBERS, MAX_REGIONS, MAX_STEPS, Member, Refusal, Region, Schedule,
     Slice, Step, Task,
 };
 pub use service::Service;
-pub use wire::{Loaded, REPLY_BYTES, REQUEST_BYTES, REQUEST_TAG, Stop};

@@ -2,8 +2,8 @@
 
 use heapless::Vec;
 
+use super::outcome::{Loaded, Stop};
 use super::schedule::*;
-use super::wire::{Loaded, Stop};
 use crate::atomic::Atomic;
 use crate::counter::Change;
 use crate::domain::Domain;
@@ -89,7 +89,7 @@ impl Run {
             schedule,
             context,
             owner,
-            loaded: Loaded { id, ..Loaded::default() },
+            loaded: Loaded { id, ..Loaded::NONE },
             members: Vec::new(),
             met: [false; MAX_MEMBERS],
             counters: Vec::new(),
@@ -219,6 +219,18 @@ impl Run {
             self.arm(engine, nth)?;
         }
         Ok(())
+    }
+
+    /// Whether a step has yet to receive a message like this one.
+    pub(super) fn awaits(&self, domain: &Domain<'_>, source: PeerId, tag: u64) -> bool {
+        let mut armed = self.schedule.steps.iter().zip(self.ops).filter(|it| it.1 != OpId::NONE);
+        self.stopped.is_none()
+            && armed.any(|(step, _)| match step.task {
+                Task::Receive(_, member, wanted) => {
+                    wanted == tag && domain.may_be(self.members[usize::from(member.0)], source)
+                }
+                _ => false,
+            })
     }
 
     /// Stops if the owner is gone, or a member that had been connected.

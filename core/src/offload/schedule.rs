@@ -201,7 +201,7 @@ impl Task {
 
     fn is_possible(&self) -> bool {
         match *self {
-            Self::Receive(.., tag) => tag != super::REQUEST_TAG,
+            Self::Receive(.., tag) => tag != super::wire::REQUEST_TAG,
             Self::Copy(from, to) => from.len == to.len,
             Self::Atomic(Slice { len, .. }, .., op, datatype) => {
                 Atomic { op, datatype, fetch: false }.is_supported()

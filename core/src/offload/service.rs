@@ -1,8 +1,9 @@
 //! The card's end: it takes requests, and keeps its runs going.
 
+use super::outcome::{Loaded, Stop};
 use super::run::{Engine, Run};
 use super::schedule::{Refusal, Schedule};
-use super::wire::{self, Loaded, REPLY_BYTES, REQUEST_BYTES, REQUEST_TAG, Request, Stop};
+use super::wire::{self, REPLY_BYTES, REQUEST_BYTES, REQUEST_TAG, Request};
 use crate::completion::Completion;
 use crate::domain::Domain;
 use crate::endpoint::Binding;
@@ -73,6 +74,7 @@ impl<const N: usize> Service<N> {
         }
         self.runs.iter_mut().flatten().for_each(|run| run.watch(engine));
         self.reap(engine);
+        self.discard_strays(engine);
         if !self.listening {
             let buffers = [self.inbox];
             let mut work = Work::new(Action::Receive, self.endpoint, PeerId::ANY, &buffers);
@@ -121,6 +123,7 @@ impl<const N: usize> Service<N> {
         owner: PeerId,
     ) -> Result<Loaded, Refusal> {
         self.reap(engine);
+        self.discard_strays(engine);
         let index = self.runs.iter().position(Option::is_none).ok_or(Refusal::NoRoom)?;
         let share = self.memory.len() / N;
         let (memory, context) = (self.memory.skip(index * share).take(share), (index + 1) << 8);
@@ -145,7 +148,20 @@ impl<const N: usize> Service<N> {
         let mut runs = self.runs.iter_mut().flatten().filter(|run| run.stopped.is_none());
         let run = runs.find(|run| (run.loaded.id, run.owner) == (id, owner));
         run.ok_or(Refusal::NotLoaded)?.stop(engine, Stop::Unloaded);
-        Ok(Loaded::default())
+        Ok(Loaded::NONE)
+    }
+
+    /// A message that nothing awaits would hold its sender's credit, and its connection even after
+    /// the sender has gone, or else reach a later schedule.
+    fn discard_strays(&self, engine: &mut Engine<'_, '_, impl Transport>) {
+        let is_wanted = |domain: &Domain<'_>, source, tag| {
+            tag == REQUEST_TAG
+                || self.runs.iter().flatten().any(|run| run.awaits(domain, source, tag))
+        };
+        let count = engine.domain.discard_strays(engine.transport, self.endpoint, is_wanted);
+        if count > 0 {
+            warn!("dropped messages that no running schedule receives: {}", count);
+        }
     }
 
     fn reap(&mut self, engine: &mut Engine<'_, '_, impl Transport>) {

@@ -1,4 +1,4 @@
-//! Requests and replies, as little-endian 64-bit words.
+//! Requests and replies, for writing a host library. They are little-endian 64-bit words.
 //!
 //! ```text
 //! load:    LOAD, notice tag, counts, members (7 words each), regions (2), steps (6)
@@ -8,8 +8,7 @@
 //!
 //! A request's remote data is the tag that its reply is to have.
 
-use core::fmt;
-
+use super::outcome::Loaded;
 use super::schedule::*;
 use crate::address::{ADDRESS_BYTES, Address};
 use crate::atomic::Atomic;
@@ -94,22 +93,26 @@ impl Step {
     }
 }
 
-impl Schedule {
-    /// The request that loads it.
-    pub fn load_request(&self) -> impl AsRef<[u8]> + use<> {
-        let [members, regions, steps] =
-            [self.members.len(), self.regions.len(), self.steps.len()].map(|len| len as u8);
-        let counts = u32::from_le_bytes([self.counters, members, regions, steps]);
-        let mut bytes: Bytes = bytes_of([LOAD, self.notice, counts.into()]).collect();
-        bytes.extend(self.members.iter().flat_map(|member| *member.as_bytes()));
-        for Layout { len, fill, counter } in &self.regions {
-            let counter = counter.map_or(NO_COUNTER, |it| it.0);
-            bytes.extend(bytes_of([u64::from(*len) | u64::from(counter) << 32, *fill]));
-        }
-        bytes.extend(self.steps.iter().flat_map(|step| bytes_of(step.emit())));
-        bytes
+/// The request that loads a schedule.
+pub fn load_request(schedule: &Schedule) -> impl AsRef<[u8]> + use<> {
+    let Schedule { notice, counters, members, regions, steps } = schedule;
+    let counts = [*counters, members.len() as u8, regions.len() as u8, steps.len() as u8];
+    let mut bytes: Bytes = bytes_of([LOAD, *notice, u32::from_le_bytes(counts).into()]).collect();
+    bytes.extend(members.iter().flat_map(|member| *member.as_bytes()));
+    for Layout { len, fill, counter } in regions {
+        let counter = counter.map_or(NO_COUNTER, |it| it.0);
+        bytes.extend(bytes_of([u64::from(*len) | u64::from(counter) << 32, *fill]));
     }
+    bytes.extend(steps.iter().flat_map(|step| bytes_of(step.emit())));
+    bytes
+}
 
+/// The request that unloads a schedule. Only the endpoint that loaded it may send this.
+pub fn unload_request(loaded: &Loaded) -> impl AsRef<[u8]> + use<> {
+    bytes_of([UNLOAD, loaded.id]).collect::<heapless::Vec<u8, 16>>()
+}
+
+impl Schedule {
     fn parse(bytes: &mut &[u8]) -> Result<Self, Refusal> {
         let [notice, counts] = take(bytes)?;
         let [counters, members, regions, steps, ..] = counts.to_le_bytes();
@@ -150,40 +153,21 @@ impl Request {
     }
 }
 
-/// A schedule that a card has taken.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Loaded {
-    pub(super) id: u64,
-    pub(super) keys: [Key; MAX_REGIONS],
-}
-
-impl Loaded {
-    /// The key by which peers reach one of its regions.
-    pub fn key(&self, region: Region) -> Key {
-        self.keys[usize::from(region.0)]
-    }
-
-    /// The request that unloads it. Only the endpoint that loaded it may send this.
-    pub fn unload_request(&self) -> impl AsRef<[u8]> + use<> {
-        bytes_of([UNLOAD, self.id]).collect::<heapless::Vec<u8, 16>>()
-    }
-
-    /// Reads the card's reply to either request.
-    pub fn from_reply(mut reply: &[u8]) -> Result<Self, Refusal> {
-        let [status, id] = take(&mut reply)?;
-        let step = (status >> 8) as u8;
-        Err(match status as u8 {
-            0 => return Ok(Self { id, keys: take(&mut reply)?.map(Key) }),
-            2 => Refusal::TooLong,
-            3 => Refusal::TooLarge,
-            4 => Refusal::NoRoom,
-            5 => Refusal::NotLoaded,
-            6 => Refusal::Unknown(step),
-            7 => Refusal::OutOfBounds(step),
-            8 => Refusal::Impossible(step),
-            _ => Refusal::Malformed,
-        })
-    }
+/// Reads the card's reply to either request.
+pub fn parse_reply(mut reply: &[u8]) -> Result<Loaded, Refusal> {
+    let [status, id] = take(&mut reply)?;
+    let step = (status >> 8) as u8;
+    Err(match status as u8 {
+        0 => return Ok(Loaded { id, keys: take(&mut reply)?.map(Key) }),
+        2 => Refusal::TooLong,
+        3 => Refusal::TooLarge,
+        4 => Refusal::NoRoom,
+        5 => Refusal::NotLoaded,
+        6 => Refusal::Unknown(step),
+        7 => Refusal::OutOfBounds(step),
+        8 => Refusal::Impossible(step),
+        _ => Refusal::Malformed,
+    })
 }
 
 pub(super) fn reply(outcome: Result<Loaded, Refusal>) -> heapless::Vec<u8, REPLY_BYTES> {
@@ -198,56 +182,9 @@ pub(super) fn reply(outcome: Result<Loaded, Refusal>) -> heapless::Vec<u8, REPLY
         Err(Refusal::OutOfBounds(step)) => [7, step],
         Err(Refusal::Impossible(step)) => [8, step],
     };
-    let Loaded { id, keys } = outcome.unwrap_or_default();
+    let Loaded { id, keys } = outcome.unwrap_or(Loaded::NONE);
     let head = bytes_of([u16::from_le_bytes(status).into(), id]);
     head.chain(bytes_of(keys.map(|key| key.0))).collect()
-}
-
-/// Why a schedule stopped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub enum Stop {
-    /// The host that loaded it unloaded it.
-    Unloaded,
-    /// That host is gone.
-    OwnerLost,
-    /// This member is gone. Members are numbered from zero, in the order that they were added.
-    MemberLost(u8),
-    /// This step failed. The card's log has the error.
-    StepFailed(u8),
-}
-
-impl Stop {
-    /// Reads a notice's remote data.
-    pub fn from_data(data: u64) -> Self {
-        match data.to_le_bytes() {
-            [0, ..] => Self::Unloaded,
-            [1, ..] => Self::OwnerLost,
-            [2, member, ..] => Self::MemberLost(member),
-            [_, step, ..] => Self::StepFailed(step),
-        }
-    }
-
-    pub(super) fn data(self) -> u64 {
-        match self {
-            Self::Unloaded => 0,
-            Self::OwnerLost => 1,
-            Self::MemberLost(member) => 2 | u64::from(member) << 8,
-            Self::StepFailed(step) => 3 | u64::from(step) << 8,
-        }
-    }
-}
-
-impl fmt::Display for Stop {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unloaded => f.write_str("its host unloaded it"),
-            Self::OwnerLost => f.write_str("the host that loaded it is gone"),
-            Self::MemberLost(member) => write!(f, "member {member} is gone"),
-            Self::StepFailed(step) => write!(f, "step {step} failed: the card's log has the cause"),
-        }
-    }
 }
 
 #[cfg(test)]
@@ -280,7 +217,7 @@ mod tests {
 
     #[test]
     fn a_schedule_comes_back_and_a_cut_one_is_refused() {
-        let request = sample().load_request();
+        let request = load_request(&sample());
         let request = request.as_ref();
         assert_eq!(request.len(), REQUEST_BYTES);
         assert_eq!(Request::parse(request), Ok(Request::Load(sample())));
@@ -306,8 +243,8 @@ mod tests {
         ] {
             let mut schedule = sample();
             schedule.steps[9].task = task;
-            assert_eq!(Request::parse(schedule.load_request().as_ref()), Err(refusal));
-            assert_eq!(Loaded::from_reply(&reply(Err(refusal))), Err(refusal));
+            assert_eq!(Request::parse(load_request(&schedule).as_ref()), Err(refusal));
+            assert_eq!(parse_reply(&reply(Err(refusal))), Err(refusal));
         }
     }
 }

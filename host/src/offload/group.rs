@@ -99,7 +99,10 @@ impl<T: Element> Group<T> {
     /// Joins a group that another endpoint created on `card`. Nothing is sent yet.
     pub fn join(card: PeerId, ticket: &Ticket) -> Result<Self, Error> {
         let word = |nth: usize| u64::from_le_bytes(ticket.as_chunks().0[nth]);
-        let [.., op, datatype, _, _] = word(3).to_le_bytes();
+        // The last two bytes are zero, until a later release needs them.
+        let [.., op, datatype, 0, 0] = word(3).to_le_bytes() else {
+            return Err(Refusal::Malformed.into());
+        };
         let op = AtomicOp::ALL.get(usize::from(op)).filter(|_| datatype == T::DATATYPE as u8);
         let (op, count) = (*op.ok_or(Refusal::Malformed)?, word(3) as u32);
         Ok(Self {

@@ -35,11 +35,11 @@ use std::fmt;
 use std::time::Duration;
 
 pub use group::{Element, Group, Ticket};
+use selvedge_core::offload::wire::{self, REPLY_BYTES, REQUEST_TAG};
 pub use selvedge_core::offload::{
     Counter, Loaded, MAX_COUNTERS, MAX_MEMBERS, MAX_REGIONS, MAX_STEPS, Member, Refusal, Region,
     Schedule, Slice, Step, Stop, Task,
 };
-use selvedge_core::offload::{REPLY_BYTES, REQUEST_TAG};
 use selvedge_linux::os;
 
 use crate::{Completion, Endpoint, PeerId, Rejected, Request};
@@ -91,12 +91,12 @@ impl std::error::Error for Error {}
 
 /// Hands a schedule to a card, and returns once it is running.
 pub fn load(endpoint: &mut Endpoint, card: PeerId, schedule: &Schedule) -> Result<Loaded, Error> {
-    ask(endpoint, card, schedule.load_request().as_ref())
+    ask(endpoint, card, wire::load_request(schedule).as_ref())
 }
 
 /// Stops a schedule that this endpoint loaded. Transfers that have started get 5 s to finish.
 pub fn unload(endpoint: &mut Endpoint, card: PeerId, loaded: &Loaded) -> Result<(), Error> {
-    ask(endpoint, card, loaded.unload_request().as_ref()).map(drop)
+    ask(endpoint, card, wire::unload_request(loaded).as_ref()).map(drop)
 }
 
 fn ask(endpoint: &mut Endpoint, card: PeerId, request: &[u8]) -> Result<Loaded, Error> {
@@ -104,7 +104,7 @@ fn ask(endpoint: &mut Endpoint, card: PeerId, request: &[u8]) -> Result<Loaded, 
     let send = Request::send(card, request.to_vec()).tag(REQUEST_TAG).data(tag);
     endpoint.call(send.timeout(PATIENCE))?.result()?;
     let receive = Request::receive(card, vec![0; REPLY_BYTES]).tag(tag);
-    Ok(Loaded::from_reply(received(&endpoint.call(receive.timeout(PATIENCE))?)?)?)
+    Ok(wire::parse_reply(received(&endpoint.call(receive.timeout(PATIENCE))?)?)?)
 }
 
 /// A tag that nothing else between the host and the card has.

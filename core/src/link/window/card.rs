@@ -35,6 +35,7 @@ impl<W: Window + Copy> Lanes<W, Card> {
     }
 
     /// Lets hosts call `port` as `identity`. They see it after the next [`tick`](Self::tick).
+    /// Only a domain's first four endpoints can be listed.
     pub fn open_port(&mut self, port: PortId, identity: &Identity) -> Result<(), Error> {
         let place = self.side.ports.get_mut(port.0 as usize);
         *place.ok_or(Error::Exceeds(Limit::Objects))? = Some(*identity);

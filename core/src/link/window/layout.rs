@@ -10,7 +10,7 @@ use crate::memory::Span;
 /// The most links that one window carries.
 pub const MAX_LANES: usize = 8;
 /// The most endpoints that a card offers through its window.
-pub const MAX_PORTS: usize = 4;
+pub(super) const MAX_PORTS: usize = 4;
 /// The smallest window. It has one lane, and each further lane takes as much again.
 pub const MIN_WINDOW_BYTES: usize = 8 << 10;
 

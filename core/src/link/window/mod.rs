@@ -16,7 +16,7 @@ pub use card::Card;
 pub use host::Host;
 use lane::{Lane, State};
 use layout::Part;
-pub use layout::{MAX_LANES, MAX_PORTS, MIN_WINDOW_BYTES};
+pub use layout::{MAX_LANES, MIN_WINDOW_BYTES};
 use side::Side;
 
 use crate::address::Address;

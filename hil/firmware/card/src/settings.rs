@@ -22,7 +22,7 @@ impl Settings {
         let line = &sector[..sector.iter().position(|&byte| byte == b'\n')?];
         let mut words = core::str::from_utf8(line).ok()?.trim_end().splitn(4, ' ');
         Some(Self {
-            address: words.next()?.parse().ok()?,
+            address: words.next()?.parse().ok().filter(|it: &SocketAddrV4| it.port() != 0)?,
             prefix: words.next()?.parse().ok().filter(|&prefix| prefix <= 32)?,
             liveness: u64::from(words.next()?.parse::<u32>().ok()?) * 1_000_000_000,
             key: JobKey::new(words.next()?.as_bytes()),

@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 use selvedge::offload::{Error, Group, Refusal};
-use selvedge::{AtomicOp, ErrorKind, Loss, Range, Request};
+use selvedge::{AtomicOp, ErrorKind, Loss, Range, Request, Shared};
+use selvedge_core::link::window::MAX_LANES;
 
-use super::host::{Host, Remote, SCHEDULES, pattern};
+use super::host::{CONNECTIONS, Host, Remote, SCHEDULES, pattern};
 use super::relay::{Relay, socket_to};
 use crate::bench::{Bench, Link};
 
@@ -70,6 +71,20 @@ pub fn hosts_come_and_go_for_ever(bench: &Bench, link: Link) -> Result<()> {
     (0..120).try_for_each(|_| Host::new(bench, link)?.check_card())
 }
 
+pub fn stray_messages_hold_nothing_on_the_card(bench: &Bench, link: Link) -> Result<()> {
+    for _ in 0..CONNECTIONS + 2 {
+        let mut host = Host::new(bench, link)?;
+        host.endpoint.send(host.card, 1, b"tagged")?;
+        host.endpoint.call(Request::send(host.card, vec![0; 1000]))?.result()?;
+        host.check_card()?;
+    }
+    // Nor do they use up the credit that a living host needs for its requests.
+    let mut host = Host::new(bench, link)?;
+    (0..1000).try_for_each(|_| host.endpoint.send(host.card, 1, &[]))?;
+    host.check_card()?;
+    bench.await_log("dropped messages", CONNECTIONS)
+}
+
 pub fn a_wrong_key_is_refused(bench: &Bench, link: Link) -> Result<()> {
     let mut stranger = Host::with(bench, link, &bench.card(), &[("key", "a guess")])?;
     assert_eq!(kind(stranger.region(8)), Some(ErrorKind::Unreachable(Loss::Refused)));
@@ -77,17 +92,17 @@ pub fn a_wrong_key_is_refused(bench: &Bench, link: Link) -> Result<()> {
     Host::new(bench, link)?.check_card()
 }
 
-pub fn a_ninth_host_is_refused_until_a_lane_is_free(bench: &Bench, link: Link) -> Result<()> {
+pub fn a_host_too_many_is_refused_until_another_leaves(bench: &Bench, link: Link) -> Result<()> {
+    // Any answer shows that a host is connected.
+    let ask = |host: &mut Host| kind(host.region(u32::MAX));
     let mut hosts = Vec::new();
-    let refusal = loop {
+    for _ in 0..if link == Link::Window { MAX_LANES } else { CONNECTIONS } {
         let mut host = Host::new(bench, link)?;
-        // Any answer shows that it is connected.
-        match kind(host.region(u32::MAX)) {
-            None if hosts.len() < 8 => hosts.push(host),
-            refusal => break refusal,
-        }
-    };
-    assert_eq!(refusal, Some(ErrorKind::Unreachable(Loss::TooManyPeers)));
+        assert_eq!(ask(&mut host), None);
+        hosts.push(Shared::with_progress_thread(host.endpoint)?);
+    }
+    let refusal = Some(ErrorKind::Unreachable(Loss::TooManyPeers));
+    assert_eq!(ask(&mut Host::new(bench, link)?), refusal);
     hosts.pop();
     Host::new(bench, link)?.check_card()
 }

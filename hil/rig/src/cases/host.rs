@@ -11,6 +11,8 @@ use crate::bench::{Bench, Link, Owned};
 
 /// How many schedules the firmware runs at once.
 pub const SCHEDULES: usize = 4;
+/// How many hosts it is connected to at once.
+pub const CONNECTIONS: usize = 24;
 
 pub struct Host {
     pub endpoint: Endpoint,

@@ -34,16 +34,18 @@ const OFFLOAD: &[(&[Link], &str, Case)] = cases! {
         schedules::every_kind_of_task_runs_alone,
         schedules::an_invalid_schedule_is_refused_and_logged,
         schedules::a_failed_step_stops_the_schedule,
+        schedules::a_message_reaches_only_a_schedule_that_was_running_when_it_came,
         schedules::a_schedule_that_never_rests_starves_nobody,
         collectives::four_sleeping_hosts_meet_and_reduce,
         collectives::a_member_that_leaves_fails_the_others,
         faults::a_reset_fails_pending_work_and_the_host_connects_again,
         faults::a_dead_host_frees_what_it_held,
         faults::hosts_come_and_go_for_ever,
+        faults::stray_messages_hold_nothing_on_the_card,
+        faults::a_host_too_many_is_refused_until_another_leaves,
         faults::a_wrong_key_is_refused;
     [Link::Window] =>
-        faults::nonsense_in_the_window_is_logged_and_survived,
-        faults::a_ninth_host_is_refused_until_a_lane_is_free;
+        faults::nonsense_in_the_window_is_logged_and_survived;
     [Link::Ethernet] =>
         faults::nonsense_on_the_wire_is_logged_and_survived,
         faults::five_percent_loss_loses_and_repeats_nothing,

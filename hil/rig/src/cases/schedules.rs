@@ -3,14 +3,16 @@
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
-use selvedge::offload::{self, Error, Refusal, Schedule, Step, Stop, Task};
+use selvedge::offload::{self, Error, Loaded, Refusal, Schedule, Step, Stop, Task};
 use selvedge::{AtomicOp, Datatype, Key, Memory, PeerId, Registration, Request, Rights};
-use selvedge_core::offload::{REQUEST_BYTES, REQUEST_TAG};
+use selvedge_core::offload::wire::{self, REQUEST_BYTES, REQUEST_TAG};
 
 use super::host::{Host, SCHEDULES, pattern};
 use crate::bench::{Bench, Link};
 
 const NOTICE: u64 = 99;
+/// A message this long waits at its sender until it is received.
+const LONG: usize = 100_000;
 
 fn notice(host: &mut Host) -> Result<Stop> {
     Ok(Stop::from_data(host.endpoint.receive(host.card, NOTICE, &mut [])?.data))
@@ -73,7 +75,7 @@ pub fn an_invalid_schedule_is_refused_and_logged(bench: &Bench, link: Link) -> R
         host.endpoint.call(request)?.result()?;
         let mut reply = [0; 128];
         host.endpoint.receive(host.card, 5, &mut reply)?;
-        assert_eq!(offload::Loaded::from_reply(&reply), Err(Refusal::Malformed));
+        assert_eq!(wire::parse_reply(&reply), Err(Refusal::Malformed));
     }
 
     let loaded: Result<Vec<_>, _> = (0..SCHEDULES).map(|_| host.load(&Schedule::new(0))).collect();
@@ -97,6 +99,49 @@ pub fn a_failed_step_stops_the_schedule(bench: &Bench, link: Link) -> Result<()>
     assert_eq!(notice(&mut host)?, Stop::StepFailed(1));
     bench.await_log("failed: UnknownKey", 1)?;
     bench.await_log("is freed", 1)
+}
+
+/// Loads a schedule that sends back one message, once its member has written to the key.
+fn gated_echo(host: &mut Host, tag: u64) -> Result<(Loaded, Key)> {
+    let mut schedule = Schedule::new(NOTICE);
+    let (me, counter) = (schedule.member(&host.endpoint.address())?, schedule.counter()?);
+    let gate = schedule.region(1, 0, Some(counter))?;
+    let room = schedule.region(LONG as u32, 0, None)?;
+    schedule.step(
+        Step::new(Task::Receive(room.slice(0, LONG as u32), me, tag), counter, 1).then(counter),
+    )?;
+    schedule.step(Step::new(Task::Send(room.slice(0, 8), me, tag), counter, 2))?;
+    let loaded = host.load(&schedule)?;
+    Ok((loaded, loaded.key(gate)))
+}
+
+pub fn a_message_reaches_only_a_schedule_that_was_running_when_it_came(
+    bench: &Bench,
+    link: Link,
+) -> Result<()> {
+    let mut host = Host::new(bench, link)?;
+    let card = host.card;
+    let echo = |host: &mut Host, gate, tag| -> Result<[u8; 8]> {
+        let mut word = [0; 8];
+        host.endpoint.write(card, gate, 0, &[0])?;
+        host.endpoint.receive(card, tag, &mut word)?;
+        Ok(word)
+    };
+    let (_, bystander) = gated_echo(&mut host, 2)?;
+    host.endpoint.send(card, 2, b"stays on")?;
+
+    let (stopped, _) = gated_echo(&mut host, 1)?;
+    host.endpoint.send(card, 1, b"unread..")?;
+    let offer = host.endpoint.post(Request::send(card, vec![1; LONG]).tag(1))?;
+    offload::unload(&mut host.endpoint, card, &stopped)?;
+    host.endpoint.send(card, 1, b"too late")?;
+
+    let (_, next) = gated_echo(&mut host, 1)?;
+    host.endpoint.send(card, 1, b"this one")?;
+    assert_eq!(&echo(&mut host, next, 1)?, b"this one");
+    assert_eq!(&echo(&mut host, bystander, 2)?, b"stays on");
+    host.endpoint.wait_for(offer)?.result()?;
+    bench.await_log("dropped messages", 1)
 }
 
 pub fn a_schedule_that_never_rests_starves_nobody(bench: &Bench, link: Link) -> Result<()> {

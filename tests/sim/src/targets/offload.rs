@@ -1,7 +1,8 @@
 //! A host asks a card to load and run an altered schedule, and then dies.
 
 use bumpalo::Bump;
-use selvedge_core::offload::{Loaded, REPLY_BYTES, REQUEST_BYTES, REQUEST_TAG, Reduction, Service};
+use selvedge_core::offload::wire::{self, REPLY_BYTES, REQUEST_BYTES, REQUEST_TAG};
+use selvedge_core::offload::{Reduction, Service};
 use selvedge_core::{Action, AtomicOp, Datatype, Flags, PeerId, Work};
 
 use super::take;
@@ -27,9 +28,10 @@ pub fn offload(mut input: &[u8]) {
 
     // The input is a list of changes to a good request.
     let reduction = Reduction { op: AtomicOp::Sum, datatype: Datatype::U32, count: 4 };
-    let mut request = reduction.schedule(&[address], 7).unwrap().load_request().as_ref().to_vec();
+    let mut request =
+        wire::load_request(&reduction.schedule(&[address], 7).unwrap()).as_ref().to_vec();
     request.resize(request.len() - 48 + usize::from(take::<1>(&mut input)[0] ^ 48), 0);
-    let _ = Loaded::from_reply(input);
+    let _ = wire::parse_reply(input);
     while !input.is_empty() {
         let [low, high, byte] = take(&mut input);
         let at = usize::from(u16::from_le_bytes([low, high])) % request.len();

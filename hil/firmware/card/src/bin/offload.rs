@@ -4,7 +4,8 @@
 
 use selvedge_card::board::{Board, Virt};
 use selvedge_card::{Application, Card, Shared};
-use selvedge_core::offload::{REQUEST_BYTES, Service};
+use selvedge_core::offload::Service;
+use selvedge_core::offload::wire::REQUEST_BYTES;
 use static_cell::ConstStaticCell;
 
 const SCHEDULES: usize = 4;

@@ -35,7 +35,7 @@ pub trait Board: Sized {
     type Ethernet: smoltcp::phy::Device;
     type Window: Window + Copy;
 
-    /// Brings the devices up. This is called once.
+    /// Brings the devices up. Panics if it is called again.
     fn start() -> Devices<Self>;
 
     /// Nanoseconds since the reset.

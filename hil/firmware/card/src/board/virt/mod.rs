@@ -7,6 +7,8 @@ mod net;
 mod pci;
 mod virtio;
 
+use core::sync::atomic::{AtomicBool, Ordering};
+
 use riscv::register::{mie, time};
 use selvedge_core::link::ring::RawWindow;
 use virtio_drivers::device::rng::VirtIORng;
@@ -75,6 +77,8 @@ impl Board for Virt {
     type Window = RawWindow;
 
     fn start() -> Devices<Self> {
+        static STARTED: AtomicBool = AtomicBool::new(false);
+        assert!(!STARTED.swap(true, Ordering::Relaxed), "each device can have only one driver");
         let (transport, _) = virtio::find(DeviceType::EntropySource).expect("no virtio-rng");
         let mut source = VirtIORng::<virtio::Memory, _>::new(transport).expect("virtio-rng failed");
         let (mut random, mut filled) = ([0; 16], 0);
