@@ -152,28 +152,37 @@ impl Atomic {
         use AtomicOp::*;
         use Ordering::*;
         let datatype = self.datatype;
-        let order = |value: u128| datatype.order(value, old);
-        let is_true = |value: u128| datatype.order(value, 0) != Some(Equal);
-        let truth = |value: bool| Some(if value { datatype.one() } else { 0 });
-        let swap_if = |condition: bool| condition.then_some(operand);
         match self.op {
-            Min => swap_if(order(operand) == Some(Less)),
-            Max => swap_if(order(operand) == Some(Greater)),
             Sum | Product => Some(datatype.arithmetic(old, operand, self.op == Product)),
-            LogicalOr => truth(is_true(old) || is_true(operand)),
-            LogicalAnd => truth(is_true(old) && is_true(operand)),
-            LogicalXor => truth(is_true(old) != is_true(operand)),
+            LogicalOr | LogicalAnd | LogicalXor => {
+                let is_true = |value: u128| datatype.order(value, 0) != Some(Equal);
+                let truth = match (self.op, is_true(old), is_true(operand)) {
+                    (LogicalOr, a, b) => a | b,
+                    (LogicalAnd, a, b) => a & b,
+                    (_, a, b) => a ^ b,
+                };
+                Some(if truth { datatype.one() } else { 0 })
+            }
             BitOr => Some(old | operand),
             BitAnd => Some(old & operand),
             BitXor => Some(old ^ operand),
             Read => None,
             Write => Some(operand),
-            SwapIfEqual => swap_if(order(compare) == Some(Equal)),
-            SwapIfNotEqual => swap_if(order(compare) != Some(Equal)),
-            SwapIfAtMost => swap_if(matches!(order(compare), Some(Less | Equal))),
-            SwapIfLess => swap_if(order(compare) == Some(Less)),
-            SwapIfAtLeast => swap_if(matches!(order(compare), Some(Greater | Equal))),
-            SwapIfGreater => swap_if(order(compare) == Some(Greater)),
+            Min | Max | SwapIfEqual | SwapIfNotEqual | SwapIfAtMost | SwapIfLess
+            | SwapIfAtLeast | SwapIfGreater => {
+                let value = if self.op.compares() { compare } else { operand };
+                let swaps = match datatype.order(value, old) {
+                    Some(Less) => {
+                        matches!(self.op, Min | SwapIfNotEqual | SwapIfAtMost | SwapIfLess)
+                    }
+                    Some(Equal) => matches!(self.op, SwapIfEqual | SwapIfAtMost | SwapIfAtLeast),
+                    Some(Greater) => {
+                        matches!(self.op, Max | SwapIfNotEqual | SwapIfAtLeast | SwapIfGreater)
+                    }
+                    None => self.op == SwapIfNotEqual,
+                };
+                swaps.then_some(operand)
+            }
             MaskedSwap => Some(operand & compare | old & !compare),
         }
     }

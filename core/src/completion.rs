@@ -66,7 +66,7 @@ pub struct Completion {
 }
 
 impl Completion {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn of(op: &Op, id: OpId) -> Self {
         Self {
             context: op.context,

@@ -10,7 +10,7 @@ use crate::statistics::Meter;
 use crate::storage::{List, NONE};
 use crate::transport::{Header, LinkTraits};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Phase {
     /// Asked for; nothing can be sent.
     Dialling,
@@ -21,6 +21,14 @@ pub(crate) enum Phase {
     Closing(Error),
     /// The link is gone. The slot stays while messages that came by it are held.
     Gone,
+}
+
+/// Why a connection is closing makes no difference to its phase.
+impl PartialEq for Phase {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        core::mem::discriminant(self) == core::mem::discriminant(other)
+    }
 }
 
 /// Where a sender stands when its next message lacks byte credit.
@@ -145,7 +153,7 @@ impl Connection {
         matches!(self.phase, Phase::Dialling | Phase::Early | Phase::Open)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn list(&self, stage: Stage) -> List {
         self.lists[stage as usize]
     }

@@ -27,7 +27,7 @@ impl Credit {
 }
 
 /// The chunks that an eager payload costs.
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub(crate) fn chunks_for(len: u64) -> u32 {
     if len <= STASH_BYTES as u64 {
         return 0;

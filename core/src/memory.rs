@@ -186,7 +186,7 @@ unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
     unsafe {
         match len {
             // Firmware counts bytes of flash rather than nanoseconds.
-            _ if cfg!(target_os = "none") => ptr::copy(from, to, len),
+            _ if cfg!(target_os = "none") => copy_without_memmove(to, from, len),
             8..=16 => ends::<u64>(to, from, len),
             33.. => ptr::copy(from, to, len),
             17..=32 => ends::<u128>(to, from, len),
@@ -198,9 +198,37 @@ unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
     }
 }
 
+/// Spans seldom overlap, and `memmove` is twice the size of the `memcpy` that every image has.
+unsafe fn copy_without_memmove(to: *mut u8, from: *const u8, len: usize) {
+    // SAFETY: the caller vouches for `len` bytes on both sides. Where they overlap, each byte is
+    // read before it is overwritten.
+    unsafe {
+        if to.addr().abs_diff(from.addr()) >= len {
+            return ptr::copy_nonoverlapping(from, to, len);
+        }
+        for nth in 0..len {
+            let at = if to.addr() < from.addr() { nth } else { len - 1 - nth };
+            to.add(at).write(from.add(at).read());
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn overlapping_spans_copy_as_if_through_a_buffer() {
+        for (from, to) in [(0, 1), (1, 0), (3, 3), (0, 39), (39, 0), (0, 40), (40, 0)] {
+            let mut bytes: [u8; 80] = core::array::from_fn(|at| at as u8);
+            let mut expected = bytes;
+            expected.copy_within(from..from + 40, to);
+            // SAFETY: `bytes` outlives the span.
+            let span = unsafe { Span::new(bytes.as_mut_ptr(), 80) };
+            span.skip(to).copy_from(span.skip(from).take(40));
+            assert_eq!(bytes, expected);
+        }
+    }
 
     #[test]
     fn every_short_length_copies_exactly_its_bytes() {

@@ -209,13 +209,13 @@ impl Op {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn has(&self, mark: Marks) -> bool {
         self.marks.intersects(mark)
     }
 
     /// The list of its further buffers, if it has one.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn list(&self) -> u32 {
         if self.has(Marks::EXTRA) { self.extra } else { NONE }
     }
@@ -227,12 +227,12 @@ impl Op {
 }
 
 impl Chained for Op {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn chains(&self) -> &[Chain] {
         &self.chains
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn chains_mut(&mut self) -> &mut [Chain] {
         &mut self.chains
     }

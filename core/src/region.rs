@@ -154,7 +154,8 @@ impl<'s> Regions<'s> {
         self.by_key.find(&self.slots, mix(self.salt, key.0) as u32, |region| region.key == key)
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn check(&self, range: &Range, needs: Rights) -> Result<Slice, Error> {
         let index = self.find(range.key).ok_or(Error::UnknownKey)?;
         let region = &self.slots[index];

@@ -123,7 +123,7 @@ impl From<Verb> for Protocol {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 #[repr(C)]
 struct Readings {
     /// By `Protocol`: outgoing, then incoming.
@@ -153,7 +153,9 @@ impl Meter {
 
     #[inline(always)]
     fn note(&mut self, change: impl FnMut(&mut Readings)) {
-        self.0.iter_mut().for_each(change);
+        if COUNTING {
+            self.0.iter_mut().for_each(change);
+        }
     }
 
     #[inline(always)]
@@ -186,7 +188,7 @@ impl Meter {
 
     #[inline(always)]
     pub(crate) fn absorb(&mut self, other: &Self) {
-        for (sum, part) in self.0.iter_mut().zip(&other.0) {
+        if let (Some(sum), Some(part)) = (self.0.first_mut(), other.0.first()) {
             let tallies = sum.traffic.as_flattened_mut().iter_mut();
             tallies.zip(part.traffic.as_flattened()).for_each(|(sum, &part)| *sum += part);
             sum.direct_bytes += part.direct_bytes;
@@ -196,8 +198,11 @@ impl Meter {
     }
 
     pub(crate) fn read(&self) -> Statistics {
-        let Readings { traffic, direct_bytes, unexpected, credit_stalls, .. } =
-            self.0.first().copied().unwrap_or_default();
+        let Some(&Readings { traffic, direct_bytes, unexpected, credit_stalls, .. }) =
+            self.0.first()
+        else {
+            return Statistics::default();
+        };
         let [outgoing, incoming] = [0, 1].map(|way| {
             let [eager, rendezvous, reads, writes, atomics] = traffic.map(|both| both[way]);
             Traffic { eager, rendezvous, reads, writes, atomics }

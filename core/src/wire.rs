@@ -140,9 +140,9 @@ impl Prefix {
         Self(heapless::Vec::new())
     }
 
-    #[inline(always)]
-    fn put<const N: usize>(&mut self, words: [u64; N]) {
-        self.0.extend(words.map(u64::to_le_bytes));
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    fn put(&mut self, words: &[u64]) {
+        self.0.extend(words.iter().map(|word| word.to_le_bytes()));
     }
 
     #[inline(always)]
@@ -221,13 +221,13 @@ impl Packet {
         match *self {
             Self::Message(envelope, Payload::Whole) => envelope.whole(),
             Self::Message(envelope, Payload::Parts(len)) => {
-                prefix.put([len]);
+                prefix.put(&[len]);
                 envelope.emit(START, 0)
             }
             Self::Message(envelope, Payload::Offered(len, loan)) => {
-                prefix.put([len]);
+                prefix.put(&[len]);
                 if let Some(loan) = loan {
-                    prefix.put([loan.address, loan.key]);
+                    prefix.put(&[loan.address, loan.key]);
                 }
                 envelope.emit(OFFER, loan.map_or(0, |_| HAS_LOAN))
             }
@@ -239,7 +239,7 @@ impl Packet {
                 header(DONE, 0, code as u16, id, value as u64, (value >> 64) as u64)
             }
             Self::Help { id, offset, len, invitation: Invitation { loan, ticket } } => {
-                prefix.put([loan.address, loan.key, ticket.into()]);
+                prefix.put(&[loan.address, loan.key, ticket.into()]);
                 header(HELP, 0, 0, id, offset, len)
             }
             Self::Withdraw { id } => header(WITHDRAW, 0, 0, id, 0, 0),
@@ -308,17 +308,17 @@ impl Access {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn emit(&self, prefix: &mut Prefix) -> Header {
         let first = self.ranges.first().copied().unwrap_or_default();
-        prefix.put([first.len]);
+        prefix.put(&[first.len]);
         for range in self.ranges.iter().skip(1) {
-            prefix.put([range.key.0, range.address, range.len]);
+            prefix.put(&[range.key.0, range.address, range.len]);
         }
         let mut flags = 0;
         if let Some(data) = self.data {
-            prefix.put([data]);
+            prefix.put(&[data]);
             flags |= HAS_DATA;
         }
         if let Some(loan) = self.loan {
-            prefix.put([loan.address, loan.key]);
+            prefix.put(&[loan.address, loan.key]);
             flags |= HAS_LOAN;
         }
         self.verb.emit(flags, self.ranges.len(), self.id, &first)

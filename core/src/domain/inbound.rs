@@ -106,7 +106,7 @@ impl Domain<'_> {
     }
 
     /// The operation that a peer named, if it belongs to that peer's link and is at one of `stages`.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn op_on(&self, link: u32, id: u32, stages: &[Stage]) -> Result<&Op, Nonsense> {
         let op = self.ops.live(id).filter(|op| stages.contains(&op.stage) && op.link == link);
         op.ok_or(Nonsense("it named an operation that does not wait for it"))

@@ -6,10 +6,11 @@
 
 use super::Domain;
 use crate::atomic::Atomic;
-use crate::buffers::Spans;
+use crate::buffers::{Lists, Spans};
 use crate::completion::Kind;
 use crate::connection::Asking;
 use crate::credit::{Credit, STASH_BYTES, chunks_for};
+use crate::limits::MAX_BUFFERS;
 use crate::op::{Marks, Op, Stage};
 use crate::region::{Key, Range};
 use crate::statistics::Protocol;
@@ -40,6 +41,17 @@ impl Op {
             Kind::Send | Kind::Write => self.total,
             _ => self.atomic().map_or(0, |atomic| atomic.inputs() as u64 * self.total),
         }
+    }
+
+    // Inlined, the copy would bring `memmove` into firmware.
+    #[cfg_attr(target_os = "none", inline(never))]
+    fn ranges(&self, lists: &Lists<'_>) -> heapless::Vec<Range, MAX_BUFFERS> {
+        let only = [Range { key: Key(self.tag), address: self.address, len: self.total }];
+        let ranges = match self.list() {
+            NONE => &only[..],
+            list => &lists.0[list].ranges,
+        };
+        ranges.iter().copied().collect()
     }
 
     pub(super) fn keep_loan(&mut self, loan: Option<Loan>) {
@@ -187,16 +199,8 @@ impl Domain<'_> {
             connection.meter.stalled(false, op.remote);
             return Err(Stall::Credit);
         }
-        let mut access =
-            Access { verb: Verb::Write, id: index, ranges: heapless::Vec::new(), data, loan: None };
-        match op.list() {
-            NONE => access.ranges.extend([Range {
-                key: Key(op.tag),
-                address: op.address,
-                len: op.total,
-            }]),
-            list => access.ranges.clone_from(&self.lists.0[list].ranges),
-        }
+        let ranges = op.ranges(&self.lists);
+        let mut access = Access { verb: Verb::Write, id: index, ranges, data, loan: None };
         let (behind, single) = (connection.long > 0, access.ranges.len() == 1);
         let may_queue = single && matches!(op.kind, Kind::Read | Kind::Write);
         if (behind && !may_queue)

@@ -315,8 +315,10 @@ impl Domain<'_> {
             op.link == link && op.remote == id && op.has(Marks::OWES)
         };
         let inboxes = &self.inboxes.0[u32::from(self.connections[link].inbox / 2)].inboxes;
-        let lists = inboxes.iter().flat_map(|inbox| inbox.unexpected.lists().into_iter().take(2));
-        let found = lists.flat_map(|list| list.iter(&self.ops)).find(is_it);
+        // The first two lists of each inbox: a claimed message cannot be withdrawn.
+        let found = (0..4).find_map(|nth| {
+            inboxes[nth / 2].unexpected.lists()[nth % 2].iter(&self.ops).find(is_it)
+        });
         if let Some(message) = found {
             let packet = Packet::Done { id, outcome: Err(Error::Cancelled), value: 0 };
             self.answer(transport, link, packet, Credit::Envelopes);

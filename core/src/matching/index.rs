@@ -48,14 +48,14 @@ pub(super) struct Hash<'s> {
 }
 
 impl Hash<'_> {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn hash(&self, key: &Key) -> u32 {
         let rest = key.source.to_bits() ^ key.ignore.rotate_left(17) ^ u64::from(key.inbox) << 48;
         mix(mix(self.salt, rest), key.tag) as u32
     }
 
     /// The oldest operation under `key`.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn find(&self, ops: &Ops<'_>, key: Key, key_of: impl Fn(&Op) -> Key) -> Option<u32> {
         self.table.find(ops, self.hash(&key), |op| key_of(op) == key)
     }

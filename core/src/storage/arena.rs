@@ -19,6 +19,7 @@ pub(crate) const fn room_for(count: u32, size: usize) -> u64 {
 pub(crate) struct Arena<'s>(pub(crate) &'s mut [MaybeUninit<u8>]);
 
 impl<'s> Arena<'s> {
+    #[inline(never)]
     fn take(&mut self, len: usize) -> Option<NonNull<u8>> {
         let rest = core::mem::take(&mut self.0);
         let padding = rest.as_ptr().addr().wrapping_neg() % ALIGN;

@@ -18,7 +18,7 @@ pub(crate) struct Handle(pub(crate) u64);
 impl Handle {
     pub(crate) const NONE: Self = Self(u64::MAX);
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) const fn index(self) -> u32 {
         self.0 as u32
     }
@@ -61,6 +61,7 @@ impl<'s, T> Freestack<'s, T> {
         Some(Self { slots: arena.slots(capacity.min(NONE - 1))?, free: NONE })
     }
 
+    #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn insert(&mut self, value: T) -> Option<u32> {
         match self.reuse() {
             Some((handle, slot)) => {
@@ -81,7 +82,7 @@ impl<'s, T> Freestack<'s, T> {
     }
 
     /// The slot that [`reuse`](Self::reuse) would take.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn next_reused(&self) -> Option<u32> {
         ((self.free as usize) < self.slots.len()).then_some(self.free)
     }
@@ -134,14 +135,14 @@ impl<'s, T> Freestack<'s, T> {
 impl<T> Index<u32> for Freestack<'_, T> {
     type Output = T;
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn index(&self, index: u32) -> &T {
         &self.slots[index as usize].value
     }
 }
 
 impl<T> IndexMut<u32> for Freestack<'_, T> {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn index_mut(&mut self, index: u32) -> &mut T {
         &mut self.slots[index as usize].value
     }

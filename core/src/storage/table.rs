@@ -1,7 +1,10 @@
-//! A chained hash table through a freestack's slots. It starts with one bucket and doubles in
+//! A chained hash table through a freestack's slots. On a host it starts with one bucket and doubles in
 //! place, so it touches no more storage than it needs.
 
 use super::{Arena, Freestack, NONE, Slots, room_for};
+
+/// Growing spares a host the pages that it never uses. Firmware has its RAM either way.
+const GROWS: bool = cfg!(not(target_os = "none"));
 
 /// An object's place in one table.
 #[derive(Clone, Copy, Debug, Default)]
@@ -17,7 +20,8 @@ pub(crate) trait Chained {
 }
 
 /// Folds `word` into a running hash.
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
+#[cfg_attr(target_os = "none", inline(never))]
 pub(crate) fn mix(hash: u64, word: u64) -> u64 {
     let wide = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
     (wide >> 64) as u64 ^ wide as u64
@@ -43,15 +47,16 @@ impl<'s> Table<'s> {
     pub(crate) fn new(arena: &mut Arena<'s>, objects: u32, chain: usize) -> Option<Self> {
         let mut buckets = arena.slots(Self::buckets_for(objects))?;
         buckets.push(NONE)?;
+        while !GROWS && buckets.push(NONE).is_some() {}
         Some(Self { buckets, count: 0, chain })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn bucket(&self, hash: u32) -> usize {
         hash as usize & (self.buckets.len() - 1)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn find<T: Chained>(
         &self,
         pool: &Freestack<'_, T>,
@@ -78,7 +83,7 @@ impl<'s> Table<'s> {
         self.count += 1;
         // A miss that meets an object costs a cache line, so keep most buckets empty.
         let size = self.buckets.len();
-        if self.count * 4 > size && size < self.buckets.capacity() as usize {
+        if GROWS && self.count * 4 > size && size < self.buckets.capacity() as usize {
             self.double(pool);
         }
         self.link(pool, index, hash);

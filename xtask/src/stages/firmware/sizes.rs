@@ -1,5 +1,6 @@
 //! Flash and RAM, measured on linked images.
 
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -8,7 +9,7 @@ use elf::abi::{SHF_ALLOC, SHF_WRITE, SHT_NOBITS};
 use elf::endian::LittleEndian;
 
 use super::{CORTEX_M, IMAGES, TARGETS, c_library, cargo_in, on_cortex_m, output_dir};
-use crate::support::{BUILD_LIMIT, Run, Tools};
+use crate::support::{BUILD_LIMIT, Run, Tools, root};
 
 const FLASH_LIMIT: u64 = 64 << 10;
 /// For static data and the stack together.
@@ -16,7 +17,7 @@ const RAM_LIMIT: u64 = 32 << 10;
 
 /// The bytes of flash and of static RAM that an image takes.
 fn measure(image: &Path) -> Result<(u64, u64)> {
-    let bytes = std::fs::read(image).with_context(|| format!("cannot read {}", image.display()))?;
+    let bytes = fs::read(image).with_context(|| format!("cannot read {}", image.display()))?;
     let file = ElfBytes::<LittleEndian>::minimal_parse(&bytes)?;
     let (mut flash, mut ram) = (0, 0);
     for section in file.section_headers().context("the image has no sections")? {
@@ -27,11 +28,36 @@ fn measure(image: &Path) -> Result<(u64, u64)> {
     Ok((flash, ram))
 }
 
+/// Fails if the engine has a call that the measured image does not name, and so may not hold.
+fn holds_every_call() -> Result<()> {
+    const IMAGE: &str = "hil/firmware/footprint/src/main.rs";
+    let image = fs::read_to_string(root().join(IMAGE))?;
+    // `post` brings this one with it.
+    let named: Vec<_> = words(&image).chain(["post_quickly"]).collect();
+    let mut paths = vec![root().join("core/src/domain")];
+    while let Some(path) = paths.pop() {
+        if path.is_dir() {
+            fs::read_dir(path)?.try_for_each(|entry| entry.map(|it| paths.push(it.path())))?;
+            continue;
+        }
+        let source = fs::read_to_string(path)?;
+        for call in source.split("pub fn ").skip(1).filter_map(|rest| words(rest).next()) {
+            ensure!(named.contains(&call), "add `{call}` to `CALLS` in {IMAGE}");
+        }
+    }
+    Ok(())
+}
+
+fn words(source: &str) -> impl Iterator<Item = &str> {
+    source.split(|it: char| !it.is_alphanumeric() && it != '_')
+}
+
 /// Builds for every target and prints the sizes. Fails if the Cortex-M image is over its limits.
 pub fn report(tools: &Tools) -> Result<()> {
+    holds_every_call()?;
     let mut build = cargo_in(tools, IMAGES, "build", CORTEX_M)?;
-    build.args(["-p", "selvedge-footprint", "--profile", "small"]).run(BUILD_LIMIT)?;
-    let image = output_dir().join(CORTEX_M).join("small/selvedge-footprint");
+    build.args(["-p", "selvedge-footprint", "--release"]).run(BUILD_LIMIT)?;
+    let image = output_dir().join(CORTEX_M).join("release/selvedge-footprint");
     let (flash, ram) = measure(&image)?;
     let stack: u64 =
         on_cortex_m(tools, &image)?.parse().context("the image gave no stack depth")?;

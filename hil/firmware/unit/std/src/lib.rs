@@ -32,7 +32,8 @@ pub fn tests() -> &'static [Test] {
         static __start_unit_tests: Test;
         static __stop_unit_tests: Test;
     }
-    let (start, stop) = (&raw const __start_unit_tests, &raw const __stop_unit_tests);
+    let (start, stop) = ((&raw const __start_unit_tests).addr(), &raw const __stop_unit_tests);
+    let count = (stop.addr() - start) / size_of::<Test>();
     // SAFETY: the linker puts these symbols round the section, which holds only `Test`s.
-    unsafe { slice::from_raw_parts(start, (stop.addr() - start.addr()) / size_of::<Test>()) }
+    unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(start), count) }
 }
