@@ -54,7 +54,7 @@ impl Board {
         let bench @ Bench { file, key, scratch } = &self.bench;
         let elf = fs::read(image).with_context(|| format!("cannot read {}", image.display()))?;
         let table = Table::parse(&elf)?.context("the image has no defmt table")?;
-        let (address, prefix) = (file.ethernet.address, file.ethernet.prefix());
+        let (address, prefix) = (file.ethernet.address, file.ethernet.prefix);
         let settings = scratch.join("settings");
         fs::write(&settings, format!("{address} {prefix} {} {key}\n", file.seconds.liveness))?;
         let variables = [("IMAGE", image), ("SETTINGS", &settings)];

@@ -2,15 +2,27 @@
 
 use std::net::SocketAddrV4;
 use std::num::NonZeroU16;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
-use serde::Deserialize;
+use serde::de::{Error, IgnoredAny};
+use serde::{Deserialize, Deserializer};
 use toml::Spanned;
+
+/// The newest format. Within one, keys are only added, and each new key has a default.
+const VERSION: u16 = 1;
+
+/// What is read before all else, so that a later format is not taken for a mistake.
+#[derive(Deserialize)]
+struct Preamble {
+    version: Option<Spanned<NonZeroU16>>,
+}
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RigFile {
+    #[serde(default, rename = "version")]
+    _version: IgnoredAny,
     pub board: Commands,
     pub ethernet: Ethernet,
     pub window: Option<Window>,
@@ -24,18 +36,24 @@ pub struct RigFile {
 pub struct Commands {
     #[serde(default)]
     pub setup: String,
+    #[serde(deserialize_with = "filled")]
     pub flash: String,
     /// Runs until the next flash, and prints the board's raw log.
+    #[serde(deserialize_with = "filled")]
     pub read: String,
+    #[serde(deserialize_with = "filled")]
     pub reset: String,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Ethernet {
+    #[serde(deserialize_with = "card_address")]
     pub address: SocketAddrV4,
-    prefix: Spanned<u8>,
+    #[serde(deserialize_with = "prefix")]
+    pub prefix: u8,
     /// The host's interface on the board's network.
+    #[serde(deserialize_with = "filled")]
     pub interface: String,
     /// Whether to run everything in a new network namespace.
     #[serde(default)]
@@ -45,7 +63,8 @@ pub struct Ethernet {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Window {
-    pub path: PathBuf,
+    #[serde(deserialize_with = "filled")]
+    pub path: String,
 }
 
 #[derive(Debug, Deserialize)]
@@ -63,10 +82,25 @@ impl Default for Seconds {
     }
 }
 
-impl Ethernet {
-    pub fn prefix(&self) -> u8 {
-        *self.prefix.get_ref()
-    }
+fn checked<'a, D: Deserializer<'a>, T: Deserialize<'a>>(
+    from: D,
+    is_good: fn(&T) -> bool,
+    rule: &str,
+) -> Result<T, D::Error> {
+    Some(T::deserialize(from)?).filter(is_good).ok_or_else(|| D::Error::custom(rule))
+}
+
+fn card_address<'a, D: Deserializer<'a>>(from: D) -> Result<SocketAddrV4, D::Error> {
+    let is_good = |it: &SocketAddrV4| it.port() != 0 && !it.ip().is_unspecified();
+    checked(from, is_good, "the card needs an IP address and a port that are not zero")
+}
+
+fn prefix<'a, D: Deserializer<'a>>(from: D) -> Result<u8, D::Error> {
+    checked(from, |&bits| bits <= 32, "a prefix has at most 32 bits")
+}
+
+fn filled<'a, D: Deserializer<'a>>(from: D) -> Result<String, D::Error> {
+    checked(from, |text: &String| !text.trim().is_empty(), "this cannot be empty")
 }
 
 impl RigFile {
@@ -78,9 +112,8 @@ impl RigFile {
 
     /// What the file says, however it was laid out.
     pub fn describe(&self) -> String {
-        let Self { board, ethernet: net @ Ethernet { address, interface, isolate, .. }, .. } = self;
-        let ethernet = format!("{address}/{} on {interface}, isolate: {isolate}", net.prefix());
-        format!("{board:#?}\nEthernet {ethernet}\n{:?}\n{:?}", self.window, self.seconds)
+        let Self { board, ethernet, window, seconds, .. } = self;
+        format!("{board:#?}\n{ethernet:?}\n{window:?}\n{seconds:?}")
     }
 
     fn parse(bytes: &[u8]) -> Result<Self> {
@@ -91,14 +124,18 @@ impl RigFile {
             let line = text[..offset].matches('\n').count();
             format!("line {}, `{}`", line + 1, text.lines().nth(line).unwrap_or_default().trim())
         };
-        let file: Self = toml::from_str(text).map_err(|error| match error.span() {
+        let locate = |error: toml::de::Error| match error.span() {
             Some(span) => anyhow!("{}: {}", at(span.start), error.message()),
             None => anyhow!("{}", error.message()),
-        })?;
-        if file.ethernet.prefix() > 32 {
-            bail!("{}: a prefix has at most 32 bits", at(file.ethernet.prefix.span().start));
+        };
+        let Preamble { version } = toml::from_str(text).map_err(locate)?;
+        if let Some(later) = version.filter(|version| version.get_ref().get() > VERSION) {
+            let line = at(later.span().start);
+            bail!(
+                "{line}: this release reads rig files up to version {VERSION}, so use a later one"
+            );
         }
-        Ok(file)
+        toml::from_str(text).map_err(locate)
     }
 }
 
@@ -134,12 +171,45 @@ mod tests {
         }
     }
 
+    /// Every later release must read this text as it stands.
+    #[test]
+    fn a_file_of_the_first_version_is_read() {
+        let least = "board = { flash = 'f', read = 'r', reset = 's' }\n\
+                     [ethernet]\naddress = '10.0.0.2:7'\nprefix = 8\ninterface = 'eth1'\n";
+        let RigFile { board, ethernet, window, seconds, .. } =
+            RigFile::parse(least.as_bytes()).unwrap();
+        assert_eq!([board.setup, board.flash, board.read, board.reset], ["", "f", "r", "s"]);
+        assert_eq!((ethernet.address.port(), ethernet.prefix, ethernet.isolate), (7, 8, false));
+        assert_eq!([seconds.boot, seconds.test, seconds.liveness].map(u16::from), [60, 120, 4]);
+        assert!(window.is_none());
+
+        let most = least.replace("{ ", "{ setup = 'u', ");
+        let most = format!(
+            "version = 1\n{most}isolate = true\n[window]\npath = 'w'\n\
+             [seconds]\nboot = 1\ntest = 2\nliveness = 3"
+        );
+        let RigFile { board, ethernet, window, seconds, .. } =
+            RigFile::parse(most.as_bytes()).unwrap();
+        assert_eq!([board.setup, ethernet.interface, window.unwrap().path], ["u", "eth1", "w"]);
+        assert_eq!([seconds.boot, seconds.test, seconds.liveness].map(u16::from), [1, 2, 3]);
+        assert!(ethernet.isolate);
+    }
+
+    #[test]
+    fn a_later_version_is_named_rather_than_its_new_keys() {
+        let error = RigFile::parse(b"novelty = 1\nversion = 2").unwrap_err().to_string();
+        assert!(error.starts_with("line 2, `version = 2`: this release reads"), "{error}");
+    }
+
     #[test]
     fn a_mistake_is_named_by_its_line_and_key() {
         for (right, wrong) in [
             ("isolate = true", "isolat = true"),
             ("isolate = true", "isolate = yes"),
             ("prefix = 24", "prefix = 33"),
+            ("version = 1", "version = 0"),
+            ("interface = \"card0\"", "interface = \"\""),
+            ("address = \"10.77.0.2:7000\"", "address = \"10.77.0.2:0\""),
             ("test = 120", "test = 0"),
             ("address = \"10.77.0.2:7000\"", "address = \"10.77.0.2\""),
         ] {
@@ -148,6 +218,6 @@ mod tests {
             assert!(error.to_string().starts_with(&format!("line {line}, `{wrong}`: ")), "{error}");
         }
         let error = RigFile::parse(DEFAULT.replace("reset =", "# ").as_bytes()).unwrap_err();
-        assert_eq!(error.to_string(), "line 3, `[board]`: missing field `reset`");
+        assert_eq!(error.to_string(), "line 5, `[board]`: missing field `reset`");
     }
 }
