@@ -35,13 +35,16 @@ impl Board {
         Ok(Self { bench, running: None, _scratch: scratch })
     }
 
-    /// Leaves the board freshly started with `image`, and the log holding only that start.
+    /// Leaves the board freshly started with `image`, and the log empty.
     pub fn restart(&mut self, image: &Path) -> Result<()> {
         File::create(self.bench.log_path())?;
         if self.running.as_ref().is_none_or(|(flashed, _)| flashed != image) {
             self.flash(image)?;
         }
-        self.bench.reset()
+        self.bench.reset()?;
+        // Until the reset, the board went on logging about the last test.
+        File::create(self.bench.log_path())?;
+        Ok(())
     }
 
     /// Has the next start begin with a flash, since the board may be beyond a reset.
