@@ -40,10 +40,12 @@ pub fn deb(tools: &Tools, built: &Path, output: &Path) -> Result<PathBuf> {
         .read(BUILD_LIMIT)?;
     let needs =
         needs.trim().strip_prefix("shlibs:Depends=").context("dpkg-shlibdeps gave no list")?;
+    let usage = Command::new("du").args(["-sk", "--apparent-size"]).arg(&tree).read(BUILD_LIMIT)?;
+    let kibibytes = usage.split('\t').next().unwrap_or_default();
     let control = format!(
         "Package: selvedge\nVersion: {VERSION}\nArchitecture: {architecture}\n\
          Maintainer: The Selvedge contributors\nSection: net\nPriority: optional\n\
-         Depends: {needs}\nSuggests: libfabric1, libibverbs1\n\
+         Installed-Size: {kibibytes}\nDepends: {needs}\nSuggests: libfabric1, libibverbs1\n\
          Description: messaging fabric for shared memory, sockets and RDMA\n \
          The selvedge command, and a libfabric provider that runs unmodified MPI programs.\n"
     );
