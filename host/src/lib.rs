@@ -60,5 +60,7 @@ pub use wait::Drive;
 #[doc = include_str!("../../docs/messages.md")]
 #[doc = include_str!("../../docs/one-sided.md")]
 #[doc = include_str!("../../docs/diagnostics.md")]
+#[doc = include_str!("../../docs/offload.md")]
+#[doc = include_str!("../../docs/datagrams.md")]
 #[cfg_attr(feature = "tokio", doc = include_str!("../../docs/async.md"))]
 mod manual {}
