@@ -23,6 +23,8 @@ use crate::{
 const BUDGET: u32 = 64;
 /// How often descriptors and timers are looked at while the program polls, in nanoseconds.
 const SERVICE_INTERVAL: u64 = 50_000;
+/// Where system calls are slow, as under an emulator, it is this many times as long as one look.
+const INTERVAL_PER_SERVICE: u64 = 128;
 /// A program that polls in a tight loop reads the clock once in this many polls.
 const POLLS_PER_CLOCK: u32 = 16;
 
@@ -46,6 +48,7 @@ pub struct Domain {
     stride: u32,
     clock_read_at: u64,
     next_service: u64,
+    service_interval: u64,
     endpoints: Vec<Named>,
     /// A closed endpoint may still have a buffer lent to a peer.
     lingering: Vec<EndpointId>,
@@ -64,7 +67,8 @@ impl Domain {
         config.start_log();
         let engine = Engine::new(&config.limits)?;
         let config = Config { limits: *engine.domain.limits(), ..config.clone() };
-        let transports = Transports::new(&config)?;
+        let mut transports = Transports::new(&config)?;
+        let service_interval = service_interval(&mut transports);
         let (endpoints, lingering) = Default::default();
         Ok(Self {
             polls_to_clock: 0,
@@ -73,6 +77,7 @@ impl Domain {
             stride: 0,
             clock_read_at: 0,
             next_service: 0,
+            service_interval,
             endpoints,
             lingering,
             forks: os::forks(),
@@ -243,7 +248,7 @@ impl Domain {
     fn read_clock(&mut self) -> bool {
         let now = os::now();
         // A program that polls seldom must not wait many polls for a timer or a new peer.
-        let slow = now - std::mem::replace(&mut self.clock_read_at, now) > SERVICE_INTERVAL;
+        let slow = now - std::mem::replace(&mut self.clock_read_at, now) > self.service_interval;
         self.stride = if slow { 0 } else { (self.stride + 1).min(POLLS_PER_CLOCK - 1) };
         self.polls_to_clock = self.stride;
         let expired = self.next_deadline().is_some_and(|deadline| deadline <= now);
@@ -255,7 +260,7 @@ impl Domain {
 
     /// Returns when it is next due, even if nothing happens.
     fn service(&mut self, now: u64) -> Option<u64> {
-        self.next_service = now + SERVICE_INTERVAL;
+        self.next_service = now + self.service_interval;
         let look = self.watchdog.map(|mut watchdog| {
             let due = watchdog.look(self, now);
             self.watchdog = Some(watchdog);
@@ -319,6 +324,16 @@ impl Domain {
             });
         removed.unwrap_or(Err(ErrorKind::Busy(Object::Region)))
     }
+}
+
+fn service_interval(transports: &mut Transports) -> u64 {
+    let costs = (0..4).map(|_| {
+        let start = os::now();
+        transports.service(start);
+        os::now() - start
+    });
+    let cost = costs.min().unwrap_or(0);
+    (cost * INTERVAL_PER_SERVICE).clamp(SERVICE_INTERVAL, 20 * SERVICE_INTERVAL)
 }
 
 impl Deref for Domain {
