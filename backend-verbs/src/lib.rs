@@ -14,4 +14,4 @@ mod link;
 pub mod srq;
 
 #[cfg(feature = "std")]
-pub use link::{Settings, Usage, Verbs};
+pub use link::{Settings, Verbs};

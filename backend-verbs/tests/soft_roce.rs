@@ -5,10 +5,12 @@
 mod node;
 
 use std::process::Command;
+use std::time::Duration;
 
 use node::{Node, open, settings, until};
 use selvedge::{Config, Endpoint, PeerId};
 use selvedge_core::Loss;
+use selvedge_linux::{Timeouts, net};
 use selvedge_verbs::Verbs;
 
 fn shell(script: &str) {
@@ -55,13 +57,36 @@ fn a_peer_on_another_fabric_is_lost_before_its_link_opens() {
     let lost = near.until(|near| {
         far.poll();
         assert!(near.open.is_empty() && far.open.is_empty());
-        std::thread::sleep(std::time::Duration::from_millis(1));
+        std::thread::sleep(Duration::from_millis(1));
         near.lost.pop()
     });
     // The other side may be the first to give up.
     assert!(lost == (link, Loss::NoRoute) || lost == (link, Loss::HungUp), "{lost:?}");
     far.until(|far| (far.verbs.usage().queue_pairs == 0).then_some(()));
     assert!(far.lost.is_empty());
+}
+
+#[test]
+fn a_host_that_vanishes_is_lost_and_can_be_dialled_when_it_is_back() {
+    let [mut near, mut far] = [(); 2].map(|()| {
+        let mut timeouts = Timeouts::default();
+        timeouts.liveness = Duration::from_secs(3);
+        let (role, network) = (net::Role::Verbs, net::Settings::loopback());
+        Node::on(Verbs::open(&settings(8), role, network, timeouts).unwrap())
+    });
+    let (link, _) = near.connect(&mut far);
+    near.check(link, &mut far);
+    shell("ip link set lo down");
+    let lost = [&mut near, &mut far].map(|node| {
+        node.until(|node| {
+            std::thread::sleep(Duration::from_millis(1));
+            node.lost.pop()
+        })
+    });
+    shell("ip link set lo up");
+    assert_eq!(lost.map(|(_, loss)| loss), [Loss::Silent; 2]);
+    let (link, _) = near.connect(&mut far);
+    near.check(link, &mut far);
 }
 
 #[test]

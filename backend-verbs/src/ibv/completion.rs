@@ -49,6 +49,7 @@ pub struct Completion {
 
 /// What a [`Completion`] is about.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Work {
     /// A send, by its context.
     Send(u64),
@@ -144,6 +145,12 @@ impl CompletionQueue {
                 self.armed = false;
             }
         }
+    }
+
+    /// Whether the last look emptied the device's queue, and all that it found has been polled.
+    #[inline]
+    pub(crate) fn has_caught_up(&self) -> bool {
+        self.unread.is_empty() && self.unread.end < BATCH
     }
 
     pub(crate) fn is_empty(&mut self) -> bool {

@@ -61,7 +61,7 @@ impl Connection {
             window,
             socket: None,
             sends: SendQueue::new(),
-            copies: Copies::default(),
+            copies: Copies::new(),
         }
     }
 }
@@ -127,6 +127,7 @@ impl Connections {
         0..self.slots.len() as u32
     }
 
+    #[cfg(feature = "rig")]
     pub fn iter(&self) -> impl Iterator<Item = &Connection> {
         self.slots.iter().flatten()
     }

@@ -16,7 +16,6 @@ const LONG_LOAN: u64 = 1 << 32;
 const LOANS_PER_LINK: usize = 64;
 
 /// What a connection has registered for its transfers.
-#[derive(Default)]
 pub(super) struct Copies {
     loans: Vec<Registration>,
     /// The copy under way: its count in the send queue, and what was registered for it.
@@ -24,6 +23,11 @@ pub(super) struct Copies {
 }
 
 impl Copies {
+    pub fn new() -> Self {
+        Self { loans: Vec::with_capacity(LOANS_PER_LINK), current: None }
+    }
+
+    #[cfg(feature = "rig")]
     pub fn transient(&self) -> usize {
         self.loans.len() + usize::from(matches!(self.current, Some((_, Some(_)))))
     }

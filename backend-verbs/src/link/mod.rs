@@ -12,6 +12,8 @@ mod receiving;
 mod registrar;
 mod sending;
 mod transport;
+#[cfg(feature = "rig")]
+mod usage;
 mod window;
 
 use std::collections::VecDeque;
@@ -54,20 +56,6 @@ impl Default for Settings {
     }
 }
 
-/// What the transport holds at one moment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Usage {
-    /// Queue pairs, with those that are being set up or torn down.
-    pub queue_pairs: usize,
-    /// Buffers in the shared receive queue.
-    pub receives_posted: usize,
-    /// Send buffers that wait for an acknowledgement.
-    pub sends_buffered: usize,
-    /// Registrations that were made for one transfer.
-    pub transient_registrations: usize,
-}
-
 /// Selvedge's transport for InfiniBand and RoCE.
 pub struct Verbs {
     // First, so that the queue pairs stop before the memory that they use is freed.
@@ -90,6 +78,10 @@ pub struct Verbs {
     alarm_is_news: bool,
     /// The next completion wakes the descriptor, and none is expected soon.
     asleep: bool,
+    /// Nothing has been sent since the last flush, and no flush is about to follow.
+    send_at_once: bool,
+    /// A frame has been released since the last poll or flush.
+    just_released: bool,
     broken: bool,
     admission: Admission,
     poller: Poller,
@@ -129,6 +121,8 @@ impl Verbs {
             alarm: None,
             alarm_is_news: false,
             asleep: false,
+            send_at_once: true,
+            just_released: false,
             broken: false,
             admission,
             poller,
@@ -140,16 +134,6 @@ impl Verbs {
     /// The device. It displays as its name, port, GID and MTU.
     pub fn device(&self) -> &Device {
         &self.device
-    }
-
-    /// What the transport holds now.
-    pub fn usage(&self) -> Usage {
-        Usage {
-            queue_pairs: self.connections.len(),
-            receives_posted: self.inbox.posted(),
-            sends_buffered: self.outbox.buffers_in_use(),
-            transient_registrations: self.connections.iter().map(|c| c.copies.transient()).sum(),
-        }
     }
 
     fn traits(&self) -> LinkTraits {

@@ -47,6 +47,7 @@ impl Inbox {
         self.depth
     }
 
+    #[cfg(feature = "rig")]
     pub fn posted(&self) -> usize {
         self.queue.capacity().depth - self.queue.free()
     }

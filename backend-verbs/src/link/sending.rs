@@ -103,6 +103,7 @@ impl Outbox {
         Ok(())
     }
 
+    #[cfg(feature = "rig")]
     pub fn buffers_in_use(&self) -> usize {
         self.buffers - self.free.len()
     }

@@ -40,7 +40,8 @@ unsafe impl Transport for Verbs {
     fn send(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
         let write = |to| frame.write_body(to, Span::copy_from);
         let taken = self.chain_frame(link, frame.header, frame.body_len(), write);
-        if !frame.may_hold {
+        // A frame by itself is most likely awaited. One that starts a burst costs it one more post.
+        if std::mem::take(&mut self.send_at_once) || !frame.may_hold {
             self.post_chain();
         }
         taken
@@ -56,14 +57,21 @@ unsafe impl Transport for Verbs {
         if self.outbox.is_holding() {
             self.post_chain();
         }
+        (self.send_at_once, self.just_released) = (true, false);
     }
 
     fn next_frame(&mut self) -> Option<Frame> {
+        self.send_at_once = false;
+        // Looking again straight after the last frame would only delay the answer to it.
+        if std::mem::take(&mut self.just_released) && self.completions.has_caught_up() {
+            return None;
+        }
         self.poll_frame()
     }
 
     fn release(&mut self, _: LinkId) {
         self.release_frame();
+        self.just_released = true;
     }
 
     fn next_event(&mut self) -> Option<Event> {

@@ -92,7 +92,8 @@ impl Finished {
     }
 }
 
-/// A failed call, exactly as the driver reported it.
+/// A failed call, exactly as the driver reported it: by the error number, by its negation, or by -1
+/// with or without `errno`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fault {
     /// What the call returned.
@@ -107,7 +108,7 @@ impl Fault {
 
     /// The error number, whether the driver returned it, negated it or left it in `errno`.
     /// mlx4 and mthca give none when a queue is full, so none means `ENOMEM`.
-    pub fn number(self) -> i32 {
+    pub(crate) fn number(self) -> i32 {
         match self {
             Self { result: -1, errno: 0 } => ENOMEM,
             Self { result: -1, errno } => errno,

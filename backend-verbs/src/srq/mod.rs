@@ -5,6 +5,7 @@
 
 mod driver;
 mod receive;
+mod slots;
 #[cfg(test)]
 mod tests;
 
@@ -15,33 +16,21 @@ use core::sync::atomic::{AtomicU32, Ordering};
 
 pub use driver::{Capacity, Driver, Error, Fault, Finished, Piece, Request};
 pub use receive::{Buffers, Flags, Receive, Refused};
+use slots::State;
+pub use slots::{Slot, Slots};
 
 /// The most buffers in one receive, whatever the device grants.
-pub const MAX_LIST: usize = 64;
+const MAX_LIST: usize = 64;
 /// The most receives that reach the driver in one call.
 const CHAIN: usize = 32;
 /// Set in the id of every receive, to tell it from a send on the same completion queue.
 pub(crate) const RECEIVE_ID: u64 = 1 << 63;
 
-/// Room for one posted receive.
-pub struct Slot<B>(State<B>);
-
-enum State<B> {
-    Free { next: u32 },
-    // Never dropped with the storage: the device may still be writing to it.
-    Taken(ManuallyDrop<Receive<B>>),
-}
-
-impl<B> Slot<B> {
-    /// An unused slot.
-    pub const EMPTY: Self = Self(State::Free { next: 0 });
-}
-
 /// A shared receive queue on the device `D`, for buffers `B`, with its slots in `S`.
 ///
 /// Dropping it closes it. If queue pairs still use it then, its posted buffers are leaked, since
 /// the device could yet write to them.
-pub struct SharedReceiveQueue<D: Driver, B: Buffers, S: AsMut<[Slot<B>]>> {
+pub struct SharedReceiveQueue<D: Driver, B: Buffers, S: Slots<B>> {
     driver: D,
     slots: S,
     capacity: Capacity,
@@ -56,7 +45,7 @@ pub struct SharedReceiveQueue<D: Driver, B: Buffers, S: AsMut<[Slot<B>]>> {
     buffers: PhantomData<B>,
 }
 
-impl<D: Driver, B: Buffers, S: AsMut<[Slot<B>]>> SharedReceiveQueue<D, B, S> {
+impl<D: Driver, B: Buffers, S: Slots<B>> SharedReceiveQueue<D, B, S> {
     /// A queue as deep as the driver granted and `slots` has room for.
     ///
     /// # Panics
@@ -85,7 +74,7 @@ impl<D: Driver, B: Buffers, S: AsMut<[Slot<B>]>> SharedReceiveQueue<D, B, S> {
         }
     }
 
-    /// The depth and list limit that hold.
+    /// The depth and list limit that hold. The list limit is at most 64.
     pub fn capacity(&self) -> Capacity {
         self.capacity
     }
@@ -96,7 +85,7 @@ impl<D: Driver, B: Buffers, S: AsMut<[Slot<B>]>> SharedReceiveQueue<D, B, S> {
     }
 
     /// How many receives were posted with [`Flags::MORE`] and have not reached the device.
-    pub fn held(&self) -> usize {
+    pub(crate) fn held(&self) -> usize {
         self.held.len()
     }
 
@@ -180,7 +169,7 @@ impl<D: Driver, B: Buffers, S: AsMut<[Slot<B>]>> SharedReceiveQueue<D, B, S> {
     }
 
     /// Takes back the newest receive that has not reached the device.
-    pub fn withdraw(&mut self) -> Option<Receive<B>> {
+    fn withdraw(&mut self) -> Option<Receive<B>> {
         let index = self.held.pop()?;
         self.vacate(index)
     }
@@ -261,7 +250,7 @@ impl<D: Driver, B: Buffers, S: AsMut<[Slot<B>]>> SharedReceiveQueue<D, B, S> {
     }
 }
 
-impl<D: Driver, B: Buffers, S: AsMut<[Slot<B>]>> Drop for SharedReceiveQueue<D, B, S> {
+impl<D: Driver, B: Buffers, S: Slots<B>> Drop for SharedReceiveQueue<D, B, S> {
     fn drop(&mut self) {
         let _ = self.shut(drop);
     }

@@ -1,5 +1,9 @@
 //! The transport's contract, below the engine.
 
+use std::io::Write;
+use std::net::TcpStream;
+use std::os::fd::AsFd;
+
 use selvedge_core::transport::{CopyJob, CopyStart, Direction, LinkId, Loan, Transport};
 use selvedge_core::{Loss, Span};
 use selvedge_linux::{Allocation, Backend, os};
@@ -58,6 +62,18 @@ fn sixteen_senders_flood_32_slots_and_nothing_is_lost() {
     });
     assert!(senders.iter().all(|(sender, _)| sender.lost.is_empty() && sender.writable > 0));
     assert_eq!((receiver.lost.len(), receiver.verbs.usage().receives_posted), (0, 32));
+}
+
+#[test]
+fn a_first_frame_leaves_at_once_and_later_ones_wait_for_the_flush() {
+    let (mut sender, mut receiver) = (Node::new(8), Node::new(8));
+    let (link, _) = sender.connect(&mut receiver);
+    assert!((0..3).all(|word| sender.send(link, word, b"")));
+    assert_eq!(receiver.until(|receiver| receiver.frames.pop_front()).1, 0);
+    receiver.poll();
+    assert!(receiver.frames.is_empty());
+    sender.verbs.flush();
+    receiver.until(|receiver| (receiver.frames.len() == 2).then_some(()));
 }
 
 #[test]
@@ -224,6 +240,19 @@ fn crossed_dials_give_one_link_and_an_endpoint_can_dial_itself() {
     a.until(|a| (a.open.len() == 3).then_some(()));
     assert!(a.send(own, 5, b"me"));
     assert_eq!(a.until(|a| a.frames.pop_front()), (LinkId(2), 5, b"me".into()));
+}
+
+#[test]
+fn strangers_at_the_port_get_no_queue_pair_and_delay_no_peer() {
+    let (mut client, mut server) = (Node::new(8), Node::new(8));
+    let life = server.address.life().unwrap();
+    let [_silent, mut browser] =
+        [(); 2].map(|()| TcpStream::connect((life.ip, life.verbs)).unwrap());
+    browser.write_all(&b"GET / HTTP/1.1\r\n".repeat(32)).unwrap();
+    let (link, _) = client.connect(&mut server);
+    client.check(link, &mut server);
+    server.until(|_| is_readable(browser.as_fd(), 1).then_some(()));
+    assert_eq!((server.open.len(), server.verbs.usage().queue_pairs), (1, 1));
 }
 
 #[test]
