@@ -1,18 +1,20 @@
-//! A domain that threads share, and the thread that can make its progress.
+//! A domain that threads share.
 //!
 //! No thread sleeps with the lock. Each sleeper watches the domain's descriptor and a bell of its
 //! own, which it leaves on a list; whoever then changes the domain rings the bells on the list.
 //! Both happen under the lock, so no wake-up is lost, and every waiter gets one.
 
+mod helper;
 #[cfg(all(test, loom))]
 mod model;
+mod watcher;
 
+use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
-use selvedge_linux::os::{Interest, Poller};
 #[cfg(not(all(test, loom)))]
 use {
     selvedge_linux::os::{Bell, sleep},
@@ -22,9 +24,10 @@ use {
 
 #[cfg(all(test, loom))]
 use self::model::{Bell, Mutex, MutexGuard, sleep, thread};
+pub use self::watcher::Watcher;
 use crate::wait::sealed::Key;
 use crate::wait::{Drive, Pace, Pacer};
-use crate::{CounterId, Counts, Error, ErrorKind, Result};
+use crate::{CounterId, Counts, ErrorKind, Result};
 
 /// How long the progress thread stays away while the program is making calls, and how long a
 /// waiter that cannot get a bell sleeps.
@@ -94,12 +97,6 @@ pub struct Shared<D: Drive> {
 /// Exclusive use of a [`Shared`] domain. Dropping it wakes the threads that wait.
 pub struct Guard<'a, D: Drive>(MutexGuard<'a, State<D>>);
 
-/// A descriptor for one event loop to sleep on; see [`Shared::watcher`].
-pub struct Watcher {
-    poller: Poller,
-    bell: Arc<Bell>,
-}
-
 fn borrow(fd: &RawFd) -> BorrowedFd<'_> {
     // SAFETY: the number is only polled. Its domain outlives every sleep, unless the program
     // replaces the domain under the lock, which rings every sleeper's bell.
@@ -114,19 +111,6 @@ impl<D: Drive + 'static> Shared<D> {
         let state =
             State { domain, sleepers, spare_bells, helper: None, used: false, stopping: false };
         Self { state: Arc::new(Mutex::new(state)), spin, thread: Mutex::new(None) }
-    }
-
-    /// Shares `domain`, with a thread that makes progress while the program does not. The thread
-    /// sleeps while nothing happens, and ends when this is dropped.
-    pub fn with_progress_thread(domain: D) -> Result<Self> {
-        let failed =
-            |error: std::io::Error| Error::system("cannot start the progress thread", &error);
-        let (mut this, bell) = (Self::new(domain), Arc::new(Bell::new().map_err(failed)?));
-        let (state, spin) = (this.state.clone(), this.spin);
-        let run = move || make_progress(&state, &bell, spin);
-        let thread = thread::Builder::new().name("selvedge".into()).spawn(run).map_err(failed)?;
-        this.thread = Mutex::new(Some(thread));
-        Ok(this)
     }
 
     /// Takes the lock. Blocking calls made through the guard keep other threads out: wait with
@@ -207,77 +191,6 @@ impl<D: Drive + 'static> Shared<D> {
         state.forget(&bell);
         state.spare_bells.push(bell);
     }
-
-    /// A descriptor to poll with others. After a successful [`try_wait`](Self::try_wait), it becomes
-    /// readable when progress is needed or another thread has used the domain.
-    pub fn watcher(&self) -> Result<Watcher> {
-        let made = Poller::new().and_then(|poller| {
-            let bell = Arc::new(Bell::new()?);
-            poller.add(lock(&self.state).domain.raw(Key), 0, Interest::Read)?;
-            poller.add(&*bell, 1, Interest::Read)?;
-            Ok(Watcher { poller, bell })
-        });
-        made.map_err(|error| Error::system("cannot make a descriptor to wait on", &error))
-    }
-
-    /// Prepares to sleep on `watcher`. False if there was work to do, or if `ready` holds: then
-    /// do not sleep.
-    pub fn try_wait(&self, watcher: &Watcher, ready: impl FnOnce(&mut D) -> bool) -> bool {
-        let mut state = lock(&self.state);
-        state.forget(&watcher.bell);
-        let idle = state.arm() && !ready(&mut state.domain);
-        if idle {
-            state.sleepers.push(watcher.bell.clone());
-        }
-        idle
-    }
-}
-
-fn make_progress<D: Drive>(state: &Mutex<State<D>>, bell: &Arc<Bell>, spin: Duration) {
-    let mut pacer = Pacer::new(None);
-    loop {
-        let mut state = lock(state);
-        if state.stopping {
-            return;
-        }
-        state.helper = None;
-        let pace = pacer.after_poll(state.step(), spin);
-        // Competing for the lock would only slow a program that is making calls itself.
-        if std::mem::take(&mut state.used) {
-            drop(state);
-            sleep([], Some(NAP));
-        } else if matches!(pace, Pace::Sleep(_)) && state.arm() {
-            state.helper = Some(bell.clone());
-            let descriptor = state.descriptor();
-            drop(state);
-            sleep([borrow(&descriptor), bell.as_fd()], None);
-            bell.clear();
-        } else if !matches!(pace, Pace::Poll) {
-            drop(state);
-            thread::yield_now();
-        }
-    }
-}
-
-impl<D: Drive> Drop for Shared<D> {
-    fn drop(&mut self) {
-        self.stop_progress_thread();
-    }
-}
-
-impl<D: Drive> Shared<D> {
-    /// Ends the progress thread, if there is one, and waits for it.
-    pub fn stop_progress_thread(&self) {
-        let thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let Some(thread) = thread else { return };
-        let mut state = lock(&self.state);
-        state.stopping = true;
-        state.helper.take().inspect(|bell| bell.ring());
-        // A forked child has no such thread.
-        let inherited = state.domain.raw(Key).is_inherited();
-        drop(state);
-        if inherited { std::mem::forget(thread) } else { drop(thread.join()) }
-    }
 }
 
 impl<D: Drive> Deref for Guard<'_, D> {
@@ -304,8 +217,14 @@ impl<D: Drive> Drop for Guard<'_, D> {
     }
 }
 
-impl AsFd for Watcher {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.poller.as_fd()
+impl<D: Drive> fmt::Debug for Shared<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Shared").finish_non_exhaustive()
+    }
+}
+
+impl<D: Drive + fmt::Debug> fmt::Debug for Guard<'_, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.domain.fmt(f)
     }
 }

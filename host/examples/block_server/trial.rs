@@ -73,6 +73,8 @@ pub async fn exercise(server: &Address, block: u64) -> Result {
 pub async fn run(clients: u64) -> Result {
     let name = format!("block-server-{}", std::process::id());
     let store = std::env::temp_dir().join(&name);
+    // A trial that was killed may have left its blocks.
+    let _ = std::fs::remove_file(&store);
     let address = match Config::from_env()?.transports.contains(&TransportKind::Shm) {
         true => format!("name:{name}"),
         false => TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string(),

@@ -52,7 +52,7 @@ impl AsyncEndpoint {
 
     /// Lends out the endpoint, for regions, counters, statistics and every other call that does
     /// not wait. Other tasks are kept out meanwhile, so `action` must not use this endpoint's
-    /// clones or futures.
+    /// clones or futures. Nor may it replace the endpoint.
     pub fn with<T>(&self, action: impl FnOnce(&mut Endpoint) -> T) -> T {
         let outcome = self.open.enter(|state| {
             state.changed = true;

@@ -34,6 +34,7 @@ impl Domain<'_> {
     /// each with its number. It may stop before any that is not a plain success, such as a failure
     /// or one message of a multi-receive: [`next_completion`](Self::next_completion) takes those.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn take_successes(
         &mut self,
         queue: CompletionQueueId,

@@ -23,6 +23,7 @@ impl Domain<'_> {
     /// Posts as [`post`](Self::post) does if a fast path applies, and otherwise does nothing. It is
     /// for callers that keep a general path of their own out of line.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn post_quickly(
         &mut self,
         transport: &mut impl Transport,
