@@ -19,7 +19,7 @@ macro_rules! forward {
 
 impl Domain {
     /// Closes an endpoint, after waiting a bounded time for its sends to end. What is left
-    /// completes with [`ErrorKind::Closed`], so its buffers come back.
+    /// completes with [`Closed`](crate::ErrorKind::Closed), so its buffers come back.
     pub fn close_endpoint(&mut self, endpoint: EndpointId) -> Result<()> {
         Ok(self.raw.close_endpoint(endpoint, true)?)
     }

@@ -22,7 +22,7 @@ pub fn tests(_: &Tools) -> Result<()> {
 }
 
 pub fn doc(_: &Tools) -> Result<()> {
-    cargo("doc --workspace --no-deps --all-features")
+    cargo("doc --workspace --no-deps --all-features --keep-going")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run(BUILD_LIMIT)
 }
