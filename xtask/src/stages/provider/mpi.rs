@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::{LIMIT, build, compile, expect, on_selvedge, run_through};
 use crate::support::{MPICH, PEERS, Run, Tools, require_namespaces};
@@ -56,10 +56,7 @@ pub fn run(tools: &Tools) -> Result<()> {
 
 fn check(name: &str, library: &Library, flags: &str) -> Result<()> {
     let program = compile("mpi", name, &library.link)?;
-    for (transport, ranks, mode) in
-        [("shm", 2, "single"), ("shm", 8, "threads"), ("tcp", 2, "threads"), ("tcp", 8, "single")]
-    {
-        let started = Instant::now();
+    let launcher = |transport, ranks: usize, mode| {
         // Open MPI refuses to keep to loopback while another interface exists.
         let mut launcher = on_selvedge("unshare".as_ref(), transport);
         launcher
@@ -70,9 +67,27 @@ fn check(name: &str, library: &Library, flags: &str) -> Result<()> {
             .args(["-n", &ranks.to_string()])
             .arg(&program)
             .arg(mode);
-        let output = run_through(&mut launcher, transport, ranks - 1)?;
+        launcher
+    };
+    for (transport, ranks, mode) in
+        [("shm", 2, "single"), ("shm", 8, "threads"), ("tcp", 2, "threads"), ("tcp", 8, "single")]
+    {
+        let started = Instant::now();
+        let output = run_through(&mut launcher(transport, ranks, mode), transport, ranks - 1)?;
         expect(&output, &format!("all correct on {ranks} ranks"))?;
         println!("{name}, {ranks} ranks, {transport}, {mode}: {:.1?}", started.elapsed());
+    }
+    explains_deadlock(&mut launcher("shm", 2, "deadlock"))
+}
+
+/// Each rank of a job that never ends must name the message that it has not received.
+fn explains_deadlock(launcher: &mut Command) -> Result<()> {
+    let mut job = launcher.env("SELVEDGE_DUMP_AFTER", "200ms").start_captured()?;
+    let started = Instant::now();
+    while job.stderr().matches("unexpected message of 4242 bytes from peer").count() < 2 {
+        let is_stuck = started.elapsed() < LIMIT && job.process().try_wait()?.is_none();
+        ensure!(is_stuck, "the ranks did not explain their deadlock:\n{}", job.stderr());
+        std::thread::sleep(Duration::from_millis(50));
     }
     Ok(())
 }
