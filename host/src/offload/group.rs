@@ -138,7 +138,7 @@ impl<T: Element> Group<T> {
     pub fn start_allreduce(&self, endpoint: &mut Endpoint, values: &[T]) -> Result<OpId, Error> {
         let Reduction { op, datatype, count } = self.reduction;
         if values.len() != count as usize {
-            let detail = format_args!("this group reduces {count} elements");
+            let detail = format!("this group reduces {count} elements");
             return Err(crate::Error::new(ErrorKind::Invalid(Misuse::Lengths), detail).into());
         }
         let bytes: Vec<u8> = values.iter().flat_map(|value| value.bytes()).collect();
