@@ -102,6 +102,8 @@ pub enum Ready {
     Nothing,
     /// It is short, comes by this link, and its header seems to start with this word.
     Short(LinkId, u64),
+    /// The same, and it was waited for, so it is handed over without a look for another.
+    Awaited(LinkId, u64),
     /// Only [`Transport::next_frame`] can tell.
     Ask,
 }
@@ -325,7 +327,7 @@ pub unsafe trait Transport {
     }
 
     /// A shortcut for reading and releasing up to `most` short frames of a link that is
-    /// [`Ready::Short`], until `take` declines one. Returns how many it took.
+    /// [`Ready::Short`] or [`Ready::Awaited`], until `take` declines one. Returns how many it took.
     #[inline(always)]
     fn take_short(
         &mut self,

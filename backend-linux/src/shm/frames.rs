@@ -13,7 +13,7 @@ use super::{Shm, add_once, at};
 /// Longer bodies go in the lane, if the link can have one.
 const RING_BODY: usize = 480;
 /// Short enough that the reader starts copying early, long enough that a frame's cost is lost in it.
-const SEGMENT: usize = 32 << 10;
+const SEGMENT: usize = 64 << 10;
 /// A payload is cut in four, down to this, so that the two copies overlap.
 const SHORTEST_SEGMENT: usize = 8 << 10;
 /// Shorter bodies are not worth the fence that a copy past the caches needs.
@@ -216,18 +216,25 @@ impl Shm {
             }
             return Ready::Nothing;
         };
-        let ready = inbound
-            .ring
-            .peek_short()
-            .map_or(Ready::Ask, |slot| Ready::Short(LinkId(id), slot.header.0[0]));
-        self.pace.found_frame();
-        // A side that waited for this frame is likely to answer it as it did the last.
+        let word = inbound.ring.peek_short().map(|slot| slot.header.0[0]);
+        let awaited = self.pace.found_frame();
         let link = at(&mut self.links, id);
         let written = link.out.ring.position().wrapping_sub(link.answered_at);
-        if self.pace.is_awaited() && (1..=REPLY_LINES).contains(&written) {
-            link.out.ring.expect_frame(written + u32::from(written > 1));
+        // A side that waited for this frame is likely to answer it as it did the last. The
+        // reply's lines then change hands while the frame is matched.
+        if awaited && (1..=REPLY_LINES).contains(&written) {
+            link.out.ring.expect_frame(written);
         }
-        ready
+        match word {
+            Some(word) if awaited && (written > 0 || link.unanswered < STREAM) => {
+                Ready::Awaited(LinkId(id), word)
+            }
+            Some(word) => Ready::Short(LinkId(id), word),
+            None => {
+                self.pace.hand_over(awaited);
+                Ready::Ask
+            }
+        }
     }
 
     /// A side that has sent a burst and now waits is likely to send another.
@@ -256,7 +263,6 @@ impl Shm {
         link.note_turn();
         let Link { inbound: Some(inbound), unanswered, .. } = link else { return 0 };
         let streams = *unanswered >= STREAM;
-        let most = if self.pace.is_awaited() && !streams { most.min(1) } else { most };
         let count = inbound.ring.take_short(most, take);
         *unanswered = unanswered.saturating_add(count);
         let report = inbound.ring.release();
@@ -375,7 +381,7 @@ impl Link {
         let written = self.out.ring.position().wrapping_sub(self.answered_at);
         if written > 0 {
             (self.answered_at, self.unanswered) = (self.out.ring.position(), 0);
-            self.out.ring.window_mut().bursts = written > 2;
+            self.out.ring.set_bursts(written > 2);
         }
     }
 

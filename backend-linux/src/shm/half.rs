@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use selvedge_core::Span;
 use selvedge_core::link::ring::{self, RawWindow, Reader, Window, Writer};
 
-use super::cache;
 use crate::os::{self, Descriptor, Mapping};
 
 const RING_AT: usize = 256;
@@ -45,23 +44,13 @@ pub(super) enum Word {
 /// that size whatever the peer writes, so release builds do not check them again.
 pub(super) struct RingWindow {
     bytes: Span,
-    /// Frames go out in bursts. Claiming lines ahead of single ones would only delay them.
-    pub(super) bursts: bool,
 }
 
 impl Window for RingWindow {
-    /// A core upgrades the lines of adjacent stores together, but those of frames one at a time.
-    /// Prefetches for the same lines take nearly twice as long on Zen 4.
+    /// A store, because a prefetch does not take a line that is already cached for reading.
     #[inline(always)]
-    fn claim(&self, at: usize, len: usize) {
-        for line in (at..at + if self.bursts { len } else { 0 }).step_by(64) {
-            self.word(line + 60).store(0, Ordering::Relaxed);
-        }
-    }
-
-    #[inline(always)]
-    fn will_store(&self, at: usize) {
-        cache::will_write(self.span(at, 0).as_ptr());
+    fn claim(&self, at: usize) {
+        self.word(at + 60).store(0, Ordering::Relaxed);
     }
 
     #[inline(always)]
@@ -187,7 +176,7 @@ fn parts(mapping: &Mapping) -> (RawWindow, RingWindow, Span) {
     let all = unsafe { mapping.span() };
     (
         RawWindow::new(all.take(RING_AT)),
-        RingWindow { bytes: all.take(RING_END).skip(RING_AT), bursts: true },
+        RingWindow { bytes: all.take(RING_END).skip(RING_AT) },
         all.skip(LANE_AT),
     )
 }

@@ -5,7 +5,6 @@
 //! has a name in a file system unless a folder is configured, and no lock is shared.
 
 mod accept;
-mod cache;
 mod copy;
 mod dial;
 mod direct;

@@ -51,15 +51,16 @@ impl Pace {
         first
     }
 
+    /// Whether the frame had been waited for.
     #[inline(always)]
-    pub(super) fn found_frame(&mut self) {
-        self.hand_over = std::mem::take(&mut self.empty_looks) >= SPINNING;
+    pub(super) fn found_frame(&mut self) -> bool {
+        std::mem::take(&mut self.empty_looks) >= SPINNING
     }
 
-    /// Whether the frame that was found had been waited for.
+    /// Whether to end this round of progress after the frame that was found.
     #[inline(always)]
-    pub(super) fn is_awaited(&self) -> bool {
-        self.hand_over
+    pub(super) fn hand_over(&mut self, ends: bool) {
+        self.hand_over = ends;
     }
 
     pub(super) fn caught_up(&mut self) {

@@ -23,6 +23,11 @@ impl Domain<'_> {
     pub fn progress(&mut self, transport: &mut impl Transport, budget: u32) -> Progress {
         let frames = match transport.ready() {
             Ready::Nothing => 0,
+            Ready::Awaited(link, word)
+                if quick::ENABLED && budget > 0 && self.deliver_one(transport, link, word) =>
+            {
+                1
+            }
             ready => self.take_frames(transport, ready, budget),
         };
         let mut progress = Progress { worked: frames > 0, more: frames > 0 };
@@ -36,7 +41,7 @@ impl Domain<'_> {
         progress
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(never))]
     fn take_frames(
         &mut self,
         transport: &mut impl Transport,
@@ -56,7 +61,10 @@ impl Domain<'_> {
                 break;
             }
             frames += run.max(1);
-            ready = transport.ready();
+            ready = match ready {
+                Ready::Awaited(..) => break,
+                _ => transport.ready(),
+            };
         }
         frames
     }

@@ -45,10 +45,21 @@ impl Connection {
 }
 
 impl Domain<'_> {
+    /// Delivers one short message. It has no loop to keep registers for.
+    #[inline(always)]
+    pub(in crate::domain) fn deliver_one(
+        &mut self,
+        transport: &mut impl Transport,
+        link: LinkId,
+        first_word: u64,
+    ) -> bool {
+        Envelope::is_plain(first_word) && self.deliver_run(transport, link, first_word, 1) > 0
+    }
+
     /// Delivers a run of a link's short messages, each into the oldest posted receive, and returns
     /// how many. All have the kind and flags of `first_word`. Everything about the link is looked
     /// up once for the run, and its receives move to their completion queue together.
-    #[inline(never)]
+    #[inline(always)]
     pub(in crate::domain) fn deliver_run(
         &mut self,
         transport: &mut impl Transport,
@@ -66,6 +77,9 @@ impl Domain<'_> {
             return self.keep_run(transport, link, first_word, budget);
         };
         let most = connection.plenty_of_envelopes().min(budget);
+        if most == 0 {
+            return 0;
+        }
         let [envelopes, bytes, _] = &mut connection.accounts;
         let mut passed_over = false;
         let mut total = 0;

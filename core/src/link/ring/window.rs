@@ -31,16 +31,10 @@ pub trait Window {
         fence(Self::FENCE);
     }
 
-    /// A hint that the free lines in `len` bytes at `at` will be written soon. It may change any
-    /// byte of them but the first four of each.
+    /// A hint that the free line at `at` will be written soon. It may change any byte of the line
+    /// but the first four.
     #[inline(always)]
-    fn claim(&self, at: usize, len: usize) {
-        let _ = (at, len);
-    }
-
-    /// A hint that the line at `at` will be written at once. It changes nothing.
-    #[inline(always)]
-    fn will_store(&self, at: usize) {
+    fn claim(&self, at: usize) {
         let _ = at;
     }
 

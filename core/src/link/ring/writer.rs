@@ -1,5 +1,6 @@
 //! The side of a ring that writes frames.
 
+use core::ops::Range;
 use core::sync::atomic::{Ordering, compiler_fence};
 
 use super::*;
@@ -27,6 +28,7 @@ pub struct Writer<W> {
     refused_at: u32,
     starved: u32,
     can_relax: bool,
+    bursts: bool,
 }
 
 impl<W: Window> Writer<W> {
@@ -44,6 +46,7 @@ impl<W: Window> Writer<W> {
             refused_at: 0,
             starved: 0,
             can_relax: false,
+            bursts: true,
         }
     }
 
@@ -152,19 +155,21 @@ impl<W: Window> Writer<W> {
         self.room = free(self).min(self.cursor.end - self.cursor.at).min(bytes.max(BATCH));
         if bytes > self.room {
             self.refused_at = self.consumed;
-        } else if self.room > LINE {
-            self.window.claim(self.cursor.at + LINE, self.room - LINE);
+        } else if self.bursts {
+            self.claim(self.cursor.at + LINE..self.cursor.at + self.room);
         }
         bytes <= self.room
     }
 
-    /// Starts to take the next `lines` from the reader's cache, for a frame that follows at once.
-    #[inline]
+    /// [Claims](Window::claim) what is free of the next `lines`, for a frame that follows at once.
+    #[inline(always)]
     pub fn expect_frame(&mut self, lines: u32) {
-        let mut next = self.cursor;
-        for _ in 0..lines.min(self.free_lines()) {
-            self.window.will_store(next.at);
-            next.advance(LINE);
+        let at = self.cursor.at;
+        if self.room > 0 {
+            self.window.claim(at);
+            if lines > 1 {
+                self.claim(at + LINE..at + self.room.min(lines as usize * LINE));
+            }
         }
     }
 
@@ -177,8 +182,21 @@ impl<W: Window> Writer<W> {
         let Cursor { at, end, .. } = self.cursor;
         let bytes = lines.min(self.free_lines()) as usize * LINE;
         let this_lap = bytes.min(end - at);
-        self.window.claim(at + LINE, this_lap.saturating_sub(LINE));
-        self.window.claim(CONTROL_BYTES, bytes - this_lap);
+        self.claim(at + LINE..at + this_lap);
+        self.claim(CONTROL_BYTES..CONTROL_BYTES + bytes - this_lap);
+    }
+
+    /// Says whether frames go out in bursts. Free lines are then claimed in batches, since a core
+    /// takes the lines of adjacent stores together, but those of frames one at a time. That would
+    /// only delay single frames.
+    #[inline(always)]
+    pub fn set_bursts(&mut self, bursts: bool) {
+        self.bursts = bursts;
+    }
+
+    #[inline(always)]
+    fn claim(&self, bytes: Range<usize>) {
+        bytes.step_by(LINE).for_each(|at| self.window.claim(at));
     }
 
     #[inline(always)]

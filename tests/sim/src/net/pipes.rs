@@ -325,7 +325,8 @@ unsafe impl Transport for Plug {
         }
         self.chosen = hub.next_with_frame(self.process, &mut self.turns[0]);
         let Some(end) = self.chosen.map(|index| &hub.ends[index]) else { return Ready::Nothing };
-        end.short().map_or(Ready::Ask, |packet| Ready::Short(end.link, packet.header.0[0]))
+        let ready = if hub.dice.chance(50) { Ready::Short } else { Ready::Awaited };
+        end.short().map_or(Ready::Ask, |packet| ready(end.link, packet.header.0[0]))
     }
 
     fn take_short(

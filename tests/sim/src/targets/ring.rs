@@ -34,15 +34,9 @@ impl Window for Strict {
         self.0.span(at, len)
     }
 
-    fn claim(&self, at: usize, len: usize) {
-        assert!(at >= CONTROL_BYTES && at.is_multiple_of(LINE) && len.is_multiple_of(LINE));
-        for line in (at..at + len).step_by(LINE) {
-            self.span(line, LINE).skip(4).write(&[0xff; LINE]);
-        }
-    }
-
-    fn will_store(&self, at: usize) {
-        self.span(at, LINE);
+    fn claim(&self, at: usize) {
+        assert!(at >= CONTROL_BYTES && at.is_multiple_of(LINE));
+        self.span(at, LINE).skip(4).write(&[0xff; LINE]);
     }
 }
 

@@ -66,8 +66,8 @@ impl Window for Side {
         self.memory.bytes.skip(at).take(len)
     }
 
-    fn claim(&self, at: usize, len: usize) {
-        Self::lines(at, len).for_each(|line| self.memory.lines[line].with_mut(|_| ()));
+    fn claim(&self, at: usize) {
+        Self::lines(at, LINE).for_each(|line| self.memory.lines[line].with_mut(|_| ()));
     }
 
     fn clean(&self, at: usize, len: usize) {
@@ -120,6 +120,7 @@ fn write_all(mut writer: Writer<Side>, lens: &[usize], [input, room]: &[Bell; 2]
                 || writer.write(header, 0, len, |to| _ = to.write(&body(len)));
             input.ring(writer.needs_signal());
             if written {
+                writer.expect_frame(1);
                 writer.expect_burst(2);
                 break;
             }
