@@ -27,6 +27,9 @@ const HELP_FAILED: u32 = 1 << 31;
 const SHORTEST_SHARED: usize = 16 << 10;
 /// A shared copy of more than this is faster than the lane.
 const LONGEST_STREAMED: usize = 128 << 10;
+/// After this many copies with no help, one in every so many is offered.
+const MISSED_TURNS: u32 = 3;
+const INVITE_EVERY: u32 = 16;
 /// A helper that is stopped holds up no more than this.
 const LONGEST_CHUNK: usize = 512 << 10;
 
@@ -79,6 +82,13 @@ impl Link {
     fn prefers_lane(&self, copy: &CopyJob) -> bool {
         let short = copy.local.len() <= LONGEST_STREAMED;
         copy.remote.key == 0 && copy.among_many && (!copy.may_share || (self.helped && short))
+    }
+
+    /// A peer that keeps missing its turn is asleep or busy. Asking it costs a wake-up and a
+    /// second system call, so it is then asked only now and then.
+    fn is_worth_inviting(&mut self) -> bool {
+        self.unhelped = self.unhelped.wrapping_add(1);
+        self.unhelped <= MISSED_TURNS || self.unhelped.is_multiple_of(INVITE_EVERY)
     }
 
     /// Moves the bytes at `offset` of a copy, for up to `len`.
@@ -142,6 +152,7 @@ impl Link {
         let outcome = match (progress, copy.direction) {
             (Progress::Waiting { ok, chunks }, _) => {
                 self.helped = chunks > 0;
+                self.unhelped *= u32::from(!self.helped);
                 self.job = Some(Job { copy, progress });
                 self.help_outcome().map(|helped| helped && ok)
             }
@@ -203,8 +214,9 @@ impl Shm {
             return CopyStart::Refused;
         }
         link.helped = false;
-        let loan =
-            copy.may_share.then(|| self.lend_span(id, copy.local, Direction::Push)).flatten();
+        let is_long = copy.local.len() > LONGEST_STREAMED;
+        let invites = copy.may_share && (is_long || link.is_worth_inviting());
+        let loan = invites.then(|| self.lend_span(id, copy.local, Direction::Push)).flatten();
         let link = at(&mut self.links, id);
         let invitation = loan.map(|loan| {
             link.ticket = link.ticket.wrapping_add(1);

@@ -64,6 +64,8 @@ pub(super) struct Link {
     pub(super) ticket: u16,
     /// The peer took a part in the last shared copy, so it is polling.
     pub(super) helped: bool,
+    /// Short copies since it last did.
+    pub(super) unhelped: u32,
     pub(super) distance: Distance,
     pub(super) sharing: Sharing,
 }
@@ -95,6 +97,7 @@ impl Link {
             job: None,
             ticket: 0,
             helped: false,
+            unhelped: 0,
             distance: Distance::default(),
             sharing: Sharing::default(),
         }

@@ -36,6 +36,11 @@ impl Link {
 }
 
 impl Shm {
+    /// Whether a polled ring holds a frame.
+    pub fn has_input(&self) -> bool {
+        self.hot.iter().any(|&id| self.links[id as usize].as_ref().is_some_and(Link::has_input))
+    }
+
     /// Polls a link's ring again.
     pub(super) fn warm(&mut self, id: u32) {
         let link = at(&mut self.links, id);
@@ -121,7 +126,7 @@ impl Shm {
         parked
             && self.events.is_empty()
             && (self.arrivals.is_empty() || self.paused_until.is_some())
-            && !any(&self.hot, Link::has_input)
+            && !self.has_input()
             && !any(&self.blocked, Link::may_have_room)
             && !any(&self.copying, Link::can_advance_copy)
             && !self.ending.iter().any(|&id| self.has_ended(id).is_some())

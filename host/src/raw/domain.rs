@@ -46,6 +46,7 @@ pub struct Domain {
     transports: Transports,
     /// Grows by one with each quick look at the clock, so only a long spin makes it long.
     stride: u32,
+    has_slept: bool,
     clock_read_at: u64,
     next_service: u64,
     service_interval: u64,
@@ -75,6 +76,7 @@ impl Domain {
             engine,
             transports,
             stride: 0,
+            has_slept: false,
             clock_read_at: 0,
             next_service: 0,
             service_interval,
@@ -240,12 +242,17 @@ impl Domain {
 
     /// Has the next [`progress`](Self::progress) read the clock, for callers that make only one.
     pub(crate) fn mind_clock(&mut self) {
-        self.polls_to_clock = 0;
+        (self.polls_to_clock, self.has_slept) = (0, false);
     }
 
     /// Returns whether a deadline passed.
     #[inline(never)]
     fn read_clock(&mut self) -> bool {
+        // A frame that ended a sleep is handed over before the system calls that tidy up after it.
+        if std::mem::take(&mut self.has_slept) && self.transports.has_local_input() {
+            self.polls_to_clock = 0;
+            return false;
+        }
         let now = os::now();
         // A program that polls seldom must not wait many polls for a timer or a new peer.
         let slow = now - std::mem::replace(&mut self.clock_read_at, now) > self.service_interval;
@@ -288,7 +295,7 @@ impl Domain {
         let idle = !expired && !progress.worked && self.transports.arm(deadline);
         if idle {
             // Whatever ends the sleep is for `service`.
-            (self.polls_to_clock, self.next_service) = (0, 0);
+            (self.polls_to_clock, self.next_service, self.has_slept) = (0, 0, true);
         }
         idle
     }

@@ -23,6 +23,11 @@ fn numbers_in(mut bits: u32) -> impl Iterator<Item = Number> {
 }
 
 impl Transports {
+    /// Whether shared memory holds a frame.
+    pub(crate) fn has_local_input(&self) -> bool {
+        self.shm.has_input()
+    }
+
     #[inline(never)]
     fn on<T>(&mut self, link: LinkId, call: impl FnOnce(&mut dyn Backend) -> T) -> T {
         self.with(self.choices[link.0 as usize].number, call)

@@ -112,6 +112,8 @@ fn main() -> Result<ExitCode> {
         }),
         Some("reply") => (0..MESSAGES).for_each(|_| {
             receiving_post(&mut receiver, 1);
+            // The receiver is waiting when the message comes.
+            (0..2).for_each(|_| receiver.drain(Kind::Receive));
             sending_inject(&mut sender);
             finish(&mut sender, &mut receiver);
             std::mem::swap(&mut sender, &mut receiver);
