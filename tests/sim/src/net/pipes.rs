@@ -325,7 +325,8 @@ unsafe impl Transport for Plug {
         }
         self.chosen = hub.next_with_frame(self.process, &mut self.turns[0]);
         let Some(end) = self.chosen.map(|index| &hub.ends[index]) else { return Ready::Nothing };
-        let ready = if hub.dice.chance(50) { Ready::Short } else { Ready::Awaited };
+        let is_awaited = end.inbound.len() <= 2 && hub.dice.chance(50);
+        let ready = if is_awaited { Ready::Awaited } else { Ready::Short };
         end.short().map_or(Ready::Ask, |packet| ready(end.link, packet.header.0[0]))
     }
 
