@@ -19,6 +19,7 @@ pub mod net;
 mod plan;
 pub mod rig;
 pub mod targets;
+mod watchdog;
 mod world;
 
 use std::cell::Cell;
@@ -29,6 +30,7 @@ use dice::Dice;
 pub use model::Tally;
 use net::{Lossy, Pipes};
 use plan::Plan;
+pub use watchdog::Watchdog;
 use world::World;
 
 thread_local! {

@@ -4,11 +4,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use bumpalo::Bump;
 use selvedge_sim::dice::Dice;
-use selvedge_sim::{Tally, simulate};
+use selvedge_sim::{Tally, Watchdog, simulate};
 
 fn run(seeds: std::ops::Range<u64>) -> Tally {
     let (mut arena, mut tally) = (Bump::new(), Tally::default());
+    let watchdog = Watchdog::start();
     for seed in seeds {
+        watchdog.begin(seed);
         tally += catch_unwind(AssertUnwindSafe(|| simulate(&mut arena, Dice::new(seed))))
             .unwrap_or_else(|_| panic!("replay it with `cargo xtask sim --seed {seed}`"));
     }
