@@ -2,7 +2,8 @@
  *
  * A call that returns `int32_t` gives zero or more on success, and otherwise a negative code for
  * `selvedge_describe`. Calls on one `SelvedgeCard` must not overlap, nor come from its callbacks.
- * Pointers must be valid for their stated lengths, and not null unless it says so. */
+ * Pointers must be valid for their stated lengths, and not null unless it says so. The places
+ * where a call stores results must be apart from each other and from its other arguments. */
 
 #ifndef SELVEDGE_H
 #define SELVEDGE_H
@@ -128,7 +129,8 @@ typedef struct SelvedgeSetup {
   uint64_t liveness;
   // Its UDP stack.
   struct SelvedgeNetwork network;
-  // Coherent or uncached memory that the host maps too, aligned to 64 bytes; or null.
+  // Coherent or uncached memory that the host maps too, aligned to 64 bytes; or null. One that
+  // is not even aligned to a word is a panic.
   void *window;
   // Its length: at least 8 KiB for each link.
   size_t window_len;
@@ -173,7 +175,7 @@ typedef struct SelvedgeCompletion {
   int32_t status;
   // The context that it was posted with.
   uint64_t context;
-  // The destination, or the message's source.
+  // The destination, or the message's source. Zero if a receive from any peer got no message.
   uint64_t peer;
   // The bytes moved.
   size_t len;
@@ -208,8 +210,9 @@ const char *selvedge_describe(int32_t code);
 // should not return; if it does, the core spins.
 void selvedge_set_hooks(SelvedgePrint log, SelvedgePrint panic);
 
-// Writes the card's exact address. Whoever has it can connect.
-void selvedge_address(const struct SelvedgeCard *card, char *text, size_t room);
+// Writes the card's exact address into `room` bytes, which must be `SELVEDGE_ADDRESS_CHARS` or
+// more. Whoever has it can connect.
+int32_t selvedge_address(const struct SelvedgeCard *card, char *text, size_t room);
 
 // Adds a peer by its exact address or `IP:PORT`. The connection is made on first use.
 int32_t selvedge_add_peer(struct SelvedgeCard *card, const char *address, uint64_t *peer);
@@ -245,7 +248,7 @@ int32_t selvedge_register(struct SelvedgeCard *card,
                           uint64_t *region,
                           uint64_t *key);
 
-// Removes a region. No peer touches its bytes afterwards.
+// Removes a region. Once this has succeeded, no peer touches its bytes.
 int32_t selvedge_remove_region(struct SelvedgeCard *card, uint64_t region);
 
 // Posts an operation. If this succeeds, it ends in exactly one completion.

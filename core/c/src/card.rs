@@ -49,7 +49,8 @@ pub struct SelvedgeSetup {
     pub liveness: u64,
     /// Its UDP stack.
     pub network: SelvedgeNetwork,
-    /// Coherent or uncached memory that the host maps too, aligned to 64 bytes; or null.
+    /// Coherent or uncached memory that the host maps too, aligned to 64 bytes; or null. One that
+    /// is not even aligned to a word is a panic.
     pub window: *mut c_void,
     /// Its length: at least 8 KiB for each link.
     pub window_len: usize,
@@ -108,11 +109,12 @@ pub unsafe extern "C" fn selvedge_open(
         if setup.limits.peers > 128 {
             return Err(Error::Exceeds(Limit::Peers));
         }
-        if len < selvedge_storage_bytes(setup.limits) {
+        let needed = selvedge_storage_bytes(setup.limits);
+        if len < needed {
             return Err(Error::Exceeds(Limit::Storage));
         }
-        // SAFETY: the caller gives these bytes up.
-        let mut rest = unsafe { core::slice::from_raw_parts_mut(storage.cast(), len) };
+        // SAFETY: the caller gives these bytes up, and more.
+        let mut rest = unsafe { core::slice::from_raw_parts_mut(storage.cast(), needed) };
         let [place, inbox, engine, network]: [&'static mut [MaybeUninit<u8>]; 4] =
             setup.limits.parts().map(|len| rest.split_off_mut(..len).unwrap_or_default());
         inbox.fill(MaybeUninit::new(0));

@@ -2,7 +2,6 @@
 //!
 //! `include/selvedge.h` is generated from this crate, and states the contract of every call.
 #![no_std]
-#![expect(clippy::missing_safety_doc, reason = "the header states it once, for all calls")]
 
 mod card;
 mod codes;

@@ -1,12 +1,15 @@
 //! Peers, counters and regions. A handle is a 64-bit number, which is never zero.
 
 use core::ffi::{CStr, c_char, c_void};
+use core::mem::MaybeUninit;
 
 use selvedge_core::address::ADDRESS_BYTES;
-use selvedge_core::{Change, CounterId, Error, PeerId, RegionId, Registration, Rights, Span};
+use selvedge_core::{
+    Change, CounterId, Error, Limit, PeerId, RegionId, Registration, Rights, Span,
+};
 
 use crate::card::SelvedgeCard;
-use crate::codes::status;
+use crate::codes::{SELVEDGE_INVALID, status};
 
 /// Room for the text of any address, with its final zero.
 pub const SELVEDGE_ADDRESS_CHARS: usize = 115;
@@ -18,15 +21,24 @@ pub const SELVEDGE_MAY_WRITE: u8 = 2;
 const _: () =
     assert!(Rights::READ.bits() == SELVEDGE_MAY_READ && Rights::WRITE.bits() == SELVEDGE_MAY_WRITE);
 
-/// Writes the card's exact address. Whoever has it can connect.
+/// Writes the card's exact address into `room` bytes, which must be `SELVEDGE_ADDRESS_CHARS` or
+/// more. Whoever has it can connect.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn selvedge_address(card: &SelvedgeCard, text: *mut c_char, room: usize) {
-    // SAFETY: the caller vouches for `room` bytes, and they are initialised before they are viewed.
-    let room = unsafe {
-        text.write_bytes(0, room);
-        core::slice::from_raw_parts_mut(text.cast(), room)
-    };
-    crate::hooks::format(room, card.address);
+pub unsafe extern "C" fn selvedge_address(
+    card: &SelvedgeCard,
+    text: *mut c_char,
+    room: usize,
+) -> i32 {
+    status(|| {
+        if room < SELVEDGE_ADDRESS_CHARS {
+            return Err(Error::Exceeds(Limit::Storage));
+        }
+        let mut whole = [0; SELVEDGE_ADDRESS_CHARS];
+        crate::hooks::format(&mut whole, card.address);
+        // SAFETY: the caller vouches for `room` bytes, which is at least this many.
+        unsafe { text.cast::<[u8; SELVEDGE_ADDRESS_CHARS]>().write(whole) };
+        Ok(0)
+    })
 }
 
 /// Adds a peer by its exact address or `IP:PORT`. The connection is made on first use.
@@ -34,12 +46,12 @@ pub unsafe extern "C" fn selvedge_address(card: &SelvedgeCard, text: *mut c_char
 pub unsafe extern "C" fn selvedge_add_peer(
     card: &mut SelvedgeCard,
     address: *const c_char,
-    peer: &mut u64,
+    peer: &mut MaybeUninit<u64>,
 ) -> i32 {
     status(|| {
         // SAFETY: the caller passes a C string.
         let text = unsafe { CStr::from_ptr(address) }.to_str().map_err(|_| Error::BadAddress)?;
-        *peer = card.domain.add_peer(card.table, &text.parse()?)?.to_bits();
+        peer.write(card.domain.add_peer(card.table, &text.parse()?)?.to_bits());
         Ok(0)
     })
 }
@@ -58,8 +70,11 @@ pub extern "C" fn selvedge_next_loss(card: &mut SelvedgeCard) -> u64 {
 
 /// Opens a counter at zero.
 #[unsafe(no_mangle)]
-pub extern "C" fn selvedge_open_counter(card: &mut SelvedgeCard, counter: &mut u64) -> i32 {
-    status(|| card.domain.open_counter().map(|id| *counter = id.to_bits()).map(|()| 0))
+pub extern "C" fn selvedge_open_counter(
+    card: &mut SelvedgeCard,
+    counter: &mut MaybeUninit<u64>,
+) -> i32 {
+    status(|| card.domain.open_counter().map(|id| counter.write(id.to_bits())).map(|_| 0))
 }
 
 /// Closes a counter that nothing refers to.
@@ -73,12 +88,13 @@ pub extern "C" fn selvedge_close_counter(card: &mut SelvedgeCard, counter: u64) 
 pub extern "C" fn selvedge_read_counter(
     card: &SelvedgeCard,
     counter: u64,
-    successes: &mut u64,
-    errors: &mut u64,
+    successes: &mut MaybeUninit<u64>,
+    errors: &mut MaybeUninit<u64>,
 ) -> i32 {
     status(|| {
         let counts = card.domain.counts(CounterId::from_bits(counter))?;
-        (*successes, *errors) = (counts.successes, counts.errors);
+        successes.write(counts.successes);
+        errors.write(counts.errors);
         Ok(0)
     })
 }
@@ -103,9 +119,13 @@ pub unsafe extern "C" fn selvedge_register(
     len: usize,
     rights: u8,
     counter: u64,
-    region: &mut u64,
-    key: &mut u64,
+    region: &mut MaybeUninit<u64>,
+    key: &mut MaybeUninit<u64>,
 ) -> i32 {
+    if rights & !(SELVEDGE_MAY_READ | SELVEDGE_MAY_WRITE) != 0 {
+        log::warn!("there are no rights {rights:#x}");
+        return SELVEDGE_INVALID;
+    }
     status(|| {
         let counter = (counter != 0).then(|| CounterId::from_bits(counter));
         counter.map(|counter| card.domain.counts(counter)).transpose()?;
@@ -113,12 +133,13 @@ pub unsafe extern "C" fn selvedge_register(
         let buffers = [unsafe { Span::new(bytes.cast(), len) }];
         let how = Registration::new(Rights::from_bits_truncate(rights));
         let (id, picked) = card.domain.register(&buffers, &how)?;
-        (*region, *key) = (id.to_bits(), picked.0);
+        region.write(id.to_bits());
+        key.write(picked.0);
         counter.map_or(Ok(()), |counter| card.domain.count_region(id, counter)).map(|()| 0)
     })
 }
 
-/// Removes a region. No peer touches its bytes afterwards.
+/// Removes a region. Once this has succeeded, no peer touches its bytes.
 #[unsafe(no_mangle)]
 pub extern "C" fn selvedge_remove_region(card: &mut SelvedgeCard, region: u64) -> i32 {
     status(|| card.domain.remove_region(RegionId::from_bits(region)).map(|()| 0))

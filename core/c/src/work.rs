@@ -1,10 +1,10 @@
 //! Posting operations, and reading their completions.
 
 use core::ffi::c_void;
+use core::mem::MaybeUninit;
 
 use selvedge_core::{
-    Action, Atomic, AtomicOp, CounterId, Datatype, Error, Flags, Key, PeerId, Range, Span, Trigger,
-    Work,
+    Action, Atomic, AtomicOp, CounterId, Datatype, Flags, Key, PeerId, Range, Span, Trigger, Work,
 };
 
 use crate::card::SelvedgeCard;
@@ -64,7 +64,7 @@ pub struct SelvedgeCompletion {
     pub status: i32,
     /// The context that it was posted with.
     pub context: u64,
-    /// The destination, or the message's source.
+    /// The destination, or the message's source. Zero if a receive from any peer got no message.
     pub peer: u64,
     /// The bytes moved.
     pub len: usize,
@@ -91,7 +91,7 @@ pub unsafe extern "C" fn selvedge_post(card: &mut SelvedgeCard, work: &SelvedgeW
         SELVEDGE_COMPARE_SWAP => (atomic(AtomicOp::SwapIfEqual), Flags::empty()),
         other => {
             log::warn!("there is no action {other}");
-            return codes::of(Error::Unsupported);
+            return codes::SELVEDGE_INVALID;
         }
     };
     let given = |value: u64| (value != 0).then_some(value);
@@ -116,14 +116,14 @@ pub extern "C" fn selvedge_cancel(card: &mut SelvedgeCard, context: u64) -> bool
 
 /// Takes the oldest completion, if there is one.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn selvedge_next_completion(
+pub extern "C" fn selvedge_next_completion(
     card: &mut SelvedgeCard,
-    completion: *mut SelvedgeCompletion,
+    completion: &mut MaybeUninit<SelvedgeCompletion>,
 ) -> bool {
     let Some(done) = card.domain.next_completion(card.queue) else { return false };
-    let (status, peer) = (done.status.map_or_else(codes::of, |()| 0), done.peer.to_bits());
+    let status = done.status.map_or_else(codes::of, |()| 0);
+    let peer = if done.peer == PeerId::ANY { 0 } else { done.peer.to_bits() };
     let selvedge_core::Completion { context, len, tag, data, .. } = done;
-    // SAFETY: the caller vouches for the place.
-    unsafe { completion.write(SelvedgeCompletion { status, context, peer, len, tag, data }) };
+    completion.write(SelvedgeCompletion { status, context, peer, len, tag, data });
     true
 }

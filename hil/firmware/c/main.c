@@ -118,6 +118,7 @@ static void use_a_region(SelvedgeCard *a, SelvedgeCard *b, uint64_t to_b) {
     uint64_t counter = 0, gate = 0, region = 0, key = 0, changes = 0, errors = 0;
     CHECK(selvedge_open_counter(b, &counter) == 0 && selvedge_open_counter(a, &gate) == 0);
     uint8_t rights = SELVEDGE_MAY_READ | SELVEDGE_MAY_WRITE;
+    CHECK(selvedge_register(b, &word, 8, 0x80, counter, &region, &key) == SELVEDGE_INVALID);
     CHECK(selvedge_register(b, &word, 8, rights, counter, &region, &key) == 0);
 
     uint64_t words[2] = {10, 30};
@@ -153,7 +154,8 @@ int main(void) {
 
     char address[SELVEDGE_ADDRESS_CHARS];
     uint64_t to_b = 0;
-    selvedge_address(b, address, sizeof address);
+    CHECK(selvedge_address(b, address, sizeof address - 1) == SELVEDGE_EXCEEDS);
+    CHECK(selvedge_address(b, address, sizeof address) == 0);
     CHECK(selvedge_add_peer(a, "nowhere", &to_b) == SELVEDGE_INVALID);
     CHECK(selvedge_add_peer(a, address, &to_b) == 0 && selvedge_remove_peer(a, to_b) == 0);
     CHECK(selvedge_add_peer(a, "10.0.0.2:2", &to_b) == 0);
@@ -162,7 +164,8 @@ int main(void) {
 
     CHECK(selvedge_remove_peer(a, to_b) == 0);
     SelvedgeWork wait = {SELVEDGE_RECEIVE, .deadline = 5000000000};
-    CHECK(call(b, wait).status == SELVEDGE_TIMED_OUT && selvedge_next_loss(b) != 0);
+    SelvedgeCompletion nothing = call(b, wait);
+    CHECK(nothing.status == SELVEDGE_TIMED_OUT && nothing.peer == 0 && selvedge_next_loss(b) != 0);
 
     /* A misaligned window is a bug in the caller, and shows that the panic hook is called. */
     selvedge_set_hooks(log_line, panicked);
