@@ -63,6 +63,10 @@ impl<B: Board> Application<B> for Conformance {
         for _ in 0..BUDGET {
             let mut record = [0; RECORD_BYTES];
             let channel = card.ethernet().sockets.get_mut::<Socket>(self.channel);
+            // A long answer is many records. The acknowledgement that makes room wakes this hart.
+            if channel.send_capacity() - channel.send_queue() < RECORD_BYTES {
+                return None;
+            }
             if channel.recv_queue() >= RECORD_BYTES && channel.recv_slice(&mut record).is_ok() {
                 self.agent.accept(&record);
             }
@@ -70,7 +74,7 @@ impl<B: Board> Application<B> for Conformance {
             card.paused = matches!(step, Step::Paused);
             match step {
                 Step::Reply(record) => {
-                    // Only a suite that has gone away leaves no room.
+                    // This fails only if the suite has gone away.
                     let _ =
                         card.ethernet().sockets.get_mut::<Socket>(self.channel).send_slice(record);
                     card.ethernet().poll(B::now());
