@@ -42,5 +42,7 @@ pub const STAGES: &[Stage] = &[
     Stage { name: "packages", about: "the packages work, unpacked", run: packages::run },
     Stage { name: "instructions", about: "the fast paths stay short", run: instructions::run },
     Stage { name: "bare-metal", about: "the core builds with no OS", run: bare_metal::run },
+    Stage { name: "firmware", about: "the engine fits and runs on boards", run: firmware::run },
+    Stage { name: "hil", about: "the emulated card works with hosts", run: firmware::rig::run },
     Stage { name: "verbs", about: "RDMA works, in a guest with Soft-RoCE", run: verbs::run },
 ];

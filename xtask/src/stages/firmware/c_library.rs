@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use super::{C_LIBRARY, IMAGES, RISC_V, cargo_in, output_dir, program};
+use super::{C_LIBRARY, IMAGES, RISC_V, cargo_in, output_dir, program, words};
 use crate::support::{BUILD_LIMIT, Run, Tools, root, seconds};
 
 const HEADER: &str = "core/c/include/selvedge.h";
@@ -33,8 +33,12 @@ fn linker() -> Result<Command> {
 pub(super) fn link_whole(tools: &Tools, target: &str) -> Result<PathBuf> {
     let library = build(tools, target)?;
     let image = library.with_file_name("whole");
-    let roots = ["--entry=selvedge_open", "--undefined-glob=selvedge_*", "-o"];
-    linker()?.args(roots).args([&image, &library]).run(BUILD_LIMIT)?;
+    let header = fs::read_to_string(root().join(HEADER))?;
+    // Each by name, since the linker drops what only a pattern asks for.
+    let calls = words(&header).filter(|word| word.starts_with("selvedge_"));
+    let mut link = linker()?;
+    link.args(calls.map(|call| format!("--undefined={call}")));
+    link.args(["--entry=selvedge_open", "-o"]).args([&image, &library]).run(BUILD_LIMIT)?;
     Ok(image)
 }
 

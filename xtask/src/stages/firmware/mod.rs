@@ -1,6 +1,7 @@
 //! What runs with no operating system: its lints, its sizes, and its tests on emulated boards.
 
 pub mod c_library;
+mod guide;
 pub mod rig;
 pub mod sizes;
 
@@ -24,7 +25,8 @@ pub fn run(tools: &Tools) -> Result<()> {
     lint(tools)?;
     sizes::report(tools)?;
     unit_tests(tools)?;
-    c_library::test(tools)
+    c_library::test(tools)?;
+    guide::follow(tools)
 }
 
 fn output_dir() -> PathBuf {
@@ -45,6 +47,10 @@ fn program(tools: &Tools, name: &str, package: &str, purpose: &str) -> Result<()
     find_program(name).map_or_else(|| tools.debian(&[package], purpose), |_| Ok(()))
 }
 
+fn words(source: &str) -> impl Iterator<Item = &str> {
+    source.split(|it: char| !it.is_alphanumeric() && it != '_')
+}
+
 fn lint(tools: &Tools) -> Result<()> {
     tools.component("rustfmt", "fmt")?;
     tools.component("clippy", "clippy")?;
@@ -62,9 +68,13 @@ fn lint(tools: &Tools) -> Result<()> {
     Ok(())
 }
 
+fn cortex_m_emulator(tools: &Tools) -> Result<()> {
+    program(tools, "qemu-system-arm", "qemu-system-arm", "emulate a Cortex-M4")
+}
+
 /// Runs an image on an emulated Cortex-M4, and returns what it printed.
 fn on_cortex_m(tools: &Tools, image: &Path) -> Result<String> {
-    program(tools, "qemu-system-arm", "qemu-system-arm", "emulate a Cortex-M4")?;
+    cortex_m_emulator(tools)?;
     let options = "-machine mps2-an386 -nic none -display none -semihosting -kernel";
     Command::new("qemu-system-arm").args(options.split(' ')).arg(image).read(seconds(300))
 }

@@ -8,7 +8,7 @@ use elf::ElfBytes;
 use elf::abi::{SHF_ALLOC, SHF_WRITE, SHT_NOBITS};
 use elf::endian::LittleEndian;
 
-use super::{CORTEX_M, IMAGES, TARGETS, c_library, cargo_in, on_cortex_m, output_dir};
+use super::{CORTEX_M, IMAGES, TARGETS, c_library, cargo_in, on_cortex_m, output_dir, words};
 use crate::support::{BUILD_LIMIT, Run, Tools, root};
 
 const FLASH_LIMIT: u64 = 64 << 10;
@@ -48,10 +48,6 @@ fn holds_every_call() -> Result<()> {
     Ok(())
 }
 
-fn words(source: &str) -> impl Iterator<Item = &str> {
-    source.split(|it: char| !it.is_alphanumeric() && it != '_')
-}
-
 /// Builds for every target and prints the sizes. Fails if the Cortex-M image is over its limits.
 pub fn report(tools: &Tools) -> Result<()> {
     holds_every_call()?;
@@ -65,8 +61,9 @@ pub fn report(tools: &Tools) -> Result<()> {
     let mut rows =
         vec![("engine, 4 peers, 32 operations", CORTEX_M, flash, ram, stack.to_string())];
     for target in TARGETS {
-        let (flash, ram) = measure(&c_library::link_whole(tools, target)?)?;
-        rows.push(("C library, less its storage", target, flash, ram, "-".into()));
+        let (whole, ram) = measure(&c_library::link_whole(tools, target)?)?;
+        ensure!(whole > flash / 2, "the linker has dropped most of the C library for {target}");
+        rows.push(("C library, less its storage", target, whole, ram, "-".into()));
     }
     println!("{:32}{:30}{:>8}{:>8}{:>8}", "Image", "Target", "Flash", "RAM", "Stack");
     for (image, target, flash, ram, stack) in rows {
