@@ -19,7 +19,8 @@ pub struct Watcher {
 
 impl<D: Drive + 'static> Shared<D> {
     /// A descriptor to poll with others. After a successful [`try_wait`](Self::try_wait), it becomes
-    /// readable when progress is needed or another thread has used the domain.
+    /// readable when progress is needed or another thread has used the domain. This call takes the
+    /// lock, so drop any [`Guard`](super::Guard) first.
     pub fn watcher(&self) -> Result<Watcher> {
         let made = Poller::new().and_then(|poller| {
             let bell = Arc::new(Bell::new()?);

@@ -221,7 +221,8 @@ fn descriptor_is_readable_only_while_progress_is_needed(scene: &Scene) {
 
 fn watcher_is_woken_by_another_thread(scene: &Scene) {
     with_each_progress(scene, |shared, _| {
-        let (counter, watcher) = (shared.lock().open_counter().unwrap(), shared.watcher().unwrap());
+        let counter = shared.lock().open_counter().unwrap();
+        let watcher = shared.watcher().unwrap();
         let reached = |near: &mut Endpoint| near.counts(counter).unwrap().successes > 0;
         scene.eventually("it can sleep undisturbed", || {
             shared.try_wait(&watcher, reached) && !is_readable(&watcher, Duration::from_millis(50))
