@@ -1,5 +1,6 @@
 /* An ordinary MPI program that checks its own results, on any even number of ranks.
- * With the argument "threads" it asks for MPI_THREAD_MULTIPLE, and uses it too. */
+ * With the argument "threads" it asks for MPI_THREAD_MULTIPLE, and uses it too.
+ * With "ping-pong" it does only that. */
 #include <mpi.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -32,6 +33,19 @@ static void check_message(const MPI_Status *status, int from, int count, int tag
     MPI_Get_count(status, MPI_INT, &received);
     CHECK(received == count && status->MPI_SOURCE == from && status->MPI_TAG == tag);
     for (int i = 0; i < count; i++) CHECK(in[i] == pattern(from, tag, i));
+}
+
+static void ping_pong(void) {
+    for (int turn = 0; turn < 40; turn++) {
+        int count = sizes[turn / 8];
+        MPI_Status status;
+        if (turn % 2 == rank % 2) {
+            MPI_Send(filled(count, turn), count, MPI_INT, partner, turn, WORLD);
+            continue;
+        }
+        MPI_Recv(in, LARGE, MPI_INT, partner, turn, WORLD, &status);
+        check_message(&status, partner, count, turn);
+    }
 }
 
 static void every_send_mode(void) {
@@ -233,6 +247,11 @@ int main(int count, char **arguments) {
     partner = rank ^ 1, left = (rank + ranks - 1) % ranks, right = (rank + 1) % ranks;
     if (count > 1 && strcmp(arguments[1], "deadlock") == 0) deadlock();
 #define RUN(part) (part(), MPI_Barrier(WORLD), rank == 0 ? printf("%s\n", #part), fflush(stdout) : 0)
+    RUN(ping_pong);
+    if (count > 1 && strcmp(arguments[1], "ping-pong") == 0) {
+        if (rank == 0) printf("ping-pong correct on %d ranks\n", ranks);
+        return MPI_Finalize();
+    }
     RUN(every_send_mode);
     RUN(a_synchronous_send_waits_for_its_receive);
     RUN(wildcards_keep_each_senders_order);

@@ -33,22 +33,27 @@ pub struct Configuration {
     pub shareable_buffers: bool,
     /// Whether to run the cases that move gigabytes or make a million calls.
     pub heavy: bool,
+    /// The bytes of buffers that a domain pins for its device when it opens.
+    pub pinned: u64,
 }
 
 impl Configuration {
     /// Linux processes on the transports that `configure` names.
     pub fn new(name: &'static str, configure: fn(&mut Config, u32)) -> Self {
+        let emulated = is_emulated();
         Self {
             name,
             configure,
             prepare: |_| {},
             well_known: unique_name,
             board: None,
-            slowness: 1,
-            large: 2 << 20,
+            slowness: if emulated { 3 } else { 1 },
+            // Verbs registers memory for one transfer only from 256 KiB.
+            large: if emulated { 512 << 10 } else { 2 << 20 },
             shared_memory: false,
             shareable_buffers: false,
             heavy: false,
+            pinned: 0,
         }
     }
 }
@@ -67,6 +72,11 @@ pub struct Started {
     pub environment: Vec<(String, String)>,
     /// Dropped when the case is over.
     pub guard: Box<dyn Any>,
+}
+
+/// Whether a rig has said that the suite runs under an emulator, which gets less work and more time.
+pub(crate) fn is_emulated() -> bool {
+    std::env::var_os("CONFORMANCE_EMULATED").is_some()
 }
 
 fn serial() -> u32 {

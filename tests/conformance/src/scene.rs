@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use selvedge::{Address, Config, Endpoint, Inject, Level, PeerId, Request};
 
-use crate::configuration::Configuration;
+use crate::configuration::{Configuration, is_emulated};
 use crate::process::{self, Process, Setup};
 use crate::side::{Runs, Side};
 
@@ -135,6 +135,11 @@ impl Scene {
         let limits = side.about().limits;
         let most = (self.large() / 1024).max(64) as u32;
         most.min(limits.sends / 2).min(limits.receives / 2)
+    }
+
+    /// A heavy case's length or count, which is `full` except under an emulator.
+    pub(crate) fn heavy(&self, full: u32) -> u32 {
+        if is_emulated() { full / 64 } else { full }
     }
 
     /// How long to wait for something that must happen.

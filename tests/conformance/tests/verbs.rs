@@ -6,16 +6,16 @@ use selvedge::TransportKind::Verbs;
 use selvedge_conformance::{Configuration, loopback_port};
 
 fn main() -> ExitCode {
-    let on_device = |name, shareable_buffers| {
+    let on_device = |name, shareable_buffers: bool| {
         let mut configuration = Configuration::new(name, |config, _| {
             config.transports = vec![Verbs];
             config.verbs.choice.device = std::env::var("SELVEDGE_VERBS_DEVICE").ok();
         });
         configuration.well_known = loopback_port;
-        configuration.slowness = 3;
-        configuration.shareable_buffers = shareable_buffers;
-        // Long enough to be registered for one transfer, and short enough for an emulator.
-        configuration.large = 512 << 10;
+        // The default receive queue, and the first send buffers.
+        configuration.pinned = (256 + 128) * 8448;
+        (configuration.shareable_buffers, configuration.heavy) =
+            (shareable_buffers, !shareable_buffers);
         configuration
     };
     selvedge_conformance::run(vec![on_device("verbs", false), on_device("verbs-shareable", true)])

@@ -42,7 +42,7 @@ pub fn run(args: &Args) -> Result<()> {
             let place = Place::prepare(&tools, device.as_deref())?;
             match run {
                 Some(command) => place.run(command).map(drop),
-                None => verbs::test(&place),
+                None => verbs::test(&tools, &place),
             }
         }
     }

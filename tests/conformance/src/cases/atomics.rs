@@ -125,7 +125,7 @@ fn several_processes_fetch_and_add_every_value_once(scene: &Scene) {
 
 fn eight_processes_fetch_and_add_100_000_times_each(scene: &Scene) {
     scene.allow_minutes();
-    fetch_and_add(scene, 8, 100_000);
+    fetch_and_add(scene, 8, scene.heavy(100_000));
 }
 
 fn endpoints_of_two_domains_agree_on_compare_and_swap(scene: &Scene) {

@@ -103,7 +103,7 @@ fn last_of_many_unexpected_messages_can_be_received_first(scene: &Scene) {
 fn last_of_a_million_unexpected_messages_can_be_received_first(scene: &Scene) {
     scene.allow_minutes();
     let (a, b) = scene.pair();
-    receive_in_reverse(scene, &a, &b, 1 << 20);
+    receive_in_reverse(scene, &a, &b, scene.heavy(1 << 20));
 }
 
 fn peek_describes_a_message_and_leaves_it(scene: &Scene) {

@@ -230,21 +230,22 @@ fn endpoints_of_one_domain_talk_to_each_other(scene: &Scene) {
 /// their own, so an offset or a length that was cut to 31 or 32 bits lands where it is seen.
 fn message_of_five_gibibytes_arrives_whole(scene: &Scene) {
     scene.allow_minutes();
-    const LEN: u64 = 5 * FOLD_BYTES;
-    let setup = Setup { memory: Some(LEN + WINDOW_BYTES), folded: true, ..Setup::default() };
+    let fold = u64::from(scene.heavy(FOLD_BYTES as u32));
+    let (len, folded) = (5 * fold, fold == FOLD_BYTES);
+    let setup = Setup { memory: Some(len + WINDOW_BYTES), folded, ..Setup::default() };
     let (a, b) = (scene.start(setup), scene.start(setup));
     scene.connect(&a, &b);
     [&a, &b].into_iter().for_each(Side::recycle);
-    let (out, room) = (a.unfilled(LEN), b.unfilled(LEN + 64));
-    let edges = (0..5).flat_map(|nth| [nth * FOLD_BYTES, (nth + 1) * FOLD_BYTES - WINDOW_BYTES]);
+    let (out, room) = (a.unfilled(len), b.unfilled(len + 64));
+    let edges = (0..5).flat_map(|nth| [nth * fold, (nth + 1) * fold - WINDOW_BYTES]);
     let windows: Vec<u64> = edges.chain([WINDOW_BYTES]).collect();
     for &at in &windows {
         out.slice(at, WINDOW_BYTES).fill();
     }
-    let guard = room.skip(LEN).fill();
+    let guard = room.skip(len).fill();
     let receive = b.receive(room).post();
-    assert_eq!(a.send(out).run().len, LEN);
-    assert_eq!(receive.succeeds().len, LEN);
+    assert_eq!(a.send(out).run().len, len);
+    assert_eq!(receive.succeeds().len, len);
     for at in windows {
         room.slice(at, WINDOW_BYTES).assert_holds(out.slice(at, WINDOW_BYTES));
     }

@@ -250,10 +250,11 @@ fn removal_stops_a_write_under_way(scene: &Scene) {
 
 fn removal_stops_a_write_of_one_gibibyte(scene: &Scene) {
     scene.allow_minutes();
-    let setup = Setup { memory: Some((1 << 30) + (1 << 20)), ..Setup::default() };
+    let len = u64::from(scene.heavy(1 << 30));
+    let setup = Setup { memory: Some(len + (1 << 20)), ..Setup::default() };
     let (a, b) = (scene.start(Setup { folded: true, ..setup }), scene.start(setup));
     scene.connect(&a, &b);
-    let out = a.unfilled(1 << 30);
+    let out = a.unfilled(len);
     // This fills the pages that the rest repeats, so that no stretch of the source is zeros.
     out.take(3 * crate::process::WINDOW_BYTES).fill();
     remove_in_mid_write(scene, &a, &b, out);

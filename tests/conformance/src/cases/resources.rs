@@ -47,7 +47,8 @@ fn idle_endpoint_stays_within_its_memory_and_address_space(scene: &Scene) {
     a.address();
     a.poll();
     let (resident, reserved) = (a.request(Request::Resident), a.request(Request::AddressSpace));
-    assert!((1..=1 << 20).contains(&resident), "{resident} bytes are resident");
+    let pinned = scene.configuration.pinned;
+    assert!((1..=pinned + (1 << 20)).contains(&resident), "{resident} bytes are resident");
     assert!(reserved <= 1 << 30, "{reserved} bytes are reserved");
     let limits = a.about().limits;
     assert!([limits.sends, limits.receives, limits.unexpected].iter().all(|&most| most >= 1 << 20));

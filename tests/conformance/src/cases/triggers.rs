@@ -321,6 +321,7 @@ fn increments_do_not_scan_the_waiting_triggers(scene: &Scene) {
     let counter = a.counter();
     let waiting = a.add_to(counter, 1).times(1 << 16).when(Trigger::at(counter, 1 << 40));
     waiting.stepping_threshold(-1).post();
-    a.add_to(counter, 1).with(Flags::SILENT).times(1 << 20).post();
-    assert_eq!((a.counts(counter), a.usage().nodes), ((1 << 20, 0), 1 << 16));
+    let count = scene.heavy(1 << 20);
+    a.add_to(counter, 1).with(Flags::SILENT).times(count).post();
+    assert_eq!((a.counts(counter), a.usage().nodes), ((count.into(), 0), 1 << 16));
 }

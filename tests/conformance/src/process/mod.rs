@@ -83,7 +83,7 @@ impl Process {
         let start = || -> io::Result<_> {
             let (mut channel, far_end) = UnixStream::pair()?;
             channel.write_all(&selvedge_agent::encode(setup))?;
-            let child = Command::new(std::env::current_exe()?)
+            let child = this_program()?
                 .env(CONFIGURATION_VARIABLE, configuration)
                 .envs(environment.iter().cloned())
                 .stdin(OwnedFd::from(far_end))
@@ -128,6 +128,17 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// The kernel cannot start a program for another processor, so a rig names an emulator for it.
+fn this_program() -> io::Result<Command> {
+    let program = std::env::current_exe()?;
+    let Some(runner) = std::env::var_os("CONFORMANCE_RUNNER") else {
+        return Ok(Command::new(program));
+    };
+    let mut command = Command::new(runner);
+    command.arg(program);
+    Ok(command)
 }
 
 /// The result of a system call that sets the agent up.

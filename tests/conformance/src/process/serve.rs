@@ -12,7 +12,7 @@ use selvedge_agent::{Agent, Home, RECORD_BYTES, Record, Step};
 
 use super::requests::Requests;
 use super::{Setup, confine, memory};
-use crate::Configuration;
+use crate::configuration::{Configuration, is_emulated};
 
 const MEMORY_BYTES: u64 = 192 << 20;
 
@@ -74,7 +74,8 @@ pub(crate) fn config(configuration: &Configuration, setup: &Setup) -> Config {
 }
 
 fn memory_for(configuration: &Configuration, setup: &Setup) -> Span {
-    let len = setup.memory.unwrap_or(MEMORY_BYTES);
+    // Verbs pins shareable memory whole, which is slow under an emulator.
+    let len = setup.memory.unwrap_or(if is_emulated() { MEMORY_BYTES / 4 } else { MEMORY_BYTES });
     if setup.folded {
         memory::folded(len)
     } else if configuration.shareable_buffers {

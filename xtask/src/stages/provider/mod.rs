@@ -19,9 +19,13 @@ fn folder() -> PathBuf {
     target_dir().join("provider")
 }
 
-/// The library gets a folder of its own, since libfabric loads whatever it finds there.
 fn build() -> Result<()> {
     cargo("build --package selvedge-provider --lib --example layout").run(BUILD_LIMIT)?;
+    set_apart()
+}
+
+/// The library gets a folder of its own, since libfabric loads whatever it finds there.
+fn set_apart() -> Result<()> {
     fs::create_dir_all(folder())?;
     fs::copy(target_dir().join("debug").join(PROVIDER), folder().join(PROVIDER))?;
     Ok(())

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{LIMIT, build, compile, expect, on_selvedge, run_through};
+use super::{LIMIT, build, compile, expect, on_selvedge, run_through, set_apart};
 use crate::support::{MPICH, PEERS, Run, Tools, require_namespaces};
 
 const OPEN_MPI_FLAGS: &str = "--allow-run-as-root --oversubscribe --bind-to none \
@@ -52,6 +52,13 @@ pub fn run(tools: &Tools) -> Result<()> {
     build()?;
     check("openmpi", &open_mpi, OPEN_MPI_FLAGS)?;
     mpich.map_or(Ok(()), |prefix| check("mpich", &Library::conda(&prefix), MPICH_FLAGS))
+}
+
+/// MPICH's launcher, and the program for it, in one folder with the provider that was last built.
+pub fn for_mpich(tools: &Tools) -> Result<[PathBuf; 2]> {
+    let library = Library::conda(&tools.conda(&MPICH)?);
+    set_apart()?;
+    Ok([library.launcher, compile("mpi", "mpich", &library.link)?])
 }
 
 fn check(name: &str, library: &Library, flags: &str) -> Result<()> {

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
@@ -71,7 +71,7 @@ impl Guest {
                 "-virtfs",
                 "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
             ])
-            .args(["-append", KERNEL_OPTIONS])
+            .args(["-append", &format!("{KERNEL_OPTIONS} tsc_early_khz={}", ticks_per_milli())])
             .arg("-kernel")
             .arg(self.kernel.join("vmlinuz"))
             .arg("-initrd")
@@ -107,6 +107,25 @@ impl Guest {
             .run(seconds(120))?;
         Ok(archive)
     }
+}
+
+/// The rate of the time-stamp counter, which the guest shares. On a busy host the guest's own
+/// calibration can be out by half, and with it every time limit and figure.
+fn ticks_per_milli() -> u128 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction.
+    let ticks = || unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(not(target_arch = "x86_64"))]
+    let ticks = || -> u64 { unreachable!("`prepare` refuses other hosts") };
+    // The quickest of several readings was not interrupted.
+    let reading = || {
+        let readings = (0..8).map(|_| (ticks(), Instant::now(), ticks()));
+        readings.min_by_key(|(before, _, after)| after.wrapping_sub(*before)).expect("there are 8")
+    };
+    let (first, start, _) = reading();
+    std::thread::sleep(Duration::from_millis(100));
+    let (last, end, _) = reading();
+    u128::from(last.wrapping_sub(first)) * 1_000_000 / (end - start).as_nanos()
 }
 
 /// Takes the kernel and the modules that the guest needs out of the package, without installing it.

@@ -11,9 +11,17 @@ use anyhow::{Context, Result};
 
 use self::guest::Guest;
 pub use self::speed::compare;
+use super::provider::mpi;
 use crate::support::{BUILD_LIMIT, Run, Tools, cargo, root, seconds};
 
-const JOB_LIMIT: Duration = seconds(20 * 60);
+const JOB_LIMIT: Duration = seconds(30 * 60);
+/// In one call, so that all of them share one build of the libraries.
+const BUILD: &str = "build --message-format=json-render-diagnostics --package selvedge-verbs \
+                     --package selvedge-conformance --package selvedge --package selvedge-provider \
+                     --features selvedge-verbs/rig,selvedge-conformance/rig \
+                     --test device --test soft_roce --test verbs --bin selvedge --lib";
+/// The whole suite, and again from shareable memory the topics whose bytes then move differently.
+const CASES: [&str; 3] = ["verbs::", "verbs-shareable::messages", "verbs-shareable::accesses"];
 
 /// Where a job runs.
 pub enum Place {
@@ -29,7 +37,7 @@ impl Place {
         match device {
             Some(name) => Ok(Self::Adapter(name.into())),
             None => {
-                tools.debian(&["libibverbs-dev", "ibverbs-providers"], "test on libibverbs")?;
+                tools.debian(&["libibverbs1", "ibverbs-providers"], "test on libibverbs")?;
                 Guest::prepare(tools).map(Self::Guest)
             }
         }
@@ -54,41 +62,39 @@ impl Place {
     }
 }
 
-/// The stage: the backend's own tests, in the guest.
+/// The stage: every test, in the guest.
 pub fn run(tools: &Tools) -> Result<()> {
-    let place = Place::prepare(tools, None)?;
-    place.run(&backend_job(&place)?.join("\n")).map(drop)
+    test(tools, &Place::prepare(tools, None)?)
 }
 
-/// Runs the backend's own tests, and then the conformance suite.
-pub fn test(place: &Place) -> Result<()> {
-    let mut job = backend_job(place)?;
-    let suite = test_program("--package selvedge-conformance --features rig --test verbs")?;
-    job.push(format!("{suite} verbs:: --test-threads 4"));
-    job.push(format!("{suite} verbs-shareable::accesses --test-threads 4"));
+/// Checks the declarations against the header. Then runs the backend's own tests, the conformance
+/// suite, the command and an MPI job.
+pub fn test(tools: &Tools, place: &Place) -> Result<()> {
+    tools.debian(&["gcc", "libibverbs-dev"], "check the verbs declarations")?;
+    cargo("test --package selvedge-verbs --features rig --lib layout").run(BUILD_LIMIT)?;
+    let built = cargo(BUILD).read(BUILD_LIMIT)?;
+    let program = |name| executable(&built, name);
+    let suite = program("verbs")?;
+    let mut job = vec![program("device")?];
+    job.extend(CASES.map(|cases| format!("{suite} {cases} --test-threads 4")));
+    job.push(format!("sh hil/verbs/command {}", program("selvedge")?));
+    if let Some(paths) = tools.optional(mpi::for_mpich(tools))? {
+        job.push(format!("sh hil/verbs/mpi {}", paths.map(quoted).join(" ")));
+    }
+    if matches!(place, Place::Guest(_)) {
+        // These break the guest's network, so they go last and one at a time.
+        job.push(format!("{} --test-threads 1", program("soft_roce")?));
+    }
     place.run(&job.join("\n")).map(drop)
 }
 
-/// Checks the declarations against the header, and builds the tests that need a device.
-fn backend_job(place: &Place) -> Result<Vec<String>> {
-    cargo("test --package selvedge-verbs --features rig --lib layout").run(BUILD_LIMIT)?;
-    let mut job = vec![test_program("--package selvedge-verbs --features rig --test device")?];
-    if matches!(place, Place::Guest(_)) {
-        job.push(test_program("--package selvedge-verbs --features rig --test soft_roce")?);
-    }
-    Ok(job)
-}
-
-/// Builds the one test program that `selection` picks, and returns its path for a shell.
-fn test_program(selection: &str) -> Result<String> {
-    let report = cargo("test --no-run --message-format=json-render-diagnostics")
-        .args(selection.split(' '))
-        .read(BUILD_LIMIT)?;
+/// The path, for a shell, of the program called `name` in cargo's report of a build.
+fn executable(report: &str, name: &str) -> Result<String> {
     let mut messages = report.lines().filter_map(|line| serde_json::from_str(line).ok());
     let program = messages.find_map(|message: serde_json::Value| {
-        message["executable"].as_str().filter(|_| message["profile"]["test"] == true).map(quoted)
+        message["executable"].as_str().filter(|_| message["target"]["name"] == name).map(quoted)
     });
-    program.with_context(|| format!("`cargo test {selection}` built no test"))
+    program.with_context(|| format!("cargo built no `{name}`"))
 }
 
 /// One word for a shell.

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 use super::{Place, quoted};
 use crate::support::{BUILD_LIMIT, Run, Tools, cargo, target_dir};
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 9;
 
 /// A peer's two sides, pinned as `selvedge bench` pins its own. Both peers use port 18515.
 const PAIR: &str = r#"pair() {
@@ -30,7 +30,7 @@ const ROWS: [Row; 2] = [
     Row {
         name: "latency, 8 B",
         ours: ("latency --size 8", "latency_us"),
-        peer: "ibv_srq_pingpong -g 1 -m 4096 -q 1 -s 8 -n 5000 | awk '/usec.iter/ { print $7 / 2 }'",
+        peer: "ibv_srq_pingpong -g 1 -m 4096 -q 1 -s 8 -n 15000 | awk '/usec.iter/ { print $7 / 2 }'",
         unit: ("µs", 1.0),
         target: "at most 1.2",
         is_met: |ratio| ratio <= 1.2,
