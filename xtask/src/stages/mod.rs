@@ -1,5 +1,6 @@
 //! The stages of `cargo xtask test`, in the order that they run.
 
+mod aarch64;
 mod bare_metal;
 pub mod faults;
 pub mod firmware;
@@ -44,5 +45,6 @@ pub const STAGES: &[Stage] = &[
     Stage { name: "bare-metal", about: "the core builds with no OS", run: bare_metal::run },
     Stage { name: "firmware", about: "the engine fits and runs on boards", run: firmware::run },
     Stage { name: "hil", about: "the emulated card works with hosts", run: firmware::rig::run },
+    Stage { name: "aarch64", about: "Linux on Arm works, emulated", run: aarch64::run },
     Stage { name: "verbs", about: "RDMA works, in a guest with Soft-RoCE", run: verbs::run },
 ];

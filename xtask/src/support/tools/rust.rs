@@ -1,7 +1,7 @@
-//! Parts of the Rust toolchain: components, and targets with no operating system.
+//! Parts of the Rust toolchain: components, and targets for other processors.
 //!
-//! An installed rustup target is used as it is. Otherwise `core` is built from
-//! source: the toolchain's own, or conda-forge's `rust-src` of the same version.
+//! An installed rustup target is used as it is. Otherwise its standard library is built
+//! from source: the toolchain's own, or conda-forge's `rust-src` of the same version.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -41,6 +41,16 @@ impl Tools {
 
     /// `cargo SUBCOMMAND --target TARGET`, ready for more arguments.
     pub fn bare_metal_cargo(&self, subcommand: &str, target: &str) -> Result<Command> {
+        self.cross_cargo(subcommand, target, "core,alloc")
+    }
+
+    /// The same, for a target with `std`.
+    pub fn linux_cargo(&self, subcommand: &str, target: &str) -> Result<Command> {
+        // With `test` named, programs and tests share one build of their dependencies.
+        self.cross_cargo(subcommand, target, "std,test")
+    }
+
+    fn cross_cargo(&self, subcommand: &str, target: &str, crates: &str) -> Result<Command> {
         let mut command = cargo(subcommand);
         command.args(["--target", target]);
         let sysroot = PathBuf::from(rustc("--print=sysroot")?.trim());
@@ -52,7 +62,7 @@ impl Tools {
             // the sysroot instead would break a later `rustup component add`.
             Ok(sources) => {
                 command.env("__CARGO_TESTS_ONLY_SRC_ROOT", sources);
-                command.env("RUSTC_BOOTSTRAP", "1").arg("-Zbuild-std=core,alloc");
+                command.env("RUSTC_BOOTSTRAP", "1").arg(format!("-Zbuild-std={crates}"));
             }
             Err(error) => {
                 if !error.is::<Unavailable>() {
