@@ -108,7 +108,7 @@ impl Domain<'_> {
                 if atomic.fetch && total > STASH_BYTES as u64 {
                     return self.fetch_many(transport, link, ending, atomic, &slices, body);
                 }
-                ending.outcome = self.apply(atomic, &slices, body, |at, old| {
+                ending.outcome = self.apply(atomic, &slices, body, &mut |at, old| {
                     ending.value |= if atomic.fetch { old << (8 * at) } else { 0 };
                 });
             }
@@ -143,13 +143,12 @@ impl Domain<'_> {
     }
 
     /// Applies an atomic to every element, once all of them are known to be aligned.
-    #[inline]
     fn apply(
         &self,
         atomic: Atomic,
         slices: &[Slice],
         inputs: Span,
-        mut fetched: impl FnMut(usize, u128),
+        fetched: &mut dyn FnMut(usize, u128),
     ) -> Result<(), Error> {
         let (size, align) = (atomic.datatype.size(), atomic.datatype.align());
         let total = slices.iter().map(|slice| slice.len).sum();
@@ -182,7 +181,7 @@ impl Domain<'_> {
         let block = idle.then(|| self.fetched.take()).flatten().ok_or(OUT_OF_TURN)?;
         let total = slices.iter().map(|slice| slice.len).sum();
         let span = self.fetched.span(block).take(total as usize);
-        ending.outcome = self.apply(atomic, slices, inputs, |at, old| {
+        ending.outcome = self.apply(atomic, slices, inputs, &mut |at, old| {
             span.skip(at).write(&old.to_le_bytes()[..atomic.datatype.size()]);
         });
         let index = self
