@@ -1,8 +1,9 @@
-//! Long streams on shared memory: the lane wraps, widens, and takes over from direct copies.
+//! Long streams on shared memory: the lane wraps, and on AMD takes over from direct copies.
 
 use std::time::{Duration, Instant};
 
 use selvedge::{Config, Endpoint, Memory, PeerId, Range, Registration, Request, Rights};
+use selvedge_linux::shm::Shm;
 
 const WINDOW: usize = 16;
 
@@ -72,5 +73,9 @@ fn queued_writes_land_in_order_whichever_way_each_goes() {
         }
         finish(&mut near, &mut far, WINDOW);
         assert!(contents(&region) == expected, "round {round}");
+    }
+    if Shm::copy_routine() == "avx2" {
+        let direct = far.statistics(PeerId::ANY).unwrap().direct_bytes;
+        assert!(direct < (2 * WINDOW * LEN) as u64, "the lane did not take over: {direct}");
     }
 }

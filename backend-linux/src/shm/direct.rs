@@ -17,7 +17,7 @@ use super::copy::Copier;
 use super::half::Word;
 use super::link::{Link, State};
 use super::{Settings, Shm, add_once, at};
-use crate::os::process;
+use crate::os::{self, process};
 
 /// The value of `Word::Writing` that means it. Other values, as in a scribbled file, do not.
 pub(super) const WRITING: u32 = 0x5752_4954;
@@ -25,11 +25,6 @@ pub(super) const WRITING: u32 = 0x5752_4954;
 const HELP_FAILED: u32 = 1 << 31;
 /// Shorter copies are not worth sharing.
 const SHORTEST_SHARED: usize = 16 << 10;
-/// A shared copy of more than this is faster than the lane.
-const LONGEST_STREAMED: usize = 128 << 10;
-/// After this many copies with no help, one in every so many is offered.
-const MISSED_TURNS: u32 = 3;
-const INVITE_EVERY: u32 = 16;
 /// A helper that is stopped holds up no more than this.
 const LONGEST_CHUNK: usize = 512 << 10;
 
@@ -75,20 +70,6 @@ impl Link {
     fn can_reach(&self, loan: Loan) -> bool {
         self.state == State::Live
             && if loan.key == 0 { self.pid.is_some() } else { self.sharing.knows(loan) }
-    }
-
-    /// In a stream, the lane keeps both cores copying with no system call. That beats a copy by
-    /// one side, and a short one by both. It needs the peer to poll, as a helper has just done.
-    fn prefers_lane(&self, copy: &CopyJob) -> bool {
-        let short = copy.local.len() <= LONGEST_STREAMED;
-        copy.remote.key == 0 && copy.among_many && (!copy.may_share || (self.helped && short))
-    }
-
-    /// A peer that keeps missing its turn is asleep or busy. Asking it costs a wake-up and a
-    /// second system call, so it is then asked only now and then.
-    fn is_worth_inviting(&mut self) -> bool {
-        self.unhelped = self.unhelped.wrapping_add(1);
-        self.unhelped <= MISSED_TURNS || self.unhelped.is_multiple_of(INVITE_EVERY)
     }
 
     /// Moves the bytes at `offset` of a copy, for up to `len`.
@@ -145,14 +126,15 @@ impl Link {
             // A copy that only this side makes can stop now; a region may be waiting for that.
             return self.job.take_if(|_| matches!(progress, Progress::Alone)).map(|_| false);
         }
-        let whole = || self.transfer(copier, &copy, 0, usize::MAX);
         if let Progress::Invited = progress {
             progress = self.pull_share(copier, &copy);
+            if let Progress::Waiting { chunks: 1.., .. } = progress {
+                self.helper.helped(os::now());
+            }
         }
+        let whole = || self.transfer(copier, &copy, 0, usize::MAX);
         let outcome = match (progress, copy.direction) {
-            (Progress::Waiting { ok, chunks }, _) => {
-                self.helped = chunks > 0;
-                self.unhelped *= u32::from(!self.helped);
+            (Progress::Waiting { ok, .. }, _) => {
                 self.job = Some(Job { copy, progress });
                 self.help_outcome().map(|helped| helped && ok)
             }
@@ -210,12 +192,10 @@ impl Shm {
             return CopyStart::Refused;
         }
         let link = at(&mut self.links, id);
-        if self.copier.can_pass_caches() && link.prefers_lane(copy) {
+        if self.copier.can_pass_caches() && link.helper.prefers_lane(copy, os::now) {
             return CopyStart::Refused;
         }
-        link.helped = false;
-        let is_long = copy.local.len() > LONGEST_STREAMED;
-        let invites = copy.may_share && (is_long || link.is_worth_inviting());
+        let invites = copy.may_share && link.helper.is_worth_inviting(copy.local.len());
         let loan = invites.then(|| self.lend_span(id, copy.local, Direction::Push)).flatten();
         let link = at(&mut self.links, id);
         let invitation = loan.map(|loan| {

@@ -226,3 +226,31 @@ impl<E: End> Half<E> {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Fills a lap with segments, and returns the bytes of the lane that they cover.
+    fn lap(out: &mut Outbound) -> usize {
+        const LEN: u32 = 64 << 10;
+        let mut last = Span::EMPTY;
+        while last.is_empty() || !(out.must_wrap(LEN) || out.lane_at.is_multiple_of(LANE_BYTES)) {
+            (last, out.lane_at) = out.next_in_lane(LEN, out.must_wrap(LEN));
+            assert_eq!(last.write(&[1; LEN as usize]), LEN as usize);
+        }
+        last.as_ptr().addr() + last.len() - out.lane.as_ptr().addr()
+    }
+
+    #[test]
+    fn lane_is_narrow_until_widened_and_again_once_freed() {
+        let mut out = Outbound::create().unwrap().0;
+        assert!(out.map_lane(true));
+        assert_eq!([lap(&mut out), lap(&mut out)], [512 << 10; 2]);
+        out.widen();
+        assert_eq!([lap(&mut out), lap(&mut out)], [2 << 20; 2]);
+        out.free_lane();
+        assert!(out.map_lane(true));
+        assert_eq!(lap(&mut out), 512 << 10);
+    }
+}

@@ -6,6 +6,7 @@ use selvedge_core::Loss;
 use selvedge_core::link::handshake::{Greeting, PARAMETER_BYTES, Parameters};
 use selvedge_core::transport::{Event, LinkId};
 
+use super::choice::Helper;
 use super::dial::Dial;
 use super::direct::{Job, WRITING};
 use super::distance::Distance;
@@ -62,10 +63,7 @@ pub(super) struct Link {
     pub(super) exposed: bool,
     pub(super) job: Option<Job>,
     pub(super) ticket: u16,
-    /// The peer took a part in the last shared copy, so it is polling.
-    pub(super) helped: bool,
-    /// Short copies since it last did.
-    pub(super) unhelped: u32,
+    pub(super) helper: Helper,
     pub(super) distance: Distance,
     pub(super) sharing: Sharing,
 }
@@ -96,8 +94,7 @@ impl Link {
             exposed: false,
             job: None,
             ticket: 0,
-            helped: false,
-            unhelped: 0,
+            helper: Helper::default(),
             distance: Distance::default(),
             sharing: Sharing::default(),
         }

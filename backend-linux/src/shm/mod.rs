@@ -5,6 +5,7 @@
 //! has a name in a file system unless a folder is configured, and no lock is shared.
 
 mod accept;
+mod choice;
 mod copy;
 mod dial;
 mod direct;

@@ -138,6 +138,7 @@ fn draw_manner(dice: &mut Dice, used: bool) -> Manner {
         loans: dice.pick(&[0, 60, 100]),
         bad_copies: dice.pick(&[0, 20]),
         joins: dice.pick(&[0, 50, 100]),
+        awaits: dice.pick(&[0, 50, 100]),
         shortcuts: dice.pick(&[0, 70, 100]),
         lies: if dice.chance(8) { dice.pick(&[2, 10]) } else { 0 },
     }

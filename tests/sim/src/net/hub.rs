@@ -30,6 +30,8 @@ pub struct Manner {
     pub joins: usize,
     /// That a shortcut for short frames is offered.
     pub shortcuts: usize,
+    /// That a frame found after an empty look ends its round of progress.
+    pub awaits: usize,
     /// That a frame is altered.
     pub lies: usize,
 }
@@ -45,6 +47,7 @@ impl Manner {
         bad_copies: 0,
         joins: 100,
         shortcuts: 50,
+        awaits: 0,
         lies: 0,
     };
 }

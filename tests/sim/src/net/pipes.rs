@@ -52,6 +52,7 @@ impl<'a> Network<'a> for Pipes {
             body,
             current: None,
             chosen: None,
+            was_empty: false,
             turns: [0; 2],
         }
     }
@@ -145,6 +146,8 @@ pub struct Plug {
     body: Vec<u8>,
     /// The end whose frame `ready` has just spoken of.
     chosen: Option<usize>,
+    /// Whether its last look found nothing.
+    was_empty: bool,
     /// Where the searches for a frame and for an event go on.
     turns: [usize; 2],
 }
@@ -324,8 +327,9 @@ unsafe impl Transport for Plug {
             return Ready::Ask;
         }
         self.chosen = hub.next_with_frame(self.process, &mut self.turns[0]);
+        let was_empty = std::mem::replace(&mut self.was_empty, self.chosen.is_none());
         let Some(end) = self.chosen.map(|index| &hub.ends[index]) else { return Ready::Nothing };
-        let is_awaited = end.inbound.len() <= 2 && hub.dice.chance(50);
+        let is_awaited = was_empty && hub.dice.chance(hub.manner.awaits);
         let ready = if is_awaited { Ready::Awaited } else { Ready::Short };
         end.short().map_or(Ready::Ask, |packet| ready(end.link, packet.header.0[0]))
     }
