@@ -43,6 +43,13 @@ pub(crate) struct Peer {
     chains: [Chain; 2],
 }
 
+impl Peer {
+    /// Whether it has a well-known address, and no link has yet shown which life answers there.
+    pub(crate) fn is_unidentified(&self) -> bool {
+        self.identity == 0 && self.address.life().is_none()
+    }
+}
+
 impl Chained for Peer {
     fn chains(&self) -> &[Chain] {
         &self.chains

@@ -37,8 +37,6 @@ impl Domain<'_> {
 
     /// Whether messages from `source` are `peer`'s, or may turn out to be once it is dialled.
     pub(crate) fn may_be(&self, peer: PeerId, source: PeerId) -> bool {
-        self.peer(peer).is_ok_and(|peer| {
-            peer.source == source || (peer.address.life().is_none() && peer.connection == NONE)
-        })
+        self.peer(peer).is_ok_and(|peer| peer.source == source || peer.is_unidentified())
     }
 }

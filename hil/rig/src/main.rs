@@ -100,6 +100,9 @@ fn run(options: Options) -> Result<ExitCode> {
     }));
     let trials = cases::all().into_iter().map(|Test { name, image, needs_window, .. }| {
         let (rig, unable) = (rig.clone(), needs_window && file.window.is_none());
+        if unable {
+            rig.lock().expect("no panic").report.add_testcase(TestCase::skipped(&name));
+        }
         Trial::test(name.clone(), move || Ok(rig.lock().expect("no panic").test(&name, image)?))
             .with_kind(if unable { "the rig has no window" } else { "" })
             .with_ignored_flag(unable)

@@ -42,7 +42,9 @@ pub fn run(args: &Args) -> Result<()> {
             let place = Place::prepare(&tools, device.as_deref())?;
             match run {
                 Some(command) => place.run(command).map(drop),
-                None => verbs::test(&tools, &place),
+                None => verbs::test(&tools, &place).inspect(|()| {
+                    tools.take_shortfalls().iter().for_each(|lack| println!("NOT RUN: {lack}"));
+                }),
             }
         }
     }

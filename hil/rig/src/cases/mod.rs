@@ -49,6 +49,7 @@ const OFFLOAD: &[(&[Link], &str, Case)] = cases! {
     [Link::Ethernet] =>
         faults::nonsense_on_the_wire_is_logged_and_survived,
         faults::five_percent_loss_loses_and_repeats_nothing,
+        schedules::a_message_is_kept_while_the_card_learns_who_sent_it,
         schedules::the_card_dials_a_member_and_an_absent_one_delays_nobody;
 };
 

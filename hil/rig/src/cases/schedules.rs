@@ -1,10 +1,12 @@
 //! Schedules that hosts write themselves.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::Result;
 use selvedge::offload::{self, Error, Loaded, Refusal, Schedule, Step, Stop, Task};
-use selvedge::{AtomicOp, Datatype, Key, Memory, PeerId, Registration, Request, Rights};
+use selvedge::{
+    AtomicOp, Config, Datatype, Endpoint, Key, Memory, PeerId, Registration, Request, Rights,
+};
 use selvedge_core::offload::wire::{self, REQUEST_BYTES, REQUEST_TAG};
 
 use super::host::{Host, SCHEDULES, pattern};
@@ -154,6 +156,32 @@ pub fn a_schedule_that_never_rests_starves_nobody(bench: &Bench, link: Link) -> 
     host.check_card()?;
     offload::unload(&mut host.endpoint, host.card, &loaded)?;
     bench.await_log("is freed", 2)
+}
+
+pub fn a_message_is_kept_while_the_card_learns_who_sent_it(
+    bench: &Bench,
+    link: Link,
+) -> Result<()> {
+    let mut config = Config::default();
+    bench.configure(&mut config, link);
+    let spare = Endpoint::with_config(&config)?.address().life().expect("it is exact");
+    let port = SocketAddr::new(spare.ip, spare.udp).into();
+    let mut endpoint = Endpoint::listen(&config, &port)?;
+    let mut host = Host { card: endpoint.add_peer(&bench.card())?, endpoint };
+
+    // The first step has the card dial the port, while the host sends on the link that it has.
+    let mut schedule = Schedule::new(NOTICE);
+    let (me, counter) = (schedule.member(&port)?, schedule.counter()?);
+    let word = schedule.region(8, 0, None)?.slice(0, 8);
+    schedule.step(Step::new(Task::Send(word, me, 3), counter, 0).then(counter))?;
+    schedule.step(Step::new(Task::Receive(word, me, 1), counter, 1).then(counter))?;
+    schedule.step(Step::new(Task::Send(word, me, 2), counter, 2))?;
+    host.load(&schedule)?;
+    host.endpoint.send(host.card, 1, b"not lost")?;
+    let mut echo = [0; 8];
+    host.endpoint.receive(PeerId::ANY, 2, &mut echo)?;
+    assert_eq!(&echo, b"not lost");
+    Ok(())
 }
 
 pub fn the_card_dials_a_member_and_an_absent_one_delays_nobody(
