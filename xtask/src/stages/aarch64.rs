@@ -60,6 +60,8 @@ fn cargo(tools: &Tools, subcommand: &str) -> Result<Command> {
         ("CARGO_INCREMENTAL", "0"),
         ("CONFORMANCE_RUNNER", EMULATOR),
         ("CONFORMANCE_EMULATED", "1"),
+        // The emulator can fork while another thread holds the lock of glib's slice allocator.
+        ("G_SLICE", "always-malloc"),
         LIBRARIES,
     ]);
     Ok(command)
