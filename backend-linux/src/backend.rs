@@ -13,10 +13,10 @@ use selvedge_core::transport::{PortId, Transport};
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Timeouts {
-    /// How long a well-known address that nobody holds is retried.
+    /// How long a well-known address that nobody holds is retried: `connect_timeout`.
     pub connect: Duration,
-    /// How long a host may be silent before its peers are lost.
-    pub liveness: Duration,
+    /// How long a host may be silent before its peers are lost: `peer_timeout`.
+    pub peer: Duration,
     /// How long closing waits for accepted messages to leave.
     pub linger: Duration,
 }
@@ -24,7 +24,7 @@ pub struct Timeouts {
 impl Default for Timeouts {
     fn default() -> Self {
         let seconds = Duration::from_secs;
-        Self { connect: seconds(30), liveness: seconds(30), linger: seconds(5) }
+        Self { connect: seconds(30), peer: seconds(30), linger: seconds(5) }
     }
 }
 

@@ -3,6 +3,7 @@
 mod allocation;
 mod backend;
 pub mod net;
+#[doc(hidden)]
 pub mod os;
 pub mod shm;
 pub mod tcp;

@@ -70,7 +70,7 @@ fn a_peer_on_another_fabric_is_lost_before_its_link_opens() {
 fn a_host_that_vanishes_is_lost_and_can_be_dialled_when_it_is_back() {
     let [mut near, mut far] = [(); 2].map(|()| {
         let mut timeouts = Timeouts::default();
-        timeouts.liveness = Duration::from_secs(3);
+        timeouts.peer = Duration::from_secs(3);
         let (role, network) = (net::Role::Verbs, net::Settings::loopback());
         Node::on(Verbs::open(&settings(8), role, network, timeouts).unwrap())
     });

@@ -35,7 +35,8 @@ pub enum Form<'a> {
 }
 
 /// One life of an endpoint, and the ways to reach it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Life {
     /// The secret that admits whoever knows it.
     pub token: [u8; 16],
@@ -58,6 +59,20 @@ impl Life {
     pub fn new(id: u64, token: [u8; 16]) -> Self {
         let ip = Ipv6Addr::UNSPECIFIED.into();
         Self { token, id: id.max(1), host: 0, ip, tcp: 0, udp: 0, verbs: 0 }
+    }
+}
+
+/// Leaves out the token.
+impl fmt::Debug for Life {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Life")
+            .field("id", &self.id)
+            .field("host", &self.host)
+            .field("ip", &self.ip)
+            .field("tcp", &self.tcp)
+            .field("udp", &self.udp)
+            .field("verbs", &self.verbs)
+            .finish_non_exhaustive()
     }
 }
 
@@ -260,5 +275,12 @@ mod tests {
     #[test]
     fn debug_output_hides_the_token() {
         assert_eq!(format!("{:?}", samples()[0]), "endpoint 0000000000000007 at 10.1.2.3");
+        let shown = |token| {
+            let life = Life::new(7, [token; 16]);
+            let well_known = Some(life.into());
+            let identity = crate::link::handshake::Identity { life, well_known, job_key: None };
+            format!("{life:?} {identity:?} {:?}", Form::Exact(life))
+        };
+        assert_eq!(shown(1), shown(2));
     }
 }

@@ -36,6 +36,7 @@ mod wait;
 pub use config::{Config, Setting, TransportKind};
 pub use error::{Error, Result};
 pub use futures::{AsyncEndpoint, Operation};
+pub use log::LevelFilter;
 pub use safe::{
     Buffer, Completion, Domain, Endpoint, Inject, Level, Memory, Payload, Rejected, Request,
 };
@@ -49,6 +50,10 @@ pub use selvedge_core::{
     Registration, Rights, Statistics, Tally, Traffic, Trigger, Usage,
 };
 pub use selvedge_linux::Timeouts;
+pub use selvedge_linux::net::{Interfaces, Ports, Settings as NetworkSettings};
+pub use selvedge_linux::shm::Settings as ShmSettings;
+pub use selvedge_verbs::Settings as VerbsSettings;
+pub use selvedge_verbs::ibv::Choice as VerbsChoice;
 pub use shared::{Guard, Shared, Watcher};
 pub use transports::Route;
 pub use wait::Drive;

@@ -8,9 +8,14 @@ pub(crate) mod liveness;
 mod settings;
 mod socket;
 
-pub use admission::{Admission, Failure, Outcome, Step, probe};
+// What is hidden is for Selvedge's own crates, and may change in any release.
+#[doc(hidden)]
+pub use admission::{Admission, Outcome};
+pub use admission::{Failure, Step, probe};
+#[doc(hidden)]
 pub use bind::Role;
 pub(crate) use bind::{bind, destination};
 pub use settings::{BadSetting, Interfaces, Ports, Settings};
+#[doc(hidden)]
 pub use socket::Socket;
 pub(crate) use socket::{Kind, RawAddress};

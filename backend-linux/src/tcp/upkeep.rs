@@ -159,7 +159,7 @@ impl Tcp {
             self.audit();
         }
         if self.needs_audit && self.audit_at.is_none() {
-            self.audit_at = Some(now + self.timeouts.liveness.as_nanos() as u64 / AUDITS);
+            self.audit_at = Some(now + self.timeouts.peer.as_nanos() as u64 / AUDITS);
         }
         if is_due(&mut self.trim_at) {
             self.pools.small.trim();
@@ -193,7 +193,7 @@ impl Tcp {
             link.is_unconfirmed =
                 link.is_dirty || !link.writer.is_empty() || link.socket.unacknowledged() > 0;
             needs_audit |= link.is_unconfirmed;
-            if link.is_unconfirmed && liveness::is_silent(&link.socket, self.timeouts.liveness) {
+            if link.is_unconfirmed && liveness::is_silent(&link.socket, self.timeouts.peer) {
                 // A reset in place of an orderly close, so that the kernel stops trying too.
                 link.socket.reset_on_close();
                 silent.push(id);

@@ -46,7 +46,7 @@ impl Udp {
         (config.window, config.send_buffers, config.reorder_buffers) = (512, 4096, 2048);
         config.eager_limit = 64 << 10;
         config.connect = nanos(timeouts.connect);
-        config.liveness = nanos(timeouts.liveness);
+        config.liveness = nanos(timeouts.peer);
         config.linger = nanos(timeouts.linger);
 
         let memory = Mapping::private(calls::INBOX_BYTES + config.storage_bytes())?;

@@ -50,7 +50,7 @@ fn an_endpoint_can_dial_itself() {
 
 #[test]
 fn a_dead_or_replaced_life_is_lost_at_once() {
-    let mut a = with_timeouts(|t| t.liveness = Duration::from_secs(600)).start();
+    let mut a = with_timeouts(|t| t.peer = Duration::from_secs(600)).start();
     let dead = server(21010, None).address();
     assert_eq!(loss_of_dial(&mut a, &mut Node::new(), dead), Loss::HungUp);
     assert_eq!(loss_of_dial(&mut a, &mut server(21010, None), dead), Loss::HungUp);
@@ -62,7 +62,7 @@ fn a_dial_that_is_refused_joins_the_attempt_that_the_peer_has_made() {
     let closed = private_socket(21011);
     b.connect(a.address());
     b.poll();
-    a.connect(Life { ip: closed.ip(), tcp: closed.port(), ..b.identity.life }.into());
+    a.connect(altered(b.identity.life, |it| (it.ip, it.tcp) = (closed.ip(), closed.port())));
     run([&mut a, &mut b], |[a, b]| a.is_open(LINK) && b.is_open(LINK));
     assert_eq!(a.links.len(), 1);
 }
@@ -85,9 +85,9 @@ fn a_well_known_port_is_tried_until_its_server_starts_or_the_time_is_up() {
 #[test]
 fn a_wrong_token_or_key_is_refused_and_the_right_one_admitted() {
     let mut b = server(21014, Some("right"));
-    let (forged, port) = (Life { token: [0; 16], ..b.identity.life }, b.socket().into());
+    let (forged, port) = (altered(b.identity.life, |it| it.token = [0; 16]), b.socket().into());
     let client = |key| Setup { key, ..Setup::default() }.start();
-    assert_eq!(loss_of_dial(&mut Node::new(), &mut b, forged.into()), Loss::Refused);
+    assert_eq!(loss_of_dial(&mut Node::new(), &mut b, forged), Loss::Refused);
     assert_eq!(loss_of_dial(&mut client(None), &mut b, port), Loss::Refused);
     assert_eq!(loss_of_dial(&mut client(Some("wrong")), &mut b, port), Loss::Refused);
     assert!(b.links.is_empty());
@@ -108,7 +108,7 @@ fn a_peer_at_its_limit_says_so() {
 fn either_side_may_pause_at_any_step_of_the_handshake() {
     let brief = || {
         let second = Duration::from_secs(1);
-        with_timeouts(|t| (t.liveness, t.connect) = (second, second)).start()
+        with_timeouts(|t| (t.peer, t.connect) = (second, second)).start()
     };
     let mut pairs: Vec<_> = (0..4).map(|_| [brief(), brief()]).collect();
     for (steps, pair) in pairs.iter_mut().enumerate() {
@@ -163,6 +163,12 @@ fn a_probe_names_the_step_that_fails() {
     let closed = private_socket(21015);
     assert_eq!(failed_step(closed.into(), 60_000).0, Some(Step::Connect(closed)));
     assert_eq!(failed_step(stopped.address(), 100).0, Some(Step::Greeting));
-    assert_eq!(failed_step(Life { token: [0; 16], ..life }.into(), 60_000).0, Some(Step::Secret));
+    assert_eq!(failed_step(altered(life, |it| it.token = [0; 16]), 60_000).0, Some(Step::Secret));
     assert_eq!(failed_step(life.into(), 60_000).0, None);
+}
+
+/// The address of `life` after a change.
+fn altered(mut life: Life, change: impl FnOnce(&mut Life)) -> selvedge_core::Address {
+    change(&mut life);
+    life.into()
 }

@@ -113,7 +113,7 @@ fn an_idle_transport_goes_cold_and_its_descriptor_wakes_only_for_a_frame() {
 
 #[test]
 fn a_peer_that_reads_nothing_for_longer_than_the_timeout_is_not_lost() {
-    let brief = || with_timeouts(|timeouts| timeouts.liveness = Duration::from_secs(1)).start();
+    let brief = || with_timeouts(|timeouts| timeouts.peer = Duration::from_secs(1)).start();
     let (mut a, mut b) = join(brief(), brief());
     let sent = fill(&mut a);
     idle([&mut a], Duration::from_secs(5));

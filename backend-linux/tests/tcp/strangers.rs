@@ -96,7 +96,7 @@ fn another_protocol_another_version_and_a_wrong_seal_are_dropped_with_their_reas
 
 #[test]
 fn a_silent_connection_is_dropped_in_time() {
-    let mut b = with_timeouts(|t| t.liveness = Duration::from_millis(100)).start();
+    let mut b = with_timeouts(|t| t.peer = Duration::from_millis(100)).start();
     let stream = visit(&b);
     expect_dropped(&mut b, &stream, "no greeting in time");
 }

@@ -19,6 +19,7 @@ use crate::work::Flags;
 
 /// What to look for among unexpected messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Peek {
     /// The source, or [`PeerId::ANY`].
     pub source: PeerId,
@@ -26,6 +27,31 @@ pub struct Peek {
     pub tag: Option<(u64, u64)>,
     /// Whether to set the message aside, so that only its [`Claim`] can take it.
     pub claim: bool,
+}
+
+impl Peek {
+    /// Looks for an untagged message from one peer, or from [`PeerId::ANY`], and leaves it there.
+    pub const fn new(source: PeerId) -> Self {
+        Self { source, tag: None, claim: false }
+    }
+
+    /// Looks for a message with this tag.
+    #[must_use]
+    pub fn tag(self, tag: u64) -> Self {
+        Self { tag: Some((tag, self.tag.unwrap_or_default().1)), ..self }
+    }
+
+    /// Looks for a tagged message, and does not compare these bits of the tag.
+    #[must_use]
+    pub fn ignore(self, bits: u64) -> Self {
+        Self { tag: Some((self.tag.unwrap_or_default().0, bits)), ..self }
+    }
+
+    /// Sets the message aside, so that only its [`Claim`] can take it.
+    #[must_use]
+    pub fn claim(self) -> Self {
+        Self { claim: true, ..self }
+    }
 }
 
 /// An unexpected message.

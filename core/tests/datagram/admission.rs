@@ -85,8 +85,8 @@ fn each_refusal_reaches_the_dialler_and_the_log() {
     world.nodes[3] = world.boot(3, None);
     let life = world.nodes[1].identity.life;
     for (node, address, loss, refusal) in [
-        (1, Life { token: [7; 16], ..life }.into(), Loss::Refused, Refusal::WrongSecret),
-        (1, Life { id: 7, ..life }.into(), Loss::HungUp, Refusal::OtherLife),
+        (1, altered(life, |it| it.token = [7; 16]), Loss::Refused, Refusal::WrongSecret),
+        (1, altered(life, |it| it.id = 7), Loss::HungUp, Refusal::OtherLife),
         (2, socket_of(2).into(), Loss::Refused, Refusal::WrongSecret),
         (3, socket_of(3).into(), Loss::Refused, Refusal::NeedsKey),
     ] {
@@ -102,7 +102,7 @@ fn an_address_with_no_way_to_it_has_no_route() {
     let mut world = World::new(1, 2, roomy(), Faults::default());
     let life = world.nodes[1].identity.life;
     for udp in [0, 1] {
-        world.nodes[0].connect(Life { udp, ..life }.into(), 0);
+        world.nodes[0].connect(altered(life, |it| it.udp = udp), 0);
         assert_eq!(loss_within(&mut world, MILLI), Loss::NoRoute);
     }
 }
@@ -142,4 +142,10 @@ fn a_caller_that_stalls_in_the_handshake_is_dropped_and_gets_in_later_unnoticed(
     assert_eq!(world.nodes[1].discards(), [Discard::Unfinished]);
     world.nodes[0].paused = false;
     world.run_until(SECOND, |world| world.received(1) == 5);
+}
+
+/// The address of `life` after a change.
+fn altered(mut life: Life, change: impl FnOnce(&mut Life)) -> selvedge_core::Address {
+    change(&mut life);
+    life.into()
 }

@@ -340,9 +340,10 @@ impl World {
     pub fn boot(&mut self, node: usize, key: Option<&str>) -> Node {
         let mut random = || self.dice.bytes(16).try_into().unwrap();
         let (token, seed, socket) = (random(), random(), socket_of(node));
-        let life = Life::new(self.dice.below(u64::MAX), token);
+        let mut life = Life::new(self.dice.below(u64::MAX), token);
+        (life.ip, life.udp) = (socket.ip(), socket.port());
         let identity = Identity {
-            life: Life { ip: socket.ip(), udp: socket.port(), ..life },
+            life,
             well_known: Some(socket.into()),
             job_key: key.map(|key| JobKey::new(key.as_bytes())),
         };

@@ -112,11 +112,7 @@ pub(super) const ALL: &[Setting] = &[
         timeouts.connect,
         "How long a well-known address that nobody holds is retried"
     ),
-    time!(
-        "peer_timeout",
-        timeouts.liveness,
-        "How long a host may be silent before its peers are lost"
-    ),
+    time!("peer_timeout", timeouts.peer, "How long a host may be silent before its peers are lost"),
     time!("linger", timeouts.linger, "How long closing waits for accepted messages to leave"),
     time!("spin", spin, "How long a blocking call polls before it sleeps"),
     setting!(

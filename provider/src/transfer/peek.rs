@@ -31,12 +31,12 @@ impl Endpoint {
         if has(FI_PEEK) {
             engine.progress();
             let source = self.source(call.address, tagged)?;
-            let peek = Peek { source, tag: call.tag, claim: false };
+            let mut peek = Peek::new(source);
+            peek.tag = call.tag;
             // Reporting can be refused, so it comes before anything is taken.
             let found = engine.peek(endpoint, peek)?;
             engine.report_peek(endpoint, call.context as u64, tagged, found)?;
-            let taken = has(FI_CLAIM | FI_DISCARD)
-                .then(|| engine.peek(endpoint, Peek { claim: true, ..peek }));
+            let taken = has(FI_CLAIM | FI_DISCARD).then(|| engine.peek(endpoint, peek.claim()));
             match taken.transpose()?.flatten().and_then(|found| found.claim) {
                 Some(claim) if has(FI_DISCARD) => engine.discard(claim)?,
                 Some(claim) => place.set(claim.to_bits()),

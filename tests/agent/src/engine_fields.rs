@@ -111,7 +111,7 @@ carried_as!(
 
 carried_by_fields!(Range, Range { key: Key(0), address: 0, len: 0 }, key address len);
 carried_by_fields!(Counts, Counts { successes: 0, errors: 0 }, successes errors);
-carried_by_fields!(Peek, Peek { source: PeerId::ANY, tag: None, claim: false }, source tag claim);
+carried_by_fields!(Peek, Peek::new(PeerId::ANY), source tag claim);
 carried_by_fields!(Trigger, Trigger::at(CounterId::from_bits(0), 0),
     counter threshold counts_errors);
 carried_by_fields!(Atomic, Atomic { op: AtomicOp::Read, datatype: Datatype::U8, fetch: true },

@@ -162,7 +162,7 @@ impl Admission {
             }
             State::Connecting(exchange) if !exchange.is_connected()? => State::Connecting(exchange),
             State::Connecting(mut exchange) => {
-                exchange.configure(self.timeouts.liveness)?;
+                exchange.configure(self.timeouts.peer)?;
                 self.poller.modify(&exchange.socket, token, Interest::Read)?;
                 exchange.reply(&dial.parameters)?;
                 State::SaidHello(exchange)
@@ -184,7 +184,7 @@ impl Admission {
 
     fn time_left(&self, dial: &Dial, now: u64) -> Duration {
         let exact = dial.address.life().is_some();
-        let limit = if exact { self.timeouts.liveness } else { self.timeouts.connect };
+        let limit = if exact { self.timeouts.peer } else { self.timeouts.connect };
         limit.saturating_sub(Duration::from_nanos(now.saturating_sub(dial.since)))
     }
 

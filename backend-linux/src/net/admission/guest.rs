@@ -87,11 +87,11 @@ impl Admission {
         now: u64,
     ) -> io::Result<()> {
         let exchange = Exchange::listen(&self.ports[&port.0].identity, socket, from)?;
-        exchange.configure(self.timeouts.liveness)?;
+        exchange.configure(self.timeouts.peer)?;
         let number = self.guests_seen;
         self.guests_seen += 1;
         self.poller.add(&exchange.socket, number, Interest::Read)?;
-        let until = now + self.timeouts.liveness.min(LONGEST_SILENCE).as_nanos() as u64;
+        let until = now + self.timeouts.peer.min(LONGEST_SILENCE).as_nanos() as u64;
         self.guests
             .insert(number, Guest { port, exchange, from, stage: Stage::Stranger { until } });
         self.advance_guest(number);

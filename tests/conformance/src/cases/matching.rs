@@ -113,11 +113,11 @@ fn peek_describes_a_message_and_leaves_it(scene: &Scene) {
         let (out, room, source) = (a.buffer(len), b.buffer(len), b.peer.get());
         let send = a.send(out).tag(0x103).data(9).post();
         await_unexpected(scene, &b, 0x103);
-        let peek = |tag| {
-            b.get::<Option<Found>>(Command::Peek(b.endpoint, Peek { source, tag, claim: false }))
-        };
+        let peek = |peek| b.get::<Option<Found>>(Command::Peek(b.endpoint, peek));
         let found = Found { source, tag: 0x103, data: Some(9), len, claim: None };
-        assert_eq!([Some((3, 0x100)), Some((3, 0)), None].map(peek), [Some(found), None, None]);
+        let untagged = Peek::new(source);
+        let peeks = [untagged.ignore(0x100).tag(3), untagged.tag(3), untagged];
+        assert_eq!(peeks.map(peek), [Some(found), None, None]);
         b.receive(room).tag(0x103).run();
         send.succeeds();
         room.assert_holds(out);

@@ -62,7 +62,7 @@ pub(crate) fn config(configuration: &Configuration, setup: &Setup) -> Config {
     config.transports.clear();
     // Agents are woken by commands, and by each other, on cores that may be crowded.
     config.spin = Duration::ZERO;
-    config.timeouts.liveness *= configuration.slowness;
+    config.timeouts.peer *= configuration.slowness;
     config.timeouts.connect *= configuration.slowness;
     config.timeouts.linger *= configuration.slowness;
     (configuration.configure)(&mut config, setup.number);

@@ -263,7 +263,8 @@ impl Side {
 
     /// Looks for an unexpected message with this tag, from anyone.
     pub(crate) fn peek(&self, tag: u64, claim: bool) -> Option<Found> {
-        let peek = Peek { source: PeerId::ANY, tag: Some((tag, 0)), claim };
+        let mut peek = Peek::new(PeerId::ANY).tag(tag);
+        peek.claim = claim;
         self.get(Command::Peek(self.endpoint, peek))
     }
 

@@ -34,7 +34,9 @@ pub fn name_of(place: usize) -> Address {
 /// A life of the endpoint at `place`.
 pub fn life_at(place: usize, id: u64) -> Life {
     let socket = socket_of(place);
-    Life { ip: socket.ip(), udp: socket.port(), ..Life::new(id, [id as u8; 16]) }
+    let mut life = Life::new(id, [id as u8; 16]);
+    (life.ip, life.udp) = (socket.ip(), socket.port());
+    life
 }
 
 /// The place that any form of address leads to. Nothing listens at that of a made-up one.

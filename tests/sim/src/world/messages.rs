@@ -65,7 +65,9 @@ impl<'a, N: Network<'a>> World<'a, N> {
         let (tag, named) = self.search(number);
         let (source, claim) = (named.map_or(PeerId::ANY, |peer| peer.id), self.dice.chance(70));
         let process = &mut self.processes[number];
-        let found = process.domain.peek(self.endpoints[life], Peek { source, tag, claim }).unwrap();
+        let mut peek = Peek::new(source);
+        (peek.tag, peek.claim) = (tag, claim);
+        let found = process.domain.peek(self.endpoints[life], peek).unwrap();
         let Some(found) = found else { return };
         trace!("life {life} peeks at {found:?}");
         let mut send = usize::MAX;
