@@ -182,3 +182,13 @@ fn datagrams_that_a_busy_peer_does_not_acknowledge_count_as_retransmissions() {
     };
     assert!(pair.near.wait_until(Some(Duration::from_secs(20)), more).is_some());
 }
+
+#[test]
+fn the_programs_that_users_copy_obey_the_environment() {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    for page in ["first-service", "messages", "one-sided", "diagnostics", "async", "../README"] {
+        let text = std::fs::read_to_string(root.join(format!("docs/{page}.md"))).unwrap();
+        let mut code = text.split("```").skip(1).step_by(2);
+        assert!(!code.any(|block| block.contains("Config::default()")), "{page}");
+    }
+}
