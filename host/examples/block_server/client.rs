@@ -7,7 +7,7 @@ use selvedge::{
 };
 
 use crate::Result;
-use crate::protocol::{BLOCK_BYTES, READ, REPLY, REPLY_BYTES, WRITE};
+use crate::protocol::{BLOCK_BYTES, READ, REPLY, REPLY_BYTES, WRITE, tag};
 
 /// How long to wait for one reply, and how long to keep asking.
 const ATTEMPT: Duration = Duration::from_secs(3);
@@ -63,8 +63,7 @@ impl Client {
 
     /// Returns the text of the reply.
     async fn ask(&self, verb: u64, block: u64, key: Key) -> selvedge::Result<String> {
-        let number = block.to_le_bytes();
-        let request = Request::send(self.server, Inject(&number)).tag(verb).data(key.0);
+        let request = Request::send(self.server, Inject(&[])).tag(tag(verb, block)).data(key.0);
         self.endpoint.call(request).await?.result()?;
         loop {
             let reply = self.endpoint.receive(self.server, REPLY, vec![0; REPLY_BYTES]).await?;

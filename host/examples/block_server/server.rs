@@ -8,11 +8,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use selvedge::{Address, AsyncEndpoint, Completion, Config, Endpoint, Key, PeerId, Request};
+use selvedge::{Address, AsyncEndpoint, Completion, Config, Endpoint, PeerId, Request};
 use tokio::task::JoinSet;
 
 use crate::Result;
-use crate::protocol::{BLOCK_BYTES, BLOCKS, Order, READ, REPLY, REPLY_BYTES, VERB_BITS};
+use crate::protocol::{BLOCK_BYTES, BLOCKS, ORDER_BITS, Order, READ, REPLY, REPLY_BYTES};
 
 /// Requests served at once. Further ones wait in the fabric, where credit bounds them.
 pub const WORKERS: usize = 8;
@@ -45,7 +45,9 @@ impl Server {
 
     async fn work(self: Arc<Self>) -> Result {
         loop {
-            let any = Request::receive(PeerId::ANY, vec![0; 8]).tag(READ).ignore(VERB_BITS);
+            // With any room at all, this would wait for a long message's bytes, and so for a
+            // client that may be frozen.
+            let any = Request::receive(PeerId::ANY, vec![0; 0]).tag(READ).ignore(ORDER_BITS);
             let request = self.endpoint.call(any).await?;
             if tokio::time::timeout(PATIENCE, self.answer(&request)).await.is_err() {
                 // Hanging up ends the transfer, and drops the requests that the client has queued.
@@ -80,9 +82,9 @@ impl Server {
 
 fn parse(request: &Completion) -> Result<Order> {
     request.result()?;
-    let block = u64::from_le_bytes(request.bytes().unwrap_or_default().try_into()?);
+    let order @ Order { block, .. } = Order::of(request.tag, request.data);
     if block >= BLOCKS {
         return Err(format!("there is no block {block}: the last is {}", BLOCKS - 1).into());
     }
-    Ok(Order { verb: request.tag, block, key: Key(request.data) })
+    Ok(order)
 }

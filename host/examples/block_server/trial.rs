@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 
 use crate::Result;
 use crate::client::Client;
-use crate::protocol::{BLOCK_BYTES, BLOCKS, WRITE};
+use crate::protocol::{BLOCK_BYTES, BLOCKS, WRITE, tag};
 use crate::server::WORKERS;
 
 /// Clients that come before the first look, so that the server has touched its pools.
@@ -22,6 +22,8 @@ const PEAK_KIB: u64 = 1536;
 const AT_ONCE: u64 = 4;
 /// A tag that no worker takes.
 const NO_VERB: u64 = 0;
+/// Too long for any transport to send before its receive is posted.
+const OVERSIZED: usize = 1 << 20;
 
 /// A copy of this program, killed when dropped.
 struct Process(Child);
@@ -99,8 +101,13 @@ async fn faults(address: &str, serve: impl Fn() -> Result<Process>) -> Result<Pr
     clients.pop();
     all_go_on(&mut observer, &mut clients, "a client was killed").await?;
 
-    let frozen = freeze(&address.parse()?)?;
+    let mut frozen = freeze(&address.parse()?, 0)?;
     all_go_on(&mut observer, &mut clients, "a client froze, holding up every worker").await?;
+    let loss = frozen.wait_until(Some(Duration::from_secs(20)), |frozen| frozen.next_loss());
+    loss.ok_or("the server did not hang up on the frozen client")?;
+
+    frozen = freeze(&address.parse()?, OVERSIZED)?;
+    all_go_on(&mut observer, &mut clients, "a client froze after oversized requests").await?;
     drop(frozen);
 
     drop(server);
@@ -109,16 +116,21 @@ async fn faults(address: &str, serve: impl Fn() -> Result<Process>) -> Result<Pr
     Ok(server)
 }
 
-/// A client that has sent a request for every worker, and then makes no more progress.
-fn freeze(server: &Address) -> Result<Endpoint> {
+/// A client that has sent a request of `len` bytes for every worker, and then makes no more progress.
+fn freeze(server: &Address, len: usize) -> Result<Endpoint> {
     let mut endpoint = Endpoint::with_config(&Config::from_env()?.with("linger", "0")?)?;
     let server = endpoint.add_peer(server)?;
-    let request = |tag| Request::send(server, (BLOCKS - 1).to_le_bytes().to_vec()).tag(tag);
+    let request = |verb, len| Request::send(server, vec![0; len]).tag(tag(verb, BLOCKS - 1));
     // Connecting takes progress, so it comes first.
-    endpoint.call(request(NO_VERB).level(Level::Delivered))?.result()?;
+    endpoint.call(request(NO_VERB, 0).level(Level::Delivered))?.result()?;
     for _ in 0..WORKERS {
-        endpoint.post(request(WRITE).silent())?;
+        endpoint.post(request(WRITE, len).silent())?;
     }
+    // Sockets gather what is posted. Reading a send's completion flushes that, whereas progress
+    // could also answer the server.
+    endpoint.post(request(NO_VERB, 0))?;
+    let queue = endpoint.queue();
+    endpoint.next_completion(queue).ok_or("the requests have not left")?.result()?;
     Ok(endpoint)
 }
 
