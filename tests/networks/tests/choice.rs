@@ -56,7 +56,7 @@ fn a_network_setting_that_cannot_be_met_is_refused_although_shared_memory_would_
     let port = taken.local_addr().unwrap().port().to_string();
     for (name, value) in [("IFACE", "nosuch9"), ("PORTS", &port)] {
         let config = config(&[("transports", "shm,tcp"), ("iface", "lo"), (name, value)]);
-        let error = Endpoint::with_config(&config).err().expect(name);
+        let error = Endpoint::with_config(&config).expect_err(name);
         assert_eq!(error.kind(), ErrorKind::BadSetting);
         assert!(error.to_string().contains(&format!("SELVEDGE_{name}={value}")), "{error}");
     }
