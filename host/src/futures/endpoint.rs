@@ -86,6 +86,9 @@ impl AsyncEndpoint {
     /// A future has exactly one completion, so `silent` and `report_to` are ignored. A receive must
     /// be able to hand its message on, so one that is multiple, claimed, triggered, on a shared
     /// queue or raises a counter is refused.
+    ///
+    /// The completion has the request's context, but until then the engine knows the operation by
+    /// a ticket above 2⁶³. Keep the contexts of work posted through [`with`](Self::with) below that.
     pub fn post(&self, request: Request<'_>) -> Result<Operation, Rejected> {
         let ticket = self.open.enter(|state| state.ledger.post(&mut state.endpoint, request))?;
         Ok(Operation { open: self.open.clone(), ticket: Some(ticket) })
@@ -94,13 +97,21 @@ impl AsyncEndpoint {
     /// Posts an operation when first polled, or as soon as a full pool has room, and waits for it.
     /// The completion may still tell of a failure. Calls that are pending together keep no order:
     /// [`post`](Self::post) does.
+    ///
+    /// If the request's [`timeout`](Request::timeout) passes while the pool is still full, it is
+    /// refused with [`TryAgain`](crate::ErrorKind::TryAgain), which names the pool.
     pub async fn call(&self, request: Request<'_>) -> Result<Completion, Rejected> {
         let mut waiting = Some(request);
         let posted = self.open.until(Event::Change, |state| {
             let request = waiting.take()?;
-            let retry = request.retrier();
+            let (retry, deadline) = (request.retrier(), request.work.deadline);
             match state.ledger.post(&mut state.endpoint, request) {
-                Err(rejected) if rejected.is_try_again() => waiting = Some(retry(rejected)),
+                Err(rejected) if rejected.is_try_again() => {
+                    if deadline.is_some_and(|time| state.endpoint.raw.is_past_or_remind(time)) {
+                        return Some(Err(rejected));
+                    }
+                    waiting = Some(retry(rejected));
+                }
                 posted => return Some(posted),
             }
             None

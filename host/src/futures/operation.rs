@@ -38,7 +38,7 @@ impl Future for Operation {
         let ticket = self.ticket.expect("an operation is not polled after its end");
         let polled = self.open.poll(
             context,
-            |state| state.ledger.take(ticket),
+            |state| state.ledger.take(&mut state.endpoint, ticket),
             |state, waker| state.ledger.park(ticket, waker),
         );
         self.ticket.take_if(|_| polled.is_ready());

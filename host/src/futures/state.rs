@@ -44,6 +44,9 @@ impl State {
         let worked = self.endpoint.progress().worked;
         self.changed |= worked;
         self.collect();
+        if self.endpoint.raw.take_reminder() {
+            self.wake_all();
+        }
         worked
     }
 

@@ -55,6 +55,8 @@ pub struct Domain {
     lingering: Vec<EndpointId>,
     forks: u32,
     watchdog: Option<Watchdog>,
+    /// When a sleep must end, for a deadline that the engine does not keep.
+    reminder: Option<u64>,
     config: Config,
 }
 
@@ -84,6 +86,7 @@ impl Domain {
             lingering,
             forks: os::forks(),
             watchdog: config.dump_after.map(Watchdog::new),
+            reminder: None,
             config,
         })
     }
@@ -273,7 +276,7 @@ impl Domain {
             self.watchdog = Some(watchdog);
             due
         });
-        let due = [self.transports.service(now), self.engine.domain.tick(now), look];
+        let due = [self.transports.service(now), self.engine.domain.tick(now), look, self.reminder];
         due.into_iter().flatten().min()
     }
 
@@ -302,7 +305,23 @@ impl Domain {
 
     /// Whether threads that sleep since the last successful [`try_wait`](Self::try_wait) may go on.
     pub(crate) fn is_armed(&self) -> bool {
-        !self.has_work() && self.transports.is_armed(self.next_deadline())
+        let deadline = self.next_deadline().into_iter().chain(self.reminder).min();
+        !self.has_work() && self.transports.is_armed(deadline)
+    }
+
+    /// Whether `deadline` has passed. If not, no sleep lasts beyond it, and the caller must ask
+    /// again after [`take_reminder`](Self::take_reminder), which keeps only the earliest.
+    pub(crate) fn is_past_or_remind(&mut self, deadline: u64) -> bool {
+        let is_past = deadline <= os::now();
+        if !is_past {
+            self.reminder = Some(self.reminder.map_or(deadline, |other| other.min(deadline)));
+        }
+        is_past
+    }
+
+    /// Whether the reminder is due, which ends it.
+    pub(crate) fn take_reminder(&mut self) -> bool {
+        self.reminder.take_if(|time| *time <= os::now()).is_some()
     }
 
     /// Changes a counter, and starts the operations whose threshold that reaches.

@@ -38,6 +38,11 @@ impl Completion {
         self.buffer.as_ref()?.as_slice()?.get(..self.len)
     }
 
+    /// A completion that the engine did not give.
+    pub(crate) fn of(report: Report, buffer: Buffer) -> Self {
+        Self { buffer: Some(buffer), report, address: None }
+    }
+
     /// The same completion, with a copy of the bytes that were moved.
     pub(crate) fn duplicate(&self) -> Self {
         let mut copy = Buffer::from(vec![0; self.len]);

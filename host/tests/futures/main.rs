@@ -2,4 +2,5 @@
 
 mod dropping;
 mod echo;
+mod frozen;
 mod waiting;

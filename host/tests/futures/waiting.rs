@@ -133,6 +133,35 @@ fn calls_wait_for_room_in_a_full_pool() {
 }
 
 #[test]
+fn a_call_that_waits_for_room_is_refused_at_its_timeout() {
+    block_on(1, async {
+        let endpoint = open(&config("shm").with("receives", "2").unwrap());
+        let receive = || Request::receive(PeerId::ANY, vec![0; 8]);
+        let _full = Vec::from_iter(std::iter::from_fn(|| endpoint.post(receive()).ok()));
+        let call = |millis| endpoint.call(receive().timeout(Duration::from_millis(millis)));
+        let (late, soon, now) = tokio::join!(call(60), call(20), call(0));
+        for refused in [late, soon, now].map(Result::unwrap_err) {
+            assert!(refused.is_try_again());
+            assert_eq!(refused.buffer.unwrap().len(), 8);
+        }
+    });
+}
+
+#[test]
+fn cancelling_by_context_leaves_futures_alone() {
+    block_on(1, async {
+        let endpoint = open(&config("shm"));
+        let receive = endpoint.post(Request::receive(PeerId::ANY, vec![0; 8]).context(1)).unwrap();
+        endpoint.with(|it| {
+            assert!(!it.cancel_context(1));
+            assert_eq!(Vec::from_iter(it.pending().map(|one| one.context >> 63)), [1]);
+        });
+        assert!(receive.cancel());
+        assert_eq!(receive.await.context, 1);
+    });
+}
+
+#[test]
 fn a_region_is_served_while_no_future_is_polled_and_remote_data_is_reported() {
     block_on(1, async {
         let [target, writer] = [(); 2].map(|()| open(&config("shm")));

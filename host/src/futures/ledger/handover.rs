@@ -10,7 +10,7 @@ use std::ops::Bound;
 
 use selvedge_core::Work;
 
-use super::{Ledger, Stage, Ticket};
+use super::{Entry, Ledger, Stage, Ticket};
 use crate::{Awaited, Buffer, Completion, Endpoint, ErrorKind, Flags, PeerId, Report};
 
 /// What a receive accepts.
@@ -23,19 +23,21 @@ pub(super) struct Filter {
 
 /// A message's source and tag, and the receive that the engine matched it with.
 #[derive(Clone, Copy)]
-struct Label {
-    source: PeerId,
+pub(super) struct Label {
+    pub(super) source: PeerId,
     tag: Option<u64>,
-    ticket: Ticket,
+    pub(super) ticket: Ticket,
     filter: Filter,
 }
 
 pub(super) struct Parcel {
-    label: Label,
+    pub(super) label: Label,
     /// None while its bytes are on their way.
     landed: Option<Completion>,
     /// None while it is a stray, which waits for a receive.
-    taker: Option<Ticket>,
+    pub(super) taker: Option<Ticket>,
+    /// The receive that had it last. Only later ones may take it.
+    pub(super) giver: Ticket,
 }
 
 impl Filter {
@@ -44,7 +46,16 @@ impl Filter {
         Self { source: work.peer, tag, ignore: work.ignore }
     }
 
-    fn accepts(&self, endpoint: &Endpoint, label: &Label) -> bool {
+    /// What a receive would have given, had its time run out before any match.
+    pub(super) fn timed_out(&self, own: Completion) -> Option<Completion> {
+        let mut report = own.report;
+        (report.status, report.peer) = (Err(ErrorKind::TimedOut), self.source);
+        (report.tag, report.data, report.len, report.cut_off) = (self.tag.unwrap_or(0), 0, 0, 0);
+        report.flags -= Flags::DATA;
+        Some(Completion::of(report, own.buffer?))
+    }
+
+    pub(super) fn accepts(&self, endpoint: &Endpoint, label: &Label) -> bool {
         let source = |peer| endpoint.raw.peer_source(peer).ok();
         let significant = |tag: Option<u64>| tag.map(|tag| tag & !self.ignore);
         significant(self.tag) == significant(label.tag)
@@ -77,14 +88,30 @@ impl Parcel {
 }
 
 impl Ledger {
-    /// The oldest stray that a new receive accepts.
-    pub(super) fn stray_for(&self, endpoint: &Endpoint, filter: &Filter) -> Option<Ticket> {
-        let mut strays = self.parcels.values().filter(|parcel| parcel.taker.is_none());
-        strays.find(|stray| filter.accepts(endpoint, &stray.label)).map(|stray| stray.label.ticket)
+    /// The oldest stray that a new receive accepts and can have at once, and its report.
+    pub(super) fn stray_for(
+        &mut self,
+        endpoint: &Endpoint,
+        filter: &Filter,
+    ) -> Option<(Ticket, Report)> {
+        for Parcel { label, landed, taker, .. } in self.parcels.values() {
+            if taker.is_none()
+                && !self.held.contains(&label.source)
+                && filter.accepts(endpoint, label)
+            {
+                let is_behind = self.is_behind(endpoint, Ticket::MAX, filter, label.source);
+                match landed {
+                    Some(landed) if !is_behind => return Some((label.ticket, landed.report)),
+                    _ => self.held.push(label.source),
+                }
+            }
+        }
+        None
     }
 
     pub(in crate::futures) fn drop_messages_from(&mut self, peer: PeerId) {
         self.parcels.retain(|_, parcel| parcel.taker.is_some() || parcel.label.source != peer);
+        self.held.retain(|&held| held != peer);
     }
 
     pub(super) fn assign(&mut self, parcel: Ticket, taker: Ticket) {
@@ -96,20 +123,23 @@ impl Ledger {
         }
     }
 
-    /// Fills the parcel, if there is one, of a receive that has ended. A stray whose sender died
-    /// halfway is forgotten, as the engine forgets an unexpected message.
-    pub(super) fn land(&mut self, ticket: Ticket, completion: &Completion) {
-        let Some(parcel) = self.parcels.get_mut(&ticket) else { return };
+    /// Fills the parcel of a receive that has ended, and says whether there is one. A stray whose
+    /// sender died halfway is forgotten, as the engine forgets an unexpected message.
+    pub(super) fn land(&mut self, ticket: Ticket, completion: &Completion) -> bool {
+        let Some(parcel) = self.parcels.get_mut(&ticket) else { return false };
         parcel.landed = Some(completion.duplicate());
         match parcel.taker.and_then(|taker| self.entries.get_mut(&taker)) {
+            // Others may be behind it.
+            Some(taker) if taker.deadline.is_some() => self.wake_all(),
             Some(taker) => self.woken.extend(taker.waker.take()),
             None if has_message(completion) => {}
             None => drop(self.parcels.remove(&ticket)),
         }
+        true
     }
 
     /// The message that a receive would deliver, if it has one.
-    fn label_of(&self, endpoint: &Endpoint, ticket: Ticket) -> Option<Label> {
+    pub(super) fn label_of(&self, endpoint: &Endpoint, ticket: Ticket) -> Option<Label> {
         let entry = &self.entries[&ticket];
         let filter = entry.filter?;
         let (source, tag) = match (entry.parcel, &entry.stage) {
@@ -136,13 +166,17 @@ impl Ledger {
             self.entries[&ticket].cancel(endpoint);
             return None;
         };
+        if let Entry { parcel: Some(_), deadline: Some(_), .. } = self.entries[&ticket] {
+            // Others may be behind it.
+            self.wake_all();
+        }
         let entry = self.entries.get_mut(&ticket)?;
         entry.parcel = None;
         let parcel = self.parcels.entry(label.ticket).or_insert_with(|| {
             let landed = if let Stage::Ended(own) = &entry.stage { Some(own) } else { None };
-            Parcel { label, landed: landed.map(Completion::duplicate), taker: None }
+            Parcel { label, landed: landed.map(Completion::duplicate), taker: None, giver: ticket }
         });
-        parcel.taker = None;
+        (parcel.taker, parcel.giver) = (None, ticket);
         if parcel.landed.as_ref().is_some_and(|landed| !has_message(landed)) {
             self.parcels.remove(&label.ticket);
             return None;
@@ -159,6 +193,9 @@ impl Ledger {
     ) {
         loop {
             let label = self.parcels[&stray].label;
+            if self.held.contains(&label.source) {
+                return;
+            }
             // Of two messages that one receive accepts, the engine gave it the older.
             let is_later = |held: Label| {
                 held.ticket > label.ticket
@@ -172,6 +209,11 @@ impl Ledger {
             }) else {
                 return;
             };
+            if self.label_of(endpoint, taker).is_none()
+                && self.would_wait(endpoint, taker, &self.parcels[&stray])
+            {
+                return self.held.push(label.source);
+            }
             let displaced = self.give_up_message(endpoint, taker);
             self.assign(stray, taker);
             let Some(displaced) = displaced else { return };

@@ -2,6 +2,7 @@
 //! posting and is the operation's context in the engine.
 
 mod handover;
+mod holding;
 
 use std::collections::BTreeMap;
 use std::task::Waker;
@@ -10,18 +11,20 @@ use selvedge_core::Action;
 
 use self::handover::{Filter, Parcel};
 use crate::{
-    Buffer, Completion, CompletionQueueId, Endpoint, ErrorKind, Flags, Misuse, OpId, Rejected,
-    Request,
+    Buffer, Completion, CompletionQueueId, Endpoint, ErrorKind, Flags, Misuse, OpId, PeerId,
+    Rejected, Request,
 };
 
 pub(super) type Ticket = u64;
 
+/// Set in every ticket, which keeps them apart from the contexts that programs choose.
+const TICKET_BIT: Ticket = 1 << 63;
+
 /// Where a future's own buffer is.
 enum Stage {
     Posted(OpId),
+    /// So is a receive that found a parcel waiting, and never went to the engine.
     Ended(Completion),
-    /// A receive that found a parcel waiting, and so never went to the engine.
-    Idle(Buffer),
 }
 
 /// A future that is alive.
@@ -29,6 +32,7 @@ pub(super) struct Entry {
     stage: Stage,
     /// The caller's context.
     context: u64,
+    deadline: Option<u64>,
     waker: Option<Waker>,
     /// What it accepts, if it is a receive.
     filter: Option<Filter>,
@@ -52,6 +56,8 @@ pub(super) struct Ledger {
     entries: BTreeMap<Ticket, Entry>,
     /// By the ticket of the receive that the engine matched each with.
     parcels: BTreeMap<Ticket, Parcel>,
+    /// The senders whose strays are held back.
+    held: Vec<PeerId>,
     /// To be woken once the lock is released.
     pub(super) woken: Vec<Waker>,
     /// The buffers of dropped futures, to be dropped then too.
@@ -60,8 +66,8 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub(super) fn new(queue: CompletionQueueId) -> Self {
-        let (entries, parcels, woken, unwanted) = Default::default();
-        Self { queue, last_ticket: 0, entries, parcels, woken, unwanted }
+        let (entries, parcels, held, woken, unwanted) = Default::default();
+        Self { queue, last_ticket: TICKET_BIT, entries, parcels, held, woken, unwanted }
     }
 
     pub(super) fn post(
@@ -82,24 +88,36 @@ impl Ledger {
         self.last_ticket += 1;
         let ticket = self.last_ticket;
         let context = std::mem::replace(&mut work.context, ticket);
+        let deadline = work.deadline;
         work.flags -= Flags::SILENT;
         work.completions = Some(self.queue);
         let parcel = filter.and_then(|filter| self.stray_for(endpoint, &filter));
         let stage = match parcel {
-            Some(_) => Stage::Idle(request.into_destination()?),
+            Some((_, report)) => Stage::Ended(Completion::of(report, request.into_destination()?)),
             None => Stage::Posted(endpoint.post(request)?),
         };
-        self.entries.insert(ticket, Entry { stage, context, waker: None, filter, parcel: None });
-        parcel.inspect(|&parcel| self.assign(parcel, ticket));
+        let entry = Entry { stage, context, deadline, waker: None, filter, parcel: None };
+        self.entries.insert(ticket, entry);
+        parcel.inspect(|&(parcel, _)| self.assign(parcel, ticket));
         Ok(ticket)
     }
 
     /// Gives the completions that have come to their futures, and says whether there were any.
     pub(super) fn collect(&mut self, endpoint: &mut Endpoint) -> bool {
         let any = endpoint.has_completions(self.queue);
+        // A release cancels receives, whose completions must be collected too.
+        while self.collect_once(endpoint) {
+            self.release(endpoint, None);
+        }
+        any
+    }
+
+    /// Says whether a parcel landed.
+    fn collect_once(&mut self, endpoint: &mut Endpoint) -> bool {
+        let mut landed = false;
         while let Some(completion) = endpoint.next_completion(self.queue) {
             let ticket = completion.context;
-            self.land(ticket, &completion);
+            landed |= self.land(ticket, &completion);
             if let Some(entry) = self.entries.get_mut(&ticket) {
                 entry.stage = Stage::Ended(completion);
                 self.woken.extend(entry.waker.take());
@@ -110,25 +128,29 @@ impl Ledger {
             }
             self.unwanted.extend(completion.buffer);
         }
-        any
+        landed
     }
 
     /// A future's completion, if it has one. That ends its entry.
-    pub(super) fn take(&mut self, ticket: Ticket) -> Option<Completion> {
-        let entry = self.entries.get(&ticket)?;
-        let in_flight = entry.parcel.is_some_and(|parcel| !self.parcels[&parcel].has_landed());
-        if in_flight || matches!(entry.stage, Stage::Posted(_)) {
+    pub(super) fn take(&mut self, endpoint: &mut Endpoint, ticket: Ticket) -> Option<Completion> {
+        if let Stage::Posted(_) = self.entries.get(&ticket)?.stage {
             return None;
         }
-        let Entry { stage, context, waker, parcel, .. } = self.entries.remove(&ticket)?;
-        self.woken.extend(waker);
-        let mut completion = match (stage, parcel.and_then(|parcel| self.parcels.remove(&parcel))) {
-            (Stage::Ended(own), None) => own,
-            (Stage::Ended(own), Some(parcel)) => parcel.deliver(own.buffer?)?,
-            (Stage::Idle(buffer), parcel) => parcel?.deliver(buffer)?,
-            (Stage::Posted(_), _) => unreachable!("it has ended"),
+        self.release(endpoint, Some(ticket));
+        let (waits, deadline) = (self.must_wait(endpoint, ticket), self.entries[&ticket].deadline);
+        let entry = match waits {
+            false => self.entries.remove(&ticket)?,
+            true if endpoint.raw.is_past_or_remind(deadline?) => self.abandon(endpoint, ticket)?,
+            true => return None,
         };
-        completion.report.context = context;
+        self.woken.extend(entry.waker);
+        let Stage::Ended(own) = entry.stage else { unreachable!("it has ended") };
+        let mut completion = match entry.parcel {
+            Some(parcel) => self.parcels.remove(&parcel)?.deliver(own.buffer?)?,
+            None if waits => entry.filter?.timed_out(own)?,
+            None => own,
+        };
+        completion.report.context = entry.context;
         Some(completion)
     }
 
