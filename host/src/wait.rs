@@ -1,5 +1,7 @@
 //! Waiting: poll for a moment, give way to other processes, and then sleep.
 
+use std::cell::Cell;
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
@@ -26,6 +28,22 @@ pub(crate) mod sealed {
 /// Idle polls between looks at the clock.
 const POLLS_PER_LOOK: u32 = if cfg!(loom) { 1 } else { 128 };
 
+/// A yield that lasts this many nanoseconds ran something that soon gave the core back.
+const TURN: Range<u64> = 1_500..200_000;
+
+thread_local! {
+    /// Whether this thread's last yield was such a one. Polling then only keeps the others waiting.
+    static TAKES_TURNS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Lets another thread have the core, if one wants it, and says whether that took a turn.
+fn give_way() -> bool {
+    let start = os::now();
+    std::thread::yield_now();
+    TAKES_TURNS.set(TURN.contains(&(os::now() - start)));
+    TAKES_TURNS.get()
+}
+
 pub(crate) fn nanoseconds(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }
@@ -47,13 +65,26 @@ pub(crate) struct Pacer {
     ends_at: Option<u64>,
     idle_since: Option<u64>,
     busy: bool,
+    takes_turns: bool,
 }
 
 impl Pacer {
     #[inline(always)]
     pub(crate) fn new(timeout: Option<Duration>) -> Self {
         let polls = if timeout == Some(Duration::ZERO) { 0 } else { POLLS_PER_LOOK };
-        Self { timeout, polls, ends_at: None, idle_since: None, busy: false }
+        Self { timeout, polls, ends_at: None, idle_since: None, busy: false, takes_turns: false }
+    }
+
+    /// A waiter that takes turns on its core yields after every empty poll.
+    #[inline(always)]
+    fn take_turns(&mut self, takes_turns: bool) {
+        self.takes_turns = takes_turns;
+        self.polls = self.polls.min(self.polls_per_look());
+    }
+
+    #[inline(always)]
+    fn polls_per_look(&self) -> u32 {
+        if self.takes_turns { 1 } else { POLLS_PER_LOOK }
     }
 
     #[inline(always)]
@@ -74,15 +105,15 @@ impl Pacer {
             return Pace::GiveUp;
         }
         if std::mem::take(&mut self.busy) {
-            (self.idle_since, self.polls) = (None, POLLS_PER_LOOK);
+            (self.idle_since, self.polls) = (None, self.polls_per_look());
             return Pace::Poll;
         }
         let idle = now - *self.idle_since.get_or_insert(now);
         if idle >= nanoseconds(spin) {
             return Pace::Sleep(ends_at.map(|end| end - now));
         }
-        self.polls = POLLS_PER_LOOK;
-        if idle == 0 { Pace::Poll } else { Pace::Yield }
+        self.polls = self.polls_per_look();
+        if idle == 0 && !self.takes_turns { Pace::Poll } else { Pace::Yield }
     }
 }
 
@@ -96,13 +127,14 @@ pub(crate) fn until<D: Drive, T>(
 ) -> Option<T> {
     let (mut pacer, spin) = (Pacer::new(timeout), driver.raw(Key).config().spin);
     let mut pace = Pace::Poll;
+    pacer.take_turns(TAKES_TURNS.get());
     loop {
         if let Some(value) = condition(driver) {
             return Some(value);
         }
         match pace {
             Pace::Poll => {}
-            Pace::Yield => std::thread::yield_now(),
+            Pace::Yield => pacer.take_turns(give_way()),
             Pace::Sleep(limit) if driver.arm(Key) => os::sleep([driver.raw(Key).as_fd()], limit),
             Pace::Sleep(_) => pacer.busy = true,
             Pace::GiveUp => return None,

@@ -24,7 +24,7 @@ impl Domain<'_> {
         let frames = match transport.ready() {
             Ready::Nothing => 0,
             Ready::Awaited(link, word)
-                if quick::ENABLED && budget > 0 && self.deliver_one(transport, link, word) =>
+                if quick::ENABLED && budget > 0 && self.take_awaited(transport, link, word) =>
             {
                 1
             }

@@ -9,7 +9,7 @@ use crate::domain::target::Ending;
 use crate::handle::OpId;
 use crate::memory::Span;
 use crate::op::{Marks, Payer, Stage};
-use crate::region::{Range, Rights};
+use crate::region::{Range, Rights, Slice};
 use crate::transport::{Frame, LinkId, SHORT_BODY, Transport};
 use crate::wire::{Access, Packet, Verb};
 use crate::work::{Action, Flags, Work};
@@ -90,9 +90,53 @@ impl Domain<'_> {
         transport: &mut impl Transport,
         frame: &Frame,
     ) -> Option<()> {
-        let (link, mut body) = (frame.link.0, frame.body);
+        let (ending, slice) = self.perform(frame)?;
+        self.end_access(transport, frame.link.0, &ending, &[slice]);
+        Some(())
+    }
+
+    /// The same for a link's next short frame, without the calls that offer and release a frame.
+    #[inline(never)]
+    pub(super) fn serve_one(&mut self, transport: &mut impl Transport, link: LinkId) -> bool {
+        let mut performed = None;
+        transport.take_short(
+            link,
+            1,
+            #[inline(always)]
+            |header, body| {
+                let frame = Frame { link, header, body, rest: 0 };
+                performed = self.perform(&frame);
+                performed.as_ref().map(drop)
+            },
+        );
+        let Some((ending, slice)) = performed else { return false };
+        self.end_access(transport, link.0, &ending, &[slice]);
+        true
+    }
+
+    #[inline(always)]
+    fn perform(&mut self, frame: &Frame) -> Option<(Ending, Slice)> {
+        let mut body = frame.body;
         let (verb, id, range) = Access::parse_plain(&frame.header, &mut body)?;
-        let len = usize::try_from(range.len).ok().filter(|&len| len <= STASH_BYTES)?;
+        (frame.rest == 0).then_some(())?;
+        // A word is by far the commonest length, and as a constant it drops most branches.
+        match usize::try_from(range.len).ok()? {
+            8 => self.perform_on(frame.link.0, verb, id, &Range { len: 8, ..range }, body),
+            ..=STASH_BYTES => self.perform_on(frame.link.0, verb, id, &range, body),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn perform_on(
+        &mut self,
+        link: u32,
+        verb: Verb,
+        id: u32,
+        range: &Range,
+        body: Span,
+    ) -> Option<(Ending, Slice)> {
+        let len = range.len as usize;
         let atomic = verb.atomic();
         let (kind, needs, inputs) = match (verb, atomic) {
             (Verb::Write, _) => (Kind::RemoteWrite, Rights::WRITE, len),
@@ -104,11 +148,10 @@ impl Domain<'_> {
             ),
             _ => return None,
         };
-        let slice = self.regions.check(&range, needs).ok()?;
+        let slice = self.regions.check(range, needs).ok()?;
         let target = self.regions.first_buffer(&slice);
         let connection = &mut self.connections[link];
         let clear = connection.phase == Phase::Open
-            && frame.rest == 0
             && body.len() == inputs
             && target.len() == len
             && atomic
@@ -122,7 +165,8 @@ impl Domain<'_> {
         connection.meter.incoming(verb.into(), 1, range.len);
         let value = match (verb, atomic) {
             (_, Some(atomic)) => {
-                let (operand, compare) = (body.take(len).bits(), body.skip(len).bits());
+                let compare = if atomic.op.compares() { body.skip(len).bits() } else { 0 };
+                let operand = body.take(len).bits();
                 let old = target.update(|old| atomic.apply(old, operand, compare));
                 if atomic.fetch { old } else { 0 }
             }
@@ -140,8 +184,7 @@ impl Domain<'_> {
             outcome: Ok(()),
             value,
         };
-        self.end_access(transport, link, &ending, &[slice]);
-        Some(())
+        Some((ending, slice))
     }
 
     /// Completes a short access that has succeeded and holds nothing.

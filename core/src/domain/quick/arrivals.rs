@@ -45,17 +45,6 @@ impl Connection {
 }
 
 impl Domain<'_> {
-    /// Delivers one short message. It has no loop to keep registers for.
-    #[inline(always)]
-    pub(in crate::domain) fn deliver_one(
-        &mut self,
-        transport: &mut impl Transport,
-        link: LinkId,
-        first_word: u64,
-    ) -> bool {
-        Envelope::is_plain(first_word) && self.deliver_run(transport, link, first_word, 1) > 0
-    }
-
     /// Delivers a run of a link's short messages, each into the oldest posted receive, and returns
     /// how many. All have the kind and flags of `first_word`. Everything about the link is looked
     /// up once for the run, and its receives move to their completion queue together.

@@ -11,7 +11,8 @@ mod sends;
 
 use super::Domain;
 use crate::handle::OpId;
-use crate::transport::Transport;
+use crate::transport::{Frame, Header, LinkId, Transport};
+use crate::wire::{Envelope, Packet};
 use crate::work::{Action, Flags, Work};
 
 /// Firmware would rather have the flash.
@@ -41,6 +42,26 @@ impl Domain<'_> {
                 &[buffer],
             ) => self.access_quickly(transport, work, range, buffer),
             _ => None,
+        }
+    }
+
+    /// Handles the one short frame that a program has waited for. With no loop to keep registers
+    /// for, this is the shortest way from a frame to its reply.
+    #[inline(always)]
+    pub(super) fn take_awaited(
+        &mut self,
+        transport: &mut impl Transport,
+        link: LinkId,
+        first_word: u64,
+    ) -> bool {
+        if Envelope::is_plain(first_word) {
+            self.deliver_run(transport, link, first_word, 1) > 0
+        } else if Packet::parse_success(&Header([first_word, 0, 0])).is_some() {
+            let complete =
+                |header, body| self.complete_quickly(&Frame { link, header, body, rest: 0 });
+            transport.take_short(link, 1, complete) > 0
+        } else {
+            self.serve_one(transport, link)
         }
     }
 }
