@@ -18,7 +18,7 @@ const SEGMENT: usize = 64 << 10;
 const SHORTEST_SEGMENT: usize = 8 << 10;
 /// Shorter bodies are not worth the fence that a copy past the caches needs.
 const SHORTEST_PAST_CACHES: usize = 2 << 10;
-/// After a body of up to this length, room for another is taken from the reader's cache.
+/// After a lone body of up to this length, room for another is taken from the reader's cache.
 const CLAIMED_AHEAD: usize = 8 << 10;
 /// The segment of a link with no lane.
 const RING_SEGMENT: usize = 2016;
@@ -33,6 +33,8 @@ const LANE_REPORT: u32 = 64 << 10;
 const WRAPS: u32 = 1 << 31;
 /// This many frames with none going back are a stream.
 const STREAM: u32 = 4;
+/// More lines than this in one turn are a burst.
+const LONE_LINES: u32 = 2;
 /// More lines than this in one turn are not a single reply.
 const REPLY_LINES: u32 = 10;
 /// Lines that a reader reads without parking before it lets the writer skip its fence.
@@ -116,7 +118,9 @@ impl Shm {
         if out.ring.needs_signal() {
             link.wake_peer();
         }
-        if written && in_lane && !far && len <= CLAIMED_AHEAD {
+        // In a burst the next copy follows at once, so a claim would only store twice.
+        let lone = link.out.ring.position().wrapping_sub(link.answered_at) <= LONE_LINES;
+        if written && in_lane && lone && !far && len <= CLAIMED_AHEAD {
             link.out.claim_lane(len as u32);
         }
         if !written {
@@ -381,7 +385,7 @@ impl Link {
         let written = self.out.ring.position().wrapping_sub(self.answered_at);
         if written > 0 {
             (self.answered_at, self.unanswered) = (self.out.ring.position(), 0);
-            self.out.ring.set_bursts(written > 2);
+            self.out.ring.set_bursts(written > LONE_LINES);
         }
     }
 
