@@ -1,4 +1,5 @@
-//! `cargo xtask sanitize`: the tests of everything that has `unsafe` code, under AddressSanitizer.
+//! `cargo xtask sanitize`: the tests of the core, the Linux backend and the library, under
+//! AddressSanitizer. The verbs backend, the provider and the C library are left out.
 
 use anyhow::{Context, Result};
 
@@ -31,6 +32,8 @@ pub fn run(args: &Args) -> Result<()> {
     nightly("cargo test --tests --no-default-features --no-fail-fast --target")
         .arg(host.trim())
         .args(PACKAGES.iter().flat_map(|package| ["--package", package]))
+        // Cargo skips the futures' tests without it, and says nothing.
+        .args(["--features", "selvedge/tokio"])
         .args(["--", "--test-threads", "4"])
         .args(MEASURING.iter().flat_map(|test| ["--skip", test]))
         .args(&args.filters)
