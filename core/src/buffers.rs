@@ -8,8 +8,8 @@ use crate::memory::Span;
 use crate::region::Range;
 use crate::storage::{Freestack, NONE};
 
-/// An atomic has three lists in one.
-pub(crate) type Spans = heapless::Vec<Span, { 3 * MAX_BUFFERS }>;
+/// An atomic has three lists in one, and an inject puts its copy before them.
+pub(crate) type Spans = heapless::Vec<Span, { 3 * MAX_BUFFERS + 1 }>;
 
 #[derive(Default)]
 pub(crate) struct Extra {

@@ -203,6 +203,8 @@ pub enum Limit {
     Shares,
     /// The length of one operation or region, which must fit a `usize`.
     TotalBytes,
+    /// Buffers in one atomic operation.
+    AtomicBuffers,
 }
 
 impl fmt::Display for Limit {
@@ -226,6 +228,7 @@ impl fmt::Display for Limit {
             Self::Storage => "storage",
             Self::Shares => "shares of a connection",
             Self::TotalBytes => "total bytes",
+            Self::AtomicBuffers => "buffers per atomic (24)",
         })
     }
 }

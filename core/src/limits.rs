@@ -13,7 +13,8 @@ use crate::peer::Peers;
 use crate::region::Regions;
 use crate::storage::{Blocks, Freestack, Node};
 
-/// The most buffers, and the most remote ranges, that one operation takes.
+/// The most buffers, and the most remote ranges, that one operation takes. An atomic takes three
+/// times as many buffers.
 pub const MAX_BUFFERS: usize = 8;
 
 /// How much a domain can hold. Start from a constant and change fields.

@@ -54,7 +54,9 @@ impl From<ErrorKind> for Errno {
         Self(match error {
             ErrorKind::TryAgain(_) => FI_EAGAIN,
             ErrorKind::Exceeds(Limit::InjectBytes | Limit::AtomicBytes) => FI_EMSGSIZE,
-            ErrorKind::Exceeds(Limit::Buffers | Limit::NameBytes | Limit::TotalBytes) => FI_EINVAL,
+            ErrorKind::Exceeds(
+                Limit::Buffers | Limit::AtomicBuffers | Limit::NameBytes | Limit::TotalBytes,
+            ) => FI_EINVAL,
             ErrorKind::Exceeds(_) => FI_ENOSPC,
             ErrorKind::Busy(_) => FI_EBUSY,
             ErrorKind::Missing(Object::AddressTable) => FI_ENOAV,

@@ -51,9 +51,15 @@ impl Action<'_> {
 /// The length of the message or access, and how many bytes of the buffers go to the peer.
 #[inline(always)]
 fn measure(work: &Work<'_>) -> Result<(usize, usize), Error> {
-    let lists = if let Action::Atomic(..) = work.action { 3 } else { 1 };
+    let (most, limit) = match work.action {
+        Action::Atomic(..) => (3 * MAX_BUFFERS, Limit::AtomicBuffers),
+        _ => (MAX_BUFFERS, Limit::Buffers),
+    };
+    if work.buffers.len() > most {
+        return Err(Error::Exceeds(limit));
+    }
     let ranges = work.action.ranges().unwrap_or_default();
-    if work.buffers.len() > lists * MAX_BUFFERS || ranges.len() > MAX_BUFFERS {
+    if ranges.len() > MAX_BUFFERS {
         return Err(Error::Exceeds(Limit::Buffers));
     }
     let local = total_len(work.buffers)?;
@@ -249,7 +255,8 @@ impl Domain<'_> {
             room = room.skip(copied);
             fits &= copied == buffer.len() || spans.push(buffer.skip(copied)).is_ok();
         }
-        if fits { Ok(()) } else { Err(Error::Exceeds(Limit::Buffers)) }
+        debug_assert!(fits, "the list has a place for the copy and for every buffer");
+        Ok(())
     }
 
     fn keep_options(&mut self, index: u32, work: &Work<'_>) -> Result<(), Error> {

@@ -121,11 +121,12 @@ impl Domain {
 
     #[inline(never)]
     fn post_list(&mut self, work: &Work<'_>, parts: &[Buffer]) -> Result<OpId, ErrorKind> {
+        let limit = match work.action {
+            Action::Atomic(..) => Limit::AtomicBuffers,
+            _ => Limit::Buffers,
+        };
         let mut room = Default::default();
-        self.post_spans(
-            *work,
-            spans_of(parts, &mut room).ok_or(ErrorKind::Exceeds(Limit::Buffers))?,
-        )
+        self.post_spans(*work, spans_of(parts, &mut room).ok_or(ErrorKind::Exceeds(limit))?)
     }
 
     #[inline(always)]

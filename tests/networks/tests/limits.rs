@@ -4,8 +4,9 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use selvedge::{
-    Address, Binding, Completion, Config, Domain, Endpoint, EndpointId, Level, Limits, Memory,
-    PeerId, Request,
+    Address, Atomic, AtomicOp, Binding, Buffer, Completion, Config, Datatype, Domain, Endpoint,
+    EndpointId, ErrorKind, Level, Limit, Limits, Memory, PeerId, Range, Registration, Request,
+    Rights,
 };
 use selvedge_networks::{PATIENCE, Reaped, allow_descriptors, config, message, next};
 
@@ -111,6 +112,26 @@ fn connections_on_tcp() {
 #[test]
 fn connections_on_udp() {
     fill_connections("connections_on_udp", "udp", 64);
+}
+
+#[test]
+fn an_atomic_takes_24_buffers() {
+    let (mut near, mut far) = (open("shm"), open("shm"));
+    let peer = near.add_peer(&far.address()).unwrap();
+    let (region, key) = far.register(vec![0; 25], Registration::new(Rights::all())).unwrap();
+    let mut add = |count: u8| {
+        let list: Vec<Buffer> = (1..=count).map(|nth| vec![nth].into()).collect();
+        let atomic = Atomic { op: AtomicOp::Sum, datatype: Datatype::U8, fetch: false };
+        let range = [Range { key, address: 0, len: count.into() }];
+        near.post(Request::atomic(peer, atomic, &range, list))
+    };
+    add(24).unwrap();
+    let rejected = add(25).unwrap_err();
+    assert_eq!(rejected.error, ErrorKind::Exceeds(Limit::AtomicBuffers));
+    assert_eq!(rejected.buffer.unwrap().into_parts().len(), 25);
+    complete(&mut near, &mut far).result().unwrap();
+    let sums = far.remove_region(region).unwrap().into_vec().unwrap();
+    assert_eq!(sums, Vec::from_iter((1..=24).chain([0])));
 }
 
 #[test]

@@ -23,10 +23,17 @@ fn with_host(story: impl for<'a> FnOnce(&mut Rig<'a>, &mut Node<'a>, EndpointId,
     story(&mut rig, &mut node, endpoint, peer);
 }
 
+/// The pools that empty as work completes. Waiting does not help at any other limit.
+const PASSING: [&str; 6] = ["sends", "receives", "triggers", "deadlines", "lists", "injects"];
+
 #[track_caller]
 fn refused<T>(name: &str, outcome: Result<T, Error>) {
     let error = outcome.err().unwrap_or_else(|| panic!("`{name}` can be passed"));
     assert!(error.to_string().contains(&format!("`{name}`")), "{error}");
+    match PASSING.contains(&name) {
+        true => assert!(matches!(error, Error::TryAgain(_)), "{error}"),
+        false => assert!(matches!(error, Error::Exceeds(_)), "{error}"),
+    }
 }
 
 /// `one` succeeds `room` times, and is then refused.
@@ -120,6 +127,31 @@ fn sizes_of_one_operation() {
         let how = Registration::new(Rights::READ);
         fill(buffers, 1, |past| node.domain.register(&spans[..most(MAX_BUFFERS, past)], &how));
         fill("bytes per name (54)", 1, |past| Address::named(&"x".repeat(most(54, past))));
+    });
+}
+
+#[test]
+fn buffers_of_one_atomic() {
+    with_host(|rig, node, endpoint, peer| {
+        // An injected read copies nothing, so all of its buffers stay listed beside the copy.
+        for (op, fetch) in [(AtomicOp::Sum, false), (AtomicOp::Read, true)] {
+            for flags in [Flags::empty(), Flags::INJECT] {
+                fill("buffers per atomic (24)", 1, |past| {
+                    let spans: Vec<_> = (0..24 + past).map(|_| rig.buffer(1)[0]).collect();
+                    let range = [Range { key: Key(0), address: 0, len: spans.len() as u64 }];
+                    let atomic = Atomic { op, datatype: Datatype::U8, fetch };
+                    let mut work =
+                        Work::new(Action::Atomic(atomic, &range), endpoint, peer, &spans);
+                    work.flags = flags;
+                    node.post(work)
+                });
+            }
+        }
+        fill("buffers per operation (8)", 1, |past| {
+            let atomic = Atomic { op: AtomicOp::Sum, datatype: Datatype::U8, fetch: false };
+            let ranges = vec![Range::default(); MAX_BUFFERS + past as usize];
+            node.post(Work::new(Action::Atomic(atomic, &ranges), endpoint, peer, &[]))
+        });
     });
 }
 
