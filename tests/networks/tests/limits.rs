@@ -1,12 +1,13 @@
 //! The limits of real transports: each is reached, and one more is refused by name or waits.
 
+use std::net::{TcpListener, UdpSocket};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use selvedge::{
     Address, Atomic, AtomicOp, Binding, Buffer, Completion, Config, Datatype, Domain, Endpoint,
-    EndpointId, ErrorKind, Level, Limit, Limits, Memory, PeerId, Range, Registration, Request,
-    Rights,
+    EndpointId, ErrorKind, Level, Limit, Limits, Loss, Memory, PeerId, Range, Registration,
+    Request, Rights,
 };
 use selvedge_networks::{PATIENCE, Reaped, allow_descriptors, config, message, next};
 
@@ -14,7 +15,20 @@ use selvedge_networks::{PATIENCE, Reaped, allow_descriptors, config, message, ne
 const ORDERS: &str = "LIMITS_ORDERS";
 
 fn settings(transport: &str) -> Config {
-    config(&[("transports", transport), ("iface", "lo"), ("spin", "0"), ("linger", "10ms")])
+    let mut config =
+        config(&[("transports", transport), ("iface", "lo"), ("spin", "0"), ("linger", "10ms")]);
+    // A refusal that waited for either of these would count as a hang.
+    (config.timeouts.connect, config.timeouts.peer) = (10 * PATIENCE, 10 * PATIENCE);
+    config
+}
+
+/// A well-known address that nobody holds.
+fn free_name(transport: &str) -> Address {
+    match transport {
+        "tcp" => TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().into(),
+        "udp" => UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap().into(),
+        _ => Address::named(&format!("limits-{}", std::process::id())).unwrap(),
+    }
 }
 
 fn open(transport: &str) -> Endpoint {
@@ -67,7 +81,8 @@ fn fill_connections(test: &str, transport: &str, most: u32) {
     }
     let mut config = settings(transport);
     config.limits.connections = most;
-    let mut hub = Endpoint::with_config(&config).unwrap();
+    let name = free_name(transport);
+    let mut hub = Endpoint::listen(&config, &name).unwrap();
     let each = most.min(Limits::HOST.objects);
     let start = |_| {
         let mut command = Command::new(std::env::current_exe().unwrap());
@@ -84,14 +99,21 @@ fn fill_connections(test: &str, transport: &str, most: u32) {
     let peers: Vec<_> = (0..most).map(|_| hear(&mut hub, PeerId::ANY).0).collect();
     assert_eq!(hub.usage().connections, most);
 
-    let mut extra = open(transport);
-    for hub_dials in [false, true] {
-        let (from, to) = if hub_dials { (&mut hub, &mut extra) } else { (&mut extra, &mut hub) };
-        let peer = from.add_peer(&to.address()).unwrap();
+    let refusal = |from: &mut Endpoint, address: &Address, to: &mut Endpoint| {
+        let peer = from.add_peer(address).unwrap();
         from.post(Request::send(peer, message(0)).level(Level::Delivered)).unwrap();
         let error = complete(from, to).result().unwrap_err();
         assert!(error.to_string().contains("`connections`"), "{error}");
+        error.kind()
+    };
+    // Only a well-known address is retried until the connect timeout.
+    for address in [hub.address(), name] {
+        let error = refusal(&mut open(transport), &address, &mut hub);
+        assert_eq!(error, ErrorKind::Unreachable(Loss::TooManyPeers));
     }
+    let mut extra = open(transport);
+    let error = refusal(&mut hub, &extra.address(), &mut extra);
+    assert_eq!(error, ErrorKind::Exceeds(Limit::Connections));
     let word = |nth: u64| nth.to_le_bytes().to_vec();
     for (nth, &peer) in (0..).zip(&peers) {
         hub.post(Request::send(peer, word(nth)).silent()).unwrap();
