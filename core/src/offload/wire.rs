@@ -227,6 +227,39 @@ mod tests {
     }
 
     #[test]
+    fn each_list_takes_its_limit_and_refuses_one_more() {
+        fn fill<T>(most: usize, add: impl Fn(&mut Schedule) -> Result<T, Refusal>) {
+            let mut schedule = Schedule::new(0);
+            assert!((0..most).all(|_| add(&mut schedule).is_ok()));
+            let full = schedule.clone();
+            assert_eq!(add(&mut schedule).err(), Some(Refusal::TooLong));
+            assert_eq!(schedule, full);
+        }
+        fill(16, |it| it.member(&Address::named("member").unwrap()));
+        fill(8, |it| it.region(64, 0, None));
+        fill(16, Schedule::counter);
+        fill(64, |it| it.step(Step::new(Task::Add(Counter(0), 1), Counter(0), 0)));
+    }
+
+    #[test]
+    fn a_request_with_one_more_of_anything_is_too_long() {
+        let full = load_request(&sample());
+        let full = full.as_ref();
+        // Counters, members, regions and steps: how many, and the bytes of each.
+        let lists = [(16, 0), (16, ADDRESS_BYTES), (8, 16), (64, 48)];
+        let mut end = 24;
+        for (nth, (count, each)) in lists.into_iter().enumerate() {
+            end += count * each;
+            let mut longer: heapless::Vec<u8, { 2 * REQUEST_BYTES }> =
+                full[..end].iter().chain(&full[end - each..]).copied().collect();
+            assert_eq!(usize::from(longer[16 + nth]), count);
+            longer[16 + nth] += 1;
+            assert_eq!(Request::parse(&longer), Err(Refusal::TooLong));
+        }
+        assert_eq!(parse_reply(&reply(Err(Refusal::TooLong))), Err(Refusal::TooLong));
+    }
+
+    #[test]
     fn the_step_at_fault_is_named() {
         let (slice, huge) = (Region(0).slice(0, 12), Region(0).slice(u32::MAX, 2));
         let atomic = |op, datatype| Task::Atomic(slice, Member(0), Key(0), 0, op, datatype);
