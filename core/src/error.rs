@@ -205,6 +205,8 @@ pub enum Limit {
     TotalBytes,
     /// Buffers in one atomic operation.
     AtomicBuffers,
+    /// Datagrams under way on one link.
+    Window,
 }
 
 impl fmt::Display for Limit {
@@ -229,6 +231,7 @@ impl fmt::Display for Limit {
             Self::Shares => "shares of a connection",
             Self::TotalBytes => "total bytes",
             Self::AtomicBuffers => "buffers per atomic (24)",
+            Self::Window => "datagrams per window (1024)",
         })
     }
 }

@@ -141,17 +141,32 @@ fn changed_preambles_with_a_right_checksum_cause_no_panic_and_no_hang() {
     }
 }
 
+struct Unplugged;
+
+impl Network for Unplugged {
+    fn send(&mut self, _: PortId, _: std::net::SocketAddr, _: &[&[u8]]) -> Result<usize, Loss> {
+        Err(Loss::NoRoute)
+    }
+
+    fn receive(&mut self, _: &mut [u8]) -> Option<Arrival> {
+        None
+    }
+}
+
+#[test]
+fn a_window_past_1024_is_refused_by_name() {
+    let error = |window| {
+        let mut config = Config::new(4);
+        config.window = window;
+        let storage = &mut vec![MaybeUninit::uninit(); config.storage_bytes()];
+        Datagrams::new(Unplugged, config, storage, &mut [0; 1400], [0; 16]).err()
+    };
+    assert_eq!([error(1024), error(1025)], [None, Some(Error::Exceeds(Limit::Window))]);
+    assert!(error(1025).unwrap().to_string().contains("window (1024)"));
+}
+
 #[test]
 fn too_little_storage_is_refused() {
-    struct Unplugged;
-    impl Network for Unplugged {
-        fn send(&mut self, _: PortId, _: std::net::SocketAddr, _: &[&[u8]]) -> Result<usize, Loss> {
-            Err(Loss::NoRoute)
-        }
-        fn receive(&mut self, _: &mut [u8]) -> Option<Arrival> {
-            None
-        }
-    }
     let config = Config::new(4);
     let error = |storage, inbox| {
         let (storage, inbox) = (&mut vec![MaybeUninit::uninit(); storage], &mut vec![0; inbox]);

@@ -92,6 +92,21 @@ fn the_smaller_window_holds() {
 }
 
 #[test]
+fn the_widest_window_has_1024_datagrams_under_way() {
+    let mut config = roomy();
+    (config.window, config.send_buffers) = (1024, 4096);
+    let mut world = World::new(1, 2, config, Faults::default());
+    // The congestion window must grow first.
+    world.dial(0, 1, 5000);
+    world.link(0).size = Some(1342);
+    world.run_until(SECOND, |world| world.received(1) == 5000);
+    world.run_for(MILLI);
+    (world.nodes[1].paused, world.link(0).goal) = (true, 7000);
+    world.run_for(SECOND);
+    assert_eq!(world.link(0).sent, 5000 + 1024);
+}
+
+#[test]
 fn small_frames_share_datagrams_and_replies_carry_the_acknowledgements() {
     let mut world = World::pair(0);
     world.run_for(MILLI);

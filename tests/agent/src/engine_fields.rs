@@ -42,7 +42,7 @@ fn errors() -> impl Iterator<Item = Error> {
         UnknownKey AccessDenied KeyTaken Misaligned Unsupported NameTaken System);
     let limits = variants!(Limit: Sends Receives Peers Connections Objects Counters Regions
         Triggers Deadlines Lists Injects InjectBytes Buffers AtomicBytes NameBytes Storage Shares
-        TotalBytes AtomicBuffers);
+        TotalBytes AtomicBuffers Window);
     let losses = variants!(Loss: HungUp Removed Silent Nonsense Absent Refused Version NoRoute
         NoDescriptors NoMemory TooManyPeers Failed);
     let misuses = variants!(Misuse: NotEnabled Enabled Flags Lengths MultiList NoRights ReadOnly);

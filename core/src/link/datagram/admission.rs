@@ -10,7 +10,7 @@ use core::net::SocketAddr;
 
 use super::connection::{Connection, State};
 use super::timers::Timer;
-use super::wire::{Earlier, Kind, MAX_WINDOW, Route, Terms};
+use super::wire::{Earlier, Kind, Route, Terms};
 use super::{Datagrams, Discard, NONE, Network};
 use crate::address::{Address, Form};
 use crate::error::Loss;
@@ -249,7 +249,7 @@ impl<N: Network> Datagrams<'_, N> {
 
     fn open(&mut self, slot: u32, admitted: &Admitted) {
         let window = Terms::parse(&admitted.parameters).window.min(self.config.window);
-        let window = window.clamp(1, MAX_WINDOW).into();
+        let window = window.max(1).into();
         self.connections[slot].open(admitted.connection, admitted.life.id, window);
     }
 

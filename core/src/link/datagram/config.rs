@@ -23,8 +23,9 @@ pub struct Config {
     pub send_buffers: u32,
     /// Buffers for datagrams that arrive after a gap. Without one, a datagram is sent again.
     pub reorder_buffers: u32,
-    /// The most datagrams under way on one link, up to 1,024. The smaller side's value holds, so
-    /// a device with a short receive queue can slow its peers here.
+    /// The most datagrams under way on one link. More than 1,024 is refused, and zero counts as
+    /// one. The smaller side's value holds, so a device with a short receive queue can slow its
+    /// peers here.
     pub window: u16,
     /// Longer messages wait for their receive before the payload moves.
     pub eager_limit: usize,

@@ -78,6 +78,9 @@ impl<'a, N: Network> Datagrams<'a, N> {
         if config.links.saturating_add(config.strangers.max(1)) > wire::SLOTS {
             return Err(Error::Exceeds(Limit::Connections));
         }
+        if config.window > wire::MAX_WINDOW {
+            return Err(Error::Exceeds(Limit::Window));
+        }
         if inbox.len() < DATAGRAM_BYTES {
             return Err(Error::Exceeds(Limit::Storage));
         }
