@@ -125,7 +125,8 @@ fn a_counter_that_another_threads_progress_raises_wakes_its_waiter() {
         domain.post(EndpointId::NONE, add).unwrap();
         let shared = Arc::new(Shared::new(domain));
         let waiter = waiter(&shared, second, 1);
-        shared.lock().cancel(doomed).unwrap();
+        // A guard would wake the waiter, whose own progress could then do the addition.
+        super::lock(&shared.state).domain.cancel(doomed).unwrap();
         shared.poll_with(|_| ());
         waiter.join().unwrap();
     });

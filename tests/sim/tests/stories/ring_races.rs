@@ -132,7 +132,8 @@ fn write_all(mut writer: Writer<Side>, lens: &[usize], [input, room]: &[Bell; 2]
     }
 }
 
-fn read_all(side: Side, lens: &[usize], [input, room]: &[Bell; 2]) {
+/// With `in_runs`, reads as the hot path does, and peeks only at what that leaves.
+fn read_all(side: Side, lens: &[usize], in_runs: bool, [input, room]: &[Bell; 2]) {
     let (barrier, mut reader) = (side.memory.clone(), Reader::new(side));
     let mut expected = lens.iter().enumerate().peekable();
     while expected.peek().is_some() {
@@ -145,9 +146,21 @@ fn read_all(side: Side, lens: &[usize], [input, room]: &[Bell; 2]) {
             }
             continue;
         }
-        if let Some(slot) = reader.peek().unwrap() {
+        let mut check = |header: Header, body: Span| {
             let (nth, &len) = expected.next().unwrap();
-            assert_eq!((slot.header.0[0], slot.body.len()), (nth as u64, len));
+            assert_eq!((header.0[0], body.len()), (nth as u64, len));
+        };
+        if in_runs && reader.peek_short().is_some() {
+            // A run goes on into lines that `has_input` has not looked at.
+            let count = reader.take_short(u32::MAX, |header, body| {
+                check(header, body);
+                Some(())
+            });
+            assert!(count > 0);
+            reader.relax();
+        } else if let Some(slot) = reader.peek().unwrap() {
+            assert!(!in_runs, "a short frame was not offered as one");
+            check(slot.header, slot.body);
             reader.relax();
         }
         if reader.release() {
@@ -158,6 +171,12 @@ fn read_all(side: Side, lens: &[usize], [input, room]: &[Bell; 2]) {
 
 /// Sends frames with bodies of these lengths, and has both sides sleep whenever they must wait.
 fn explore(lens: &'static [usize], relaxing: bool, preemptions: usize) {
+    for in_runs in [false, true] {
+        explore_reader(lens, relaxing, in_runs, preemptions);
+    }
+}
+
+fn explore_reader(lens: &'static [usize], relaxing: bool, in_runs: bool, preemptions: usize) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(preemptions);
     model.check(move || {
@@ -175,7 +194,7 @@ fn explore(lens: &'static [usize], relaxing: bool, preemptions: usize) {
         let bells: Rc<[Bell; 2]> = Rc::default();
         let theirs = bells.clone();
         let thread = loom::thread::spawn(move || write_all(writer, lens, &theirs));
-        read_all(Side { memory, writes: false }, lens, &bells);
+        read_all(Side { memory, writes: false }, lens, in_runs, &bells);
         thread.join().unwrap();
     });
 }
