@@ -120,3 +120,38 @@ impl Shm {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_signal_of_one_or_two_bytes() {
+        for [first, code] in (0..=u16::MAX).map(u16::to_le_bytes) {
+            assert_eq!(Signal::parse(&[first]), Some(Signal::Wake));
+            let refusal = (code < 6).then(|| Signal::Refused(REFUSALS[usize::from(code)]));
+            assert_eq!(Signal::parse(&[first, code]), refusal);
+        }
+    }
+
+    #[test]
+    fn noise_of_any_other_length_is_a_signal_only_as_one_or_two_words() {
+        let mut state = 1u64;
+        let mut random = || {
+            state = state.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
+            state ^ state >> 32
+        };
+        for _ in 0..1000 {
+            let words: [u64; 32] = std::array::from_fn(|_| random());
+            let bytes = words.map(u64::to_le_bytes);
+            for len in (3..=256).chain([0]) {
+                let signal = match len {
+                    8 => Some(Signal::Unshare(words[0])),
+                    16 => Some(Signal::Share(words[0], words[1])),
+                    _ => None,
+                };
+                assert_eq!(Signal::parse(&bytes.as_flattened()[..len]), signal);
+            }
+        }
+    }
+}

@@ -55,3 +55,38 @@ fn field<const N: usize>(from: Span, at: usize) -> [u8; N] {
     from.skip(at).read(&mut bytes);
     bytes
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HEADER: Header = Header([0x0102_0304_0506_0708, u64::MAX, 1 << 63]);
+
+    /// Parses the first `len` bytes of a head that starts with `word`.
+    fn parse(word: u32, len: usize) -> Result<Option<Head>, usize> {
+        let mut bytes = [0; HEAD_BYTES];
+        bytes[..4].copy_from_slice(&word.to_le_bytes());
+        bytes[4..].copy_from_slice(HEADER.0.map(u64::to_le_bytes).as_flattened());
+        // SAFETY: `bytes` outlives the call.
+        Head::parse(unsafe { Span::new(bytes.as_mut_ptr(), HEAD_BYTES) }.take(len))
+    }
+
+    #[test]
+    fn only_a_length_that_a_frame_can_have_is_taken() {
+        let longer = (SEGMENT_LIMIT + 1..1 << 31).step_by(4099).chain([(1 << 31) - 1]);
+        for len in (0..=SEGMENT_LIMIT).chain(longer) {
+            let head = |is_segment| Some(Head { header: HEADER, len, is_segment });
+            let whole = if len <= FRAME_LIMIT { Ok(head(false)) } else { Err(len) };
+            let segment = if len > 0 && len <= SEGMENT_LIMIT { Ok(head(true)) } else { Err(len) };
+            assert_eq!(parse(len as u32, HEAD_BYTES), whole);
+            assert_eq!(parse(len as u32 | SEGMENT, HEAD_BYTES), segment);
+        }
+    }
+
+    #[test]
+    fn a_cut_head_waits_for_the_rest() {
+        for len in 0..HEAD_BYTES {
+            assert_eq!([parse(8, len), parse(u32::MAX, len)], [Ok(None); 2]);
+        }
+    }
+}

@@ -64,3 +64,30 @@ impl Window {
         self.owed >= self.size.div_ceil(2)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_number_and_every_room_come_back() {
+        let mut window = Window::new(256);
+        for number in 0..1 << 24 {
+            let owed = (number % 257) as u8;
+            window.open(number, 0);
+            window.owed = owed;
+            assert_eq!(Window::parse(window.emit()), (number, owed));
+            assert_eq!(Window::parse(window.emit()), (number, 0));
+        }
+    }
+
+    #[test]
+    fn room_that_was_never_owed_does_not_wrap() {
+        let mut window = Window::new(256);
+        for [size, room] in (0..=u16::MAX).map(u16::to_le_bytes) {
+            window.open(0, size);
+            window.returned(Window::parse(u32::MAX << 8 | u32::from(room)).1);
+            assert_eq!(u32::from(window.room), (u32::from(size) + u32::from(room)).min(255));
+        }
+    }
+}

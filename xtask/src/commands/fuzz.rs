@@ -1,4 +1,4 @@
-//! `cargo xtask fuzz`: libFuzzer on every parser, under AddressSanitizer.
+//! `cargo xtask fuzz`: libFuzzer on the core's parsers, under AddressSanitizer.
 
 use anyhow::{Context, Result};
 
