@@ -21,6 +21,9 @@ impl<D: Drive + 'static> Shared<D> {
     /// A descriptor to poll with others. After a successful [`try_wait`](Self::try_wait), it becomes
     /// readable when progress is needed or another thread has used the domain. This call takes the
     /// lock, so drop any [`Guard`](super::Guard) first.
+    ///
+    /// A watcher keeps the descriptor of the domain that it was made on, so make a new one after
+    /// replacing the domain: the new domain's traffic never wakes the old watcher.
     pub fn watcher(&self) -> Result<Watcher> {
         let made = Poller::new().and_then(|poller| {
             let bell = Arc::new(Bell::new()?);
