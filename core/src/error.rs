@@ -117,7 +117,7 @@ pub enum Loss {
     HungUp,
     /// This side removed the peer or closed the link.
     Removed,
-    /// Nothing was heard within the liveness timeout.
+    /// Nothing was heard within the peer timeout.
     Silent,
     /// The peer broke the protocol.
     Nonsense,
@@ -144,7 +144,7 @@ impl fmt::Display for Loss {
         f.write_str(match self {
             Self::HungUp => "it closed its endpoint or died",
             Self::Removed => "it was removed on this side",
-            Self::Silent => "it was silent for longer than the liveness timeout",
+            Self::Silent => "it was silent for longer than the peer timeout",
             Self::Nonsense => "it sent bytes that break the protocol",
             Self::Absent => "nothing listened at its address before the connect timeout",
             Self::Refused => "admission was refused: check the address, the job key and the user",

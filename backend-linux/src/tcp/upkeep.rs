@@ -14,7 +14,7 @@ use crate::os;
 
 /// How often closing links are asked whether everything has been acknowledged.
 const LINGER_PERIOD: u64 = 2_000_000;
-/// How many times within the liveness timeout unconfirmed links are checked.
+/// How many times within the peer timeout unconfirmed links are checked.
 const AUDITS: u64 = 8;
 /// How long after a burst its buffers are given back.
 const TRIM_DELAY: u64 = 1_000_000_000;

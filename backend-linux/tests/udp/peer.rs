@@ -146,7 +146,7 @@ impl Peer {
     }
 }
 
-/// Polls `peers` until `done`, which must be well within the liveness timeout.
+/// Polls `peers` until `done`, which must be well within the peer timeout.
 #[track_caller]
 pub fn until(peers: &mut [Peer], mut done: impl FnMut(&mut [Peer]) -> bool) {
     let deadline = Instant::now() + Duration::from_secs(25);

@@ -68,7 +68,7 @@ impl Admission {
     /// Starts to connect `link`, which ends in [`Outcome::Open`] or [`Outcome::Failed`].
     ///
     /// A well-known port is tried until the connect timeout. An exact address that refuses has
-    /// died, and one that does not answer is given the liveness timeout. A peer whose host has
+    /// died, and one that does not answer is given the peer timeout. A peer whose host has
     /// accepted the connection is waited for as long as that host answers.
     pub fn dial(
         &mut self,
