@@ -8,8 +8,8 @@ mod posting;
 
 use bumpalo::Bump;
 use selvedge_core::{
-    Address, AddressTableId, Binding, Claim, Completion, CompletionQueueId, CounterId, Domain,
-    EndpointId, Events, PeerId, ReceiveQueueId, RegionId,
+    Address, AddressTableId, Awaited, Binding, Claim, Completion, CompletionQueueId, CounterId,
+    Domain, EndpointId, Events, PeerId, ReceiveQueueId, RegionId,
 };
 
 use crate::buffers::storage;
@@ -284,10 +284,19 @@ impl<'a, N: Network<'a>> World<'a, N> {
             }
             // A liar can keep a conversation going for ever.
             if !self.network.advance(worked) || (self.model.lying && round > ROUNDS / 20) {
-                return;
+                return self.check_triggers();
             }
         }
         panic!("the engines never come to rest");
+    }
+
+    /// A trigger that was missed must show now, since the counter's next change would start it.
+    fn check_triggers(&self) {
+        for pending in self.running.iter().flat_map(|&it| self.processes[it].domain.pending()) {
+            if let Awaited::Counter { threshold, count, .. } = pending.waits_for {
+                assert!(count < threshold, "a trigger has not fired: {pending:?}");
+            }
+        }
     }
 }
 
