@@ -12,6 +12,8 @@ use selvedge::{
 use crate::SLOTS;
 
 const LONGEST: usize = 300 << 10;
+/// Enough for any start or length.
+const FIELD_BITS: u32 = LONGEST.ilog2() + 1;
 const RECEIVES: usize = 8;
 /// Operations under way to one peer.
 const WINDOW: u32 = 6;
@@ -54,13 +56,14 @@ pub struct Traffic {
     allowance: u32,
 }
 
-/// A life, and where a payload starts in the noise, as remote data or a context.
-fn pack(life: u64, start: usize) -> u64 {
-    life << 32 | start as u64
+/// A life, and a payload's start in the noise and its length, as remote data or a context.
+fn pack(life: u64, start: usize, len: usize) -> u64 {
+    (life << FIELD_BITS | start as u64) << FIELD_BITS | len as u64
 }
 
-fn unpack(word: u64) -> (u64, usize) {
-    (word >> 32, word as u32 as usize)
+fn unpack(word: u64) -> (u64, usize, usize) {
+    let field = |nth: u32| (word >> (nth * FIELD_BITS)) as usize % (1 << FIELD_BITS);
+    (word >> (2 * FIELD_BITS), field(1), field(0))
 }
 
 fn length(longest: usize) -> usize {
@@ -110,7 +113,7 @@ impl Traffic {
 
     pub fn meet(&mut self, life: u64, address: &Address) -> Result<()> {
         let id = self.endpoint.add_peer(address)?;
-        self.endpoint.post(Request::receive(id, Vec::<u8>::new()).context(pack(life, 0)))?;
+        self.endpoint.post(Request::receive(id, Vec::<u8>::new()).context(pack(life, 0, 0)))?;
         let (next, early) = Default::default();
         let peer =
             Peer { id, doomed: false, open: 1, allowance: self.allowance, sent: 0, next, early };
@@ -140,22 +143,23 @@ impl Traffic {
         for (&life, peer) in &mut self.peers {
             while peer.open <= WINDOW && peer.allowance > 0 && !peer.doomed {
                 let start = fastrand::usize(..LONGEST);
+                let is_access = fastrand::u8(..4) == 0;
+                let len = length(if is_access { LANE_BYTES } else { LONGEST });
                 let (context, payload) =
-                    (pack(life, start), |len| self.source.slice(start..start + len));
-                if fastrand::u8(..4) == 0 {
-                    let len = length(LANE_BYTES);
+                    (pack(life, start, len), self.source.slice(start..start + len));
+                if is_access {
                     let address = self.life % LANES * LANE_BYTES as u64;
                     let range = [Range { key: KEY, address, len: len as u64 }];
                     self.endpoint
-                        .post(Request::write(peer.id, &range, payload(len)).context(context))?;
+                        .post(Request::write(peer.id, &range, payload).context(context))?;
                     self.endpoint
                         .post(Request::read(peer.id, &range, vec![0; len]).context(context))?;
                     peer.open += 2;
                 } else {
                     let levels =
                         [Level::Reusable, Level::Arrived, Level::Delivered, Level::Matched];
-                    let request = Request::send(peer.id, payload(length(LONGEST))).tag(peer.sent);
-                    let request = request.data(pack(self.life, start)).context(context);
+                    let request = Request::send(peer.id, payload).tag(peer.sent);
+                    let request = request.data(pack(self.life, start, len)).context(context);
                     self.endpoint.post(request.level(levels[fastrand::usize(..4)]))?;
                     (peer.open, peer.sent) = (peer.open + 1, peer.sent + 1);
                 }
@@ -177,10 +181,11 @@ impl Traffic {
             }
             return self.receive(memory);
         }
-        let (life, start) = unpack(done.context);
+        let (life, start, len) = unpack(done.context);
         let peer = self.peers.get_mut(&life).context("an operation ended twice")?;
         peer.open -= 1;
         ensure!(done.status.is_ok() || (lost && peer.doomed), "work with {life} failed: {done:?}");
+        ensure!(done.status.is_err() || done.len == len, "work did not move {len} bytes: {done:?}");
         if done.kind == Kind::Read && done.status.is_ok() {
             let bytes = done.buffer.as_ref().and_then(Buffer::as_slice).context("no buffer")?;
             ensure!(
@@ -194,9 +199,11 @@ impl Traffic {
 
     fn judge_message(&mut self, done: &Completion, memory: &Memory) -> Result<()> {
         done.result()?;
-        let ((life, start), bytes) = (unpack(done.data), &mut self.scratch[..done.len]);
+        let (life, start, len) = unpack(done.data);
+        ensure!(done.len == len, "a message of {len} bytes has another length: {done:?}");
+        let bytes = &mut self.scratch[..len];
         memory.read(0, bytes);
-        ensure!(*bytes == self.noise[start..][..done.len], "a message has wrong bytes: {done:?}");
+        ensure!(*bytes == self.noise[start..][..len], "a message has wrong bytes: {done:?}");
         self.checked += 1;
         // Or the message would go uncounted, and the next would make it seem lost.
         let met = self.latest.get(&(life % SLOTS)).is_some_and(|&latest| life <= latest);
