@@ -124,7 +124,7 @@ impl Model<'_> {
                 op.fetched.extend(data.into_iter().flat_map(u64::to_le_bytes).take(len));
             }
         }
-        op.buffers.poison();
+        op.take_back(number, !op.has(Flags::INJECT) && !op.waits_for_gate());
     }
 
     fn excuses(&self, number: usize, error: Error) -> bool {

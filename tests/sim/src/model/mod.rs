@@ -10,7 +10,7 @@ mod regions;
 
 use selvedge_core::{Atomic, Error, Flags, Key, OpId, PeerId, Rights};
 
-use crate::buffers::Buffers;
+use crate::buffers::{Buffers, payload, untouched};
 use crate::net::PLACES;
 
 /// The counters that every process has.
@@ -157,6 +157,31 @@ impl Op<'_> {
 
     pub fn has(&self, flags: Flags) -> bool {
         self.flags.intersects(flags)
+    }
+
+    /// Whether it is held back until the gate is raised. Its buffers are filled only then.
+    pub fn waits_for_gate(&self) -> bool {
+        self.started.is_none() && self.wait.is_some_and(|wait| wait.role == Role::Gate)
+    }
+
+    /// The bytes that it sends from the start of its buffers, given its number.
+    pub fn inputs(&self, number: usize) -> &[u8] {
+        match &self.what {
+            What::Send(envelope) => payload(number, envelope.len),
+            What::Access(access) => &access.inputs,
+            _ => &[],
+        }
+    }
+
+    /// Poisons its buffers, whose inputs must be as they were left: `filled` in, or still poison.
+    pub fn take_back(&self, number: usize, filled: bool) {
+        let inputs = self.inputs(number);
+        if !inputs.is_empty() {
+            let found = &self.buffers.read()[..inputs.len()];
+            let unchanged = if filled { found == inputs } else { untouched(found) };
+            assert!(unchanged, "op {number}: its source was written to");
+        }
+        self.buffers.poison();
     }
 
     /// Whether both go from one endpoint to one entry of its table.

@@ -62,9 +62,14 @@ pub fn frames(mut input: &[u8]) {
         match kind {
             0xf0.. => posted.extend(program.next().map(|(action, flags, lens)| {
                 let buffers = Buffers::new(&arena, lens);
+                let inputs = match action {
+                    Action::Send | Action::Write(_) | Action::Atomic(..) => payload(1, lens[0]),
+                    _ => &[],
+                };
+                buffers.write(inputs);
                 let mut work = Work::new(action, endpoint, peer, buffers.spans);
                 work.flags = flags;
-                (victim.post(work).unwrap(), buffers)
+                (victim.post(work).unwrap(), buffers, inputs)
             })),
             0xe0.. => _ = posted.get(usize::from(id)).map(|op| victim.domain.cancel(op.0)),
             _ => {
@@ -92,8 +97,9 @@ pub fn frames(mut input: &[u8]) {
     rig.pipes.kill(&mut liar.plug);
     settle([&mut victim]);
     let ended = victim.completions();
-    for (id, buffers) in posted {
+    for (id, buffers, inputs) in posted {
         assert_eq!(ended.iter().filter(|completion| completion.op == id).count(), 1, "{ended:?}");
+        assert!(buffers.read().starts_with(inputs), "a source was written to");
         buffers.poison();
         assert!(buffers.is_untouched());
     }

@@ -5,7 +5,7 @@ use selvedge_core::{
 };
 
 use super::World;
-use crate::buffers::{Buffers, payload};
+use crate::buffers::Buffers;
 use crate::model::{Op, Peer, Role, Wait, What};
 use crate::net::Network;
 
@@ -124,8 +124,8 @@ impl<'a, N: Network<'a>> World<'a, N> {
             true => Trigger::deferred(counter(wait.role), wait.threshold),
             false => Trigger::at(counter(wait.role), wait.threshold),
         });
-        if op.has(Flags::INJECT) || !waits_for_gate(&op) {
-            fill(number, &op);
+        if op.has(Flags::INJECT) || !op.waits_for_gate() {
+            op.buffers.write(op.inputs(number));
         }
         trace!(
             "op {number}: process {} life {:?} {} {:?} {:?} {:?} deadline {:?} lens {:?}",
@@ -143,7 +143,7 @@ impl<'a, N: Network<'a>> World<'a, N> {
         );
         let posted = process.domain.post(&mut process.link, work);
         if op.has(Flags::INJECT) {
-            op.buffers.poison();
+            op.take_back(number, true);
         }
         let limits = &self.plan.limits;
         match posted {
@@ -187,10 +187,10 @@ impl<'a, N: Network<'a>> World<'a, N> {
         *by_hand += by;
         for (index, op) in self.model.ops.iter_mut().enumerate().filter(|_| role == Role::Gate) {
             let due = op.wait.is_some_and(|wait| wait.threshold <= *by_hand);
-            if op.process == number && op.ended.is_none() && waits_for_gate(op) && due {
+            if op.process == number && op.ended.is_none() && op.waits_for_gate() && due {
                 op.started = Some(now);
                 if !op.has(Flags::INJECT) {
-                    fill(index, op);
+                    op.buffers.write(op.inputs(index));
                 }
             }
         }
@@ -208,7 +208,7 @@ impl<'a, N: Network<'a>> World<'a, N> {
                 trace!("process {number} cancels the triggers of its gate");
                 let now = self.model.stamp();
                 let own = self.model.ops.iter_mut().filter(|op| op.process == number);
-                for op in own.filter(|op| waits_for_gate(op)) {
+                for op in own.filter(|op| op.waits_for_gate()) {
                     op.cancelled.get_or_insert(now);
                 }
                 let gate = process.counters[Role::Gate as usize].0;
@@ -243,17 +243,5 @@ impl<'a, N: Network<'a>> World<'a, N> {
         trace!("process {process} ticks at {}", self.model.now);
         let next = self.processes[process].domain.tick(self.model.now);
         assert!(next.is_none_or(|next| next > self.model.now));
-    }
-}
-
-fn waits_for_gate(op: &Op<'_>) -> bool {
-    op.started.is_none() && op.wait.is_some_and(|wait| wait.role == Role::Gate)
-}
-
-fn fill(number: usize, op: &Op<'_>) {
-    match &op.what {
-        What::Send(envelope) => op.buffers.write(payload(number, envelope.len)),
-        What::Access(access) => op.buffers.write(&access.inputs),
-        _ => {}
     }
 }
