@@ -10,6 +10,9 @@ use selvedge_core::Span;
 
 /// What guards, unused room and returned buffers hold.
 pub const POISON: u8 = 0xee;
+/// What the room for fetched bytes holds at first. Bytes that leak from a removed region are
+/// poison, and would not show on poison.
+pub const BLANK: u8 = 0xef;
 /// The longest payload.
 pub const LONGEST: usize = 1 << 15;
 const GUARD: usize = 8;

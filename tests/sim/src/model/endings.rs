@@ -115,14 +115,10 @@ impl Model<'_> {
         trace!("    op {number} ends: {status:?}");
         let at = self.stamp();
         let op = &mut self.ops[number];
-        op.ended = Some((at, status));
+        (op.ended, op.data) = (Some((at, status)), data);
         self.tally.cancelled += u64::from(matches!(status, Some(Err(Error::Cancelled))));
         if let What::Access(access) = &op.what {
             op.fetched = op.buffers.read().split_off(access.inputs.len());
-            if op.fetched.is_empty() {
-                let len = access.ranges.iter().map(|range| range.1).sum();
-                op.fetched.extend(data.into_iter().flat_map(u64::to_le_bytes).take(len));
-            }
         }
         op.take_back(number, !op.has(Flags::INJECT) && !op.waits_for_gate());
     }

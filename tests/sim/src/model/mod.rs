@@ -140,8 +140,10 @@ pub struct Op<'a> {
     /// Whether a completion told of its end.
     pub reported: bool,
     pub taken: Option<Taken>,
-    /// What a read or a fetch brought back.
+    /// What the room of a read or a fetch held at its end.
     pub fetched: Vec<u8>,
+    /// The `data` of its completion.
+    pub data: Option<u64>,
     /// The messages of a multi-receive that succeeded and that failed.
     pub pieces: [u64; 2],
     /// The completions that a write's data has caused.

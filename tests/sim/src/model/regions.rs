@@ -3,7 +3,7 @@
 use selvedge_core::{Atomic, AtomicOp, Completion, Error, Flags};
 
 use super::{Access, Model, Op, Verb, What};
-use crate::buffers::payload;
+use crate::buffers::{BLANK, payload};
 
 impl Access {
     pub fn len(&self) -> usize {
@@ -111,7 +111,12 @@ impl<'a> Model<'a> {
             let late = region.revoked.is_some_and(|at| at < op.posted) && !access.ranges.is_empty();
             match op.status() {
                 Some(Ok(())) => assert!(access.refusal.is_none() && !late, "op {number} got in"),
+                // One that was posted before its region's removal may have been served in part.
                 _ if access.refusal.is_some() || late => {
+                    let blank = op.fetched.iter().all(|&byte| byte == BLANK);
+                    assert!(blank, "op {number} was refused, and fetched bytes");
+                    let no_value = !access.fetches() || op.data.is_none_or(|data| data == 0);
+                    assert!(no_value, "op {number} was refused, and fetched a value");
                     tally.accesses_refused += 1;
                     continue;
                 }
@@ -124,7 +129,11 @@ impl<'a> Model<'a> {
             }
             let old = access.apply(&mut memory);
             if known {
-                assert!(!access.fetches() || op.fetched == old, "op {number} read wrong bytes");
+                let mut fetched = op.fetched.clone();
+                if fetched.is_empty() {
+                    fetched.extend(op.data.into_iter().flat_map(u64::to_le_bytes).take(old.len()));
+                }
+                assert!(!access.fetches() || fetched == old, "op {number} read wrong bytes");
                 assert!(!op.overtaken || may_fail, "a message overtook op {number}");
                 tally.accesses_checked += 1;
             }

@@ -5,7 +5,7 @@ use selvedge_core::{
 };
 
 use super::World;
-use crate::buffers::Buffers;
+use crate::buffers::{BLANK, Buffers};
 use crate::model::{Op, Peer, Role, Wait, What};
 use crate::net::Network;
 
@@ -62,6 +62,7 @@ impl<'a, N: Network<'a>> World<'a, N> {
             reported: false,
             taken: None,
             fetched: Vec::new(),
+            data: None,
             pieces: [0; 2],
             announced: 0,
             overtaken: false,
@@ -144,6 +145,13 @@ impl<'a, N: Network<'a>> World<'a, N> {
         let posted = process.domain.post(&mut process.link, work);
         if op.has(Flags::INJECT) {
             op.take_back(number, true);
+        }
+        if let What::Access(access) = &op.what
+            && access.fetches()
+        {
+            let mut bytes = op.buffers.read();
+            bytes[access.inputs.len()..].fill(BLANK);
+            op.buffers.write(&bytes);
         }
         let limits = &self.plan.limits;
         match posted {
