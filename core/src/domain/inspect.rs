@@ -60,6 +60,14 @@ impl Domain<'_> {
         }
     }
 
+    /// Each open link's ends, what this side may spend on it, and what it believes that the peer
+    /// may. Only a simulator sees both sides, and so can tell that credit was lost.
+    #[doc(hidden)]
+    pub fn link_credit(&self) -> impl Iterator<Item = (EndpointId, PeerId, [u32; 3], [u32; 3])> {
+        let open = self.connections.iter().filter(|(_, it)| it.phase == Phase::Open);
+        open.map(|(_, it)| (it.endpoint, it.peer, it.credit, it.accounts.map(|it| it.unspent())))
+    }
+
     /// An endpoint's figures for one peer's present connection; or, with [`PeerId::ANY`], for every
     /// connection that it has had. It walks the pools, so it is not for the data path.
     pub fn statistics(

@@ -59,8 +59,8 @@ macro_rules! addresses {
 const CALLS: &[*const ()] = addresses! {
     add_peer bind cancel cancel_context cancel_triggers close_address_table close_completion_queue
     close_counter close_receive_queue count_region counter_outcome counts enable find_region
-    has_completions has_losses has_work is_flushed is_gone limits next_completion next_deadline
-    next_loss next_retired open_address_table open_completion_queue open_counter
+    has_completions has_losses has_work is_flushed is_gone limits link_credit next_completion
+    next_deadline next_loss next_retired open_address_table open_completion_queue open_counter
     open_endpoint open_receive_queue peek peek_claimed peek_completion peer_address peer_context
     peer_link peer_source pending pending_op register remove_region report_peek set_peer_context
     take_completion tick usage;

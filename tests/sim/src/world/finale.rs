@@ -1,8 +1,8 @@
 //! The end of a run: faults stop, all work must finish, and every pool must be whole.
 
-use selvedge_core::{Action, Flags, Usage};
+use selvedge_core::{Action, Domain, Flags, Limits, Registration, Rights, Usage};
 
-use super::World;
+use super::{World, describe};
 use crate::buffers::Buffers;
 use crate::model::{Filter, Role, Tally, What};
 use crate::net::Network;
@@ -33,6 +33,7 @@ impl<'a, N: Network<'a>> World<'a, N> {
             }
             self.settle();
             self.running.clone().into_iter().for_each(|number| self.check_idle(number));
+            self.check_credit();
             (0..self.regions.len()).for_each(|region| self.remove_region(region));
             self.model.review();
         }
@@ -96,6 +97,25 @@ impl<'a, N: Network<'a>> World<'a, N> {
         }
     }
 
+    /// With no frame on its way, each end of a link may spend just what the other has left it.
+    fn check_credit(&self) {
+        let mut ends = Vec::new();
+        for process in self.running.iter().map(|&number| &self.processes[number]) {
+            for (endpoint, peer, credit, unspent) in process.domain.link_credit() {
+                let life = process.lives.iter().find(|&&life| self.endpoints[life] == endpoint);
+                let here = self.model.lives[*life.expect("a link has an endpoint")].place;
+                let there = describe(&process.domain, peer).expect("a link has a peer").place;
+                ends.push((here, there, credit, unspent));
+            }
+        }
+        // Two places may have several links, so each end needs a mirror image of its own.
+        while let Some(end @ (here, there, credit, unspent)) = ends.pop() {
+            let other = ends.iter().position(|&it| it == (there, here, unspent, credit));
+            let Some(other) = other else { panic!("credit is not whole: {end:?} among {ends:?}") };
+            ends.swap_remove(other);
+        }
+    }
+
     fn close_all(&mut self) {
         for life in 0..self.endpoints.len() {
             if !self.model.lives[life].ended {
@@ -120,6 +140,22 @@ impl<'a, N: Network<'a>> World<'a, N> {
                 process.domain.close_counter(counter).unwrap();
             }
             assert_eq!(process.domain.usage(), Usage::default(), "process {number} is closed");
+            refill(&mut process.domain);
         }
     }
+}
+
+/// `Usage` does not count objects, so only opening them all again shows that none has leaked.
+fn refill(domain: &mut Domain<'_>) {
+    let Limits { objects, counters, regions, .. } = *domain.limits();
+    let mut check = |pool: &str, limit: u32, open: fn(&mut Domain<'_>) -> bool| {
+        let opened = (0..=limit).take_while(|_| open(domain)).count();
+        assert_eq!(opened, limit as usize, "the pool of {pool} is not whole");
+    };
+    check("regions", regions, |it| it.register(&[], &Registration::new(Rights::READ)).is_ok());
+    check("counters", counters, |it| it.open_counter().is_ok());
+    check("endpoints", objects, |it| it.open_endpoint().is_ok());
+    check("completion queues", 2 * objects, |it| it.open_completion_queue().is_ok());
+    check("receive queues", objects, |it| it.open_receive_queue().is_ok());
+    check("address tables", objects, |it| it.open_address_table().is_ok());
 }
