@@ -69,7 +69,7 @@ pub(crate) fn bind(role: Role, settings: &Settings, identity: &mut Identity) -> 
             let asked = if any { Ipv6Addr::UNSPECIFIED.into() } else { asked };
             match socket.port() {
                 0 => listen_in_range(kind, asked, settings)?,
-                port => listen_at(kind, SocketAddr::new(asked, port))?,
+                port => os::once_vacant(|| listen_at(kind, SocketAddr::new(asked, port)))?,
             }
         }
         _ => listen_in_range(kind, ip, settings)?,

@@ -5,6 +5,7 @@ mod local;
 mod mapping;
 mod poller;
 pub(crate) mod process;
+mod vacancy;
 mod wake;
 
 use std::io;
@@ -16,6 +17,7 @@ pub(crate) use mapping::sealed_file;
 pub use poller::{Interest, Poller, Ready};
 pub use process::Resource;
 use selvedge_core::Loss;
+pub(crate) use vacancy::once_vacant;
 pub use wake::{Alarm, Bell, sleep};
 
 /// Turns a system call's negative result into the error in `errno`.

@@ -52,7 +52,10 @@ impl Listener {
     /// Listens under `name`, taking it over if it is a file that a crashed run left behind.
     pub(super) fn open(name: Vec<u8>) -> io::Result<Self> {
         if name[0] == 0 {
-            return Ok(Self { socket: LocalSocket::listen(&name)?, file: None });
+            return Ok(Self {
+                socket: os::once_vacant(|| LocalSocket::listen(&name))?,
+                file: None,
+            });
         }
         let path = PathBuf::from(std::ffi::OsString::from_vec(name.clone()));
         let refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
