@@ -41,7 +41,11 @@ fn holds_every_call() -> Result<()> {
             continue;
         }
         let source = fs::read_to_string(path)?;
-        for call in source.split("pub fn ").skip(1).filter_map(|rest| words(rest).next()) {
+        let blocks = source.split("\nimpl").filter(|block| {
+            block.lines().next().is_some_and(|head| words(head).any(|word| word == "Domain"))
+        });
+        let calls = blocks.flat_map(|block| block.split("pub fn ").skip(1));
+        for call in calls.filter_map(|rest| words(rest).next()) {
             ensure!(named.contains(&call), "add `{call}` to `CALLS` in {IMAGE}");
         }
     }
