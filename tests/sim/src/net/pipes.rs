@@ -177,6 +177,10 @@ impl Plug {
         let mut copies = 1;
         if hub.fault(hub.manner.lies) {
             copies = hub.dice.pick(&[1, 1, 1, 1, 0, 2]);
+            trace!(
+                "      pipe {index} lies: its next frame is {}",
+                ["dropped", "altered", "repeated"][copies]
+            );
             if copies == 1 {
                 distort(&mut hub.dice, &mut packet.header, &mut packet.bytes);
                 packet.segment |= hub.dice.chance(10);

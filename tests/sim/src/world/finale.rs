@@ -49,6 +49,10 @@ impl<'a, N: Network<'a>> World<'a, N> {
         sweepers.retain(|&op| self.model.ops[op].ended.is_none());
         let mut posted = false;
         for life in self.processes[number].lives.clone() {
+            // A transfer that a liar has stalled keeps its closed endpoint from going.
+            if self.model.lying && self.model.lives[life].ended {
+                continue;
+            }
             for tag in [None, Some((0, u64::MAX))] {
                 let covers = |&op: &usize| {
                     let op = &self.model.ops[op];

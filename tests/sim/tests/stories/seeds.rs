@@ -35,3 +35,8 @@ fn a_thousand_seeds_pass_and_give_every_check_work() {
 fn a_seed_always_runs_the_same_way() {
     assert_eq!(run(0..50), run(0..50));
 }
+
+#[test]
+fn a_run_ends_though_a_liar_has_stalled_a_closed_endpoints_receive() {
+    assert!(run(370_577..370_578).operations > 0);
+}
