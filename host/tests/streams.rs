@@ -7,9 +7,12 @@ use selvedge_linux::shm::Shm;
 
 const WINDOW: usize = 16;
 
-fn pair() -> (Endpoint, Endpoint, PeerId) {
-    let config = Config::default().with("transports", "shm").unwrap().with("linger", "0").unwrap();
-    let [mut near, far] = [(); 2].map(|()| Endpoint::with_config(&config).unwrap());
+fn config() -> Config {
+    Config::default().with("transports", "shm").unwrap().with("linger", "0").unwrap()
+}
+
+fn pair(config: &Config) -> (Endpoint, Endpoint, PeerId) {
+    let [mut near, far] = [(); 2].map(|()| Endpoint::with_config(config).unwrap());
     let peer = near.add_peer(&far.address()).unwrap();
     (near, far, peer)
 }
@@ -30,19 +33,25 @@ fn contents(memory: &Memory) -> Vec<u8> {
     bytes
 }
 
-fn finish(near: &mut Endpoint, far: &mut Endpoint, mut left: usize) {
+fn finish(near: &mut Endpoint, far: &mut Endpoint, left: usize) {
+    finish_ahead(near, far, left, 1);
+}
+
+/// Gives `near` this many turns for each of `far`'s.
+fn finish_ahead(near: &mut Endpoint, far: &mut Endpoint, mut left: usize, turns: usize) {
     let deadline = Instant::now() + Duration::from_secs(60);
     while left > 0 {
         assert!(Instant::now() < deadline, "{}{}", near.dump(), far.dump());
-        for side in [&mut *near, &mut *far] {
-            left -= side.drain(|report, _| report.status.unwrap());
+        for _ in 0..turns {
+            left -= near.drain(|report, _| report.status.unwrap());
         }
+        left -= far.drain(|report, _| report.status.unwrap());
     }
 }
 
 #[test]
 fn messages_of_mixed_lengths_stay_whole_over_many_laps() {
-    let (mut near, mut far, peer) = pair();
+    let (mut near, mut far, peer) = pair(&config());
     let lengths = [8, 33, 97, 257, 480, 481, 2047, 8192, 8193, 20_001, 32_768, 32_769, 70_000];
     for round in 0..120 {
         let sent = (0..WINDOW).map(|nth| round * WINDOW + nth);
@@ -58,9 +67,23 @@ fn messages_of_mixed_lengths_stay_whole_over_many_laps() {
 }
 
 #[test]
+fn sender_far_ahead_of_its_receiver_overwrites_nothing() {
+    // Four wide lanes, so that the lane fills both before it widens and after.
+    const LEN: usize = 8 << 20;
+    let (mut near, mut far, peer) = pair(&config().with("cross_memory", "off").unwrap());
+    for round in 0..3 {
+        let (bytes, place) = (pattern(round, LEN), Memory::new(LEN).unwrap());
+        far.post(Request::receive(PeerId::ANY, place.clone())).unwrap();
+        near.post(Request::send(peer, filled(&bytes))).unwrap();
+        finish_ahead(&mut near, &mut far, 2, 200);
+        assert!(contents(&place) == bytes, "round {round}");
+    }
+}
+
+#[test]
 fn queued_writes_land_in_order_whichever_way_each_goes() {
     const LEN: usize = 200_000;
-    let (mut near, mut far, peer) = pair();
+    let (mut near, mut far, peer) = pair(&config());
     let region = Memory::new(LEN + WINDOW * 1000).unwrap();
     let (_, key) = far.register(region.clone(), Registration::new(Rights::WRITE)).unwrap();
     let mut expected = contents(&region);
