@@ -5,6 +5,8 @@ mod backend;
 pub mod net;
 #[doc(hidden)]
 pub mod os;
+#[doc(hidden)]
+pub mod report;
 pub mod shm;
 pub mod tcp;
 pub mod udp;

@@ -1,22 +1,14 @@
-//! Writing to standard error, which the ranks of a job often share.
+//! The log that goes to standard error, for programs that have no logger of their own.
 
-use std::io::Write;
 use std::sync::LazyLock;
 
 use log::{LevelFilter, Log, Metadata, Record};
-
-/// Writes each line after the process's id, in one call, so that the lines of ranks do not mix.
-pub(super) fn write(text: &str) {
-    let process = std::process::id();
-    let mut stderr = std::io::stderr().lock();
-    for line in text.lines() {
-        let _ = stderr.write_all(format!("selvedge:{process}: {line}\n").as_bytes());
-    }
-}
+use selvedge_linux::report;
 
 /// A program's own logger keeps its own level.
 pub(crate) fn start_log(level: LevelFilter) {
     static IS_OURS: LazyLock<bool> = LazyLock::new(|| log::set_logger(&Stderr).is_ok());
+    report::silence(level == LevelFilter::Off);
     if *IS_OURS {
         log::set_max_level(level);
     }
@@ -32,7 +24,7 @@ impl Log for Stderr {
 
     fn log(&self, record: &Record<'_>) {
         if self.enabled(record.metadata()) {
-            write(&record.args().to_string());
+            report::write_lines(&record.args().to_string());
         }
     }
 

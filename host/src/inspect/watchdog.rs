@@ -4,7 +4,8 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
-use super::stderr;
+use selvedge_linux::report::write_lines;
+
 use crate::wait::nanoseconds;
 use crate::{PeerId, raw};
 
@@ -36,7 +37,7 @@ impl Watchdog {
             self.unchanged = if is_stuck { self.unchanged.saturating_add(1) } else { 0 };
             if self.unchanged == LOOKS {
                 let (patience, dump) = (self.patience, domain.dump());
-                stderr::write(&format!("no operation has begun or ended for {patience:?}\n{dump}"));
+                write_lines(&format!("no operation has begun or ended for {patience:?}\n{dump}"));
             }
             self.next_look = now.saturating_add(nanoseconds(self.patience / LOOKS).max(SHORTEST));
         }
