@@ -65,7 +65,7 @@ numbered! {
         F32: "`f32`.",
         F64: "`f64`.",
         ComplexF32: "Two `f32`, the real part first.",
-        ComplexF64: "Two `f64`. It is atomic only among the accesses that one domain serves.",
+        ComplexF64: "Two `f64`, the real part first.",
     }
 }
 
@@ -88,9 +88,12 @@ impl Datatype {
         }
     }
 
-    /// The alignment that an element needs at the target.
+    /// The alignment that an element needs at the target: that of C's own type.
     pub const fn align(self) -> usize {
-        if self.size() < 8 { self.size() } else { 8 }
+        match self {
+            Self::ComplexF32 | Self::ComplexF64 => self.size() / 2,
+            _ => self.size(),
+        }
     }
 }
 

@@ -295,6 +295,8 @@ pub enum Misuse {
     ReadOnly,
     /// A receive that could not hand its message on was posted as a future.
     NotAFuture,
+    /// A forked child used a domain of its parent.
+    Inherited,
 }
 
 impl fmt::Display for Misuse {
@@ -309,6 +311,7 @@ impl fmt::Display for Misuse {
             Self::MultiList => "a multi-receive takes exactly one buffer",
             Self::NoRights => "a region needs at least one right",
             Self::ReadOnly => "this buffer is read-only: receive into a Vec or a piece of Memory",
+            Self::Inherited => "a forked child cannot use its parent's domain: open a new one",
             Self::NotAFuture => {
                 "only a plain receive can be a future: post this one through `with`"
             }

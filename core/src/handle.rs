@@ -1,5 +1,5 @@
 //! The names of a domain's objects. A handle to an object that is gone is an error, never another
-//! object. Handles of one domain mean nothing to another.
+//! object. So is a handle of another domain.
 
 use crate::storage::Handle;
 

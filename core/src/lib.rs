@@ -22,6 +22,7 @@ mod limits;
 pub mod link;
 mod matching;
 mod memory;
+mod notice;
 pub mod offload;
 mod op;
 mod peer;
@@ -44,7 +45,8 @@ pub use handle::{
     RegionId,
 };
 pub use limits::{Limits, MAX_BUFFERS};
-pub use memory::Span;
+pub use memory::{Span, unlock_after_fork};
+pub use notice::{Notice, Reporter};
 pub use region::{Key, Range, Registration, Rights};
 pub use statistics::{Depths, Statistics, Tally, Traffic};
 pub use work::{Action, Flags, Trigger, Work};

@@ -24,6 +24,23 @@ macro_rules! with_atomic {
     };
 }
 
+/// Every domain takes this for an element that the CPU has no atomic instruction for.
+#[cfg(target_has_atomic = "8")]
+static WIDE_ELEMENTS: spin::mutex::SpinMutex<()> = spin::mutex::SpinMutex::new(());
+
+/// Frees the lock that a thread of the parent may have held when the process forked.
+///
+/// # Safety
+/// No other thread may exist.
+#[doc(hidden)]
+pub unsafe fn unlock_after_fork() {
+    // SAFETY: with one thread, which is here, nobody holds the lock.
+    #[cfg(target_has_atomic = "8")]
+    unsafe {
+        WIDE_ELEMENTS.force_unlock()
+    };
+}
+
 /// A run of bytes that the engine may read or write.
 #[derive(Clone, Copy, Debug)]
 pub struct Span {
@@ -112,9 +129,11 @@ impl Span {
 
 impl Span {
     /// Replaces the element that this span covers with what `change` makes of it, if anything,
-    /// and returns its old bits. An aligned element that the CPU has atomics for changes atomically.
+    /// and returns its old bits, as one atomic step.
     #[inline]
     pub(crate) fn update(self, change: impl Fn(u128) -> Option<u128>) -> u128 {
+        #[cfg(target_has_atomic = "8")]
+        let _turn = with_atomic!(self, |_cell| None, Some(WIDE_ELEMENTS.lock()));
         let mut old = self.load();
         while let Some(new) = change(old) {
             match self.exchange(old, new) {
@@ -144,8 +163,9 @@ impl Span {
         u128::from_le_bytes(bytes)
     }
 
+    /// As [`bits`](Self::bits), but an aligned word is loaded once and whole.
     #[inline]
-    fn load(self) -> u128 {
+    pub(crate) fn load(self) -> u128 {
         with_atomic!(self, |cell| cell.load(Ordering::Acquire).into(), self.bits())
     }
 

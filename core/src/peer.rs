@@ -27,6 +27,8 @@ pub(crate) struct Peer {
     pub(crate) provisional: bool,
     /// Its loss has been reported since it was last connected.
     pub(crate) mourned: bool,
+    /// A failure of its work has been told since then.
+    pub(crate) noticed: bool,
     listed: Listed,
     /// The entry that its messages are reported under: itself, unless the same life turned out
     /// to be known under a well-known address as well.
@@ -122,6 +124,7 @@ impl<'s> Peers<'s> {
             table,
             provisional: true,
             mourned: false,
+            noticed: false,
             listed: Listed::No,
             source: PeerId::ANY,
             alias: NONE,

@@ -81,7 +81,8 @@ impl Trigger {
         Self { counter, threshold, counts_errors: false }
     }
 
-    /// When its successes plus its errors do: libfabric's deferred work.
+    /// When its successes plus its errors do: libfabric's deferred work. Work that was cancelled,
+    /// or closed with its endpoint, does not count toward the threshold.
     pub const fn deferred(counter: CounterId, threshold: u64) -> Self {
         Self { counter, threshold, counts_errors: true }
     }

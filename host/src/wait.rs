@@ -134,6 +134,8 @@ pub(crate) fn until<D: Drive, T>(
         }
         match pace {
             Pace::Poll => {}
+            // Nothing will ever happen in a forked child.
+            _ if driver.raw(Key).is_inherited() => return None,
             Pace::Yield => pacer.take_turns(give_way()),
             Pace::Sleep(limit) if driver.arm(Key) => os::sleep([driver.raw(Key).as_fd()], limit),
             Pace::Sleep(_) => pacer.busy = true,

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use selvedge::{Config, EndpointId, Guard, PeerId, raw};
 
-use crate::errno::Result;
+use crate::abi::FI_EBUSY;
+use crate::errno::{Errno, Result};
 use crate::threads::{self, Threaded};
 
 /// Hears of a lost peer, and its context.
@@ -101,6 +102,26 @@ impl Engine {
         })
     }
 
+    /// Discards an endpoint's unfinished work, and waits only for injects, which the program cannot
+    /// wait for itself. While a stopped peer may still write to a buffer, it fails with
+    /// `FI_EBUSY`, and can be called again.
+    pub fn close(&self, endpoint: EndpointId) -> Result {
+        let entered = self.enter();
+        self.listeners.borrow_mut().retain(|&(owner, _)| owner != endpoint);
+        let (linger, patience) = (entered.config().timeouts.linger, entered.close_patience());
+        drop(entered);
+        self.wait_until(Some(linger), |it| {
+            (it.is_inherited() || it.is_drained(endpoint)).then_some(())
+        });
+        // A second call finds it closed already.
+        let _ = self.enter().abort_endpoint(endpoint, false);
+        let released = self.wait_until(Some(patience), |it| it.is_released(endpoint).then_some(()));
+        released.ok_or_else(|| {
+            log::error!("cannot close an endpoint: a stopped peer may still write to its buffers");
+            Errno(FI_EBUSY)
+        })
+    }
+
     /// Call it inside the engine.
     #[inline(always)]
     pub fn tell_losses(&self, domain: &mut raw::Domain) {
@@ -127,12 +148,6 @@ impl Entered<'_> {
     /// Calls `listener` for each peer that is lost, until the endpoint is closed.
     pub fn listen(&mut self, endpoint: EndpointId, listener: impl Fn(PeerId, u64) + 'static) {
         self.engine.listeners.borrow_mut().push((endpoint, Box::new(listener)));
-    }
-
-    /// Its unfinished work is dropped silently.
-    pub fn close(&mut self, endpoint: EndpointId) -> Result {
-        self.engine.listeners.borrow_mut().retain(|&(owner, _)| owner != endpoint);
-        Ok(self.close_endpoint(endpoint, false)?)
     }
 }
 

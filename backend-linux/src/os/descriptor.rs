@@ -40,6 +40,8 @@ extern "C" fn unlock() {
 
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Ordering::Relaxed);
+    // SAFETY: a child starts with one thread.
+    unsafe { selvedge_core::unlock_after_fork() };
     // SAFETY: the mutex was locked before the fork.
     for (fd, ours) in unsafe { &mut *REGISTRY.ours.get() }.iter_mut().enumerate() {
         if std::mem::take(ours) {

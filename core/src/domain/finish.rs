@@ -6,8 +6,9 @@ use crate::completion::{Completion, Kind};
 use crate::counter::Change;
 use crate::credit::Credit;
 use crate::endpoint::EndpointState;
-use crate::error::{Error, Object};
-use crate::handle::{CompletionQueueId, OpId};
+use crate::error::{Error, Loss, Object};
+use crate::handle::{CompletionQueueId, OpId, PeerId};
+use crate::notice::Notice;
 use crate::op::{Marks, NO_OBJECT, Op, Payer, Stage};
 use crate::storage::NONE;
 use crate::work::Flags;
@@ -103,15 +104,17 @@ impl Domain<'_> {
         }
         let op = &mut self.ops[index];
         op.status = status;
-        let Op { marks, flags, kind, queue, endpoint, .. } = *op;
-        let change = if status.is_ok() { Change::Add(1) } else { Change::AddErrors(1) };
+        let Op { marks, flags, kind, queue, endpoint, peer, .. } = *op;
+        if let Err(error) = status {
+            self.notice_failure(peer, flags, error);
+        }
         if marks.contains(Marks::COUNTED)
             && let Some(counter) = self.endpoints[endpoint.into()].counter_for(kind)
         {
-            self.count(counter, change);
+            self.count_end(counter, status);
         }
         if marks.contains(Marks::COUNTER) {
-            self.count(self.ops[index].counter, change);
+            self.count_end(self.ops[index].counter, status);
         }
         self.let_go(index);
         let silent = match status {
@@ -130,6 +133,35 @@ impl Domain<'_> {
         if marks.contains(Marks::PINS) {
             self.endpoints[endpoint.into()].links -= 1;
             self.reap_endpoint(endpoint.into());
+        }
+    }
+
+    #[cold]
+    pub(super) fn notice_failure(&mut self, peer: PeerId, flags: Flags, error: Error) {
+        let notice = match error {
+            Error::Closed if flags.contains(Flags::INJECT | Flags::SILENT) => Notice::Unsent,
+            // The program asked for these, or its own arguments explain them.
+            Error::Closed
+            | Error::Cancelled
+            | Error::TimedOut
+            | Error::Truncated
+            | Error::NoMessage
+            | Error::PeerLost(Loss::Removed) => return,
+            _ => Notice::Failed(error),
+        };
+        if let (Some(report), Ok(_)) = (self.reporter, self.peer(peer)) {
+            let peer = &mut self.peers.slots[peer.index()];
+            if !core::mem::replace(&mut peer.noticed, true) {
+                report(&peer.address, notice);
+            }
+        }
+    }
+
+    fn count_end(&mut self, counter: u32, status: Result<(), Error>) {
+        match status {
+            Ok(()) => self.count(counter, Change::Add(1)),
+            Err(Error::Cancelled | Error::Closed) => self.counters[counter].count_withdrawn(),
+            Err(_) => self.count(counter, Change::AddErrors(1)),
         }
     }
 

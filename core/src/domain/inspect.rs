@@ -60,6 +60,23 @@ impl Domain<'_> {
         }
     }
 
+    /// Whether peers have used up the limit `unexpected`.
+    #[doc(hidden)]
+    pub fn is_flooded(&self) -> bool {
+        self.starving[Credit::Envelopes as usize]
+    }
+
+    /// The peers that have no credit for a message: how many of each one's messages are held, and
+    /// how many have ever come.
+    #[doc(hidden)]
+    pub fn starved_peers(&self) -> impl Iterator<Item = (PeerId, u32, u64)> {
+        self.connections.iter().filter_map(|(_, it)| {
+            let account = &it.accounts[Credit::Envelopes as usize];
+            (it.starved && account.unspent() == 0)
+                .then(|| (it.source, account.held(), it.meter.read().incoming.total().count))
+        })
+    }
+
     /// Each open link's ends, what this side may spend on it, and what it believes that the peer
     /// may. Only a simulator sees both sides, and so can tell that credit was lost.
     #[doc(hidden)]

@@ -8,6 +8,7 @@ use crate::credit::{Account, Credit, FIRST_CREDIT};
 use crate::endpoint::EndpointState;
 use crate::error::{Error, Limit, Loss};
 use crate::handle::{EndpointId, PeerId};
+use crate::notice::Notice;
 use crate::op::{Marks, Payer, Stage};
 use crate::storage::NONE;
 use crate::transport::{LinkId, LinkTraits, MIN_FRAME_BODY, PortId, Transport};
@@ -109,7 +110,7 @@ impl Domain<'_> {
         connection.review();
         if phase == Phase::Open {
             if let Some(source) = self.peers.slots.get_mut(connection.source.index()) {
-                source.mourned = false;
+                (source.mourned, source.noticed) = (false, false);
             }
             self.schedule(link);
         }
@@ -139,7 +140,8 @@ impl Domain<'_> {
         match link {
             Some(link) => self.equip(link, traits, Phase::Open),
             None if table.is_some() => {
-                warn!("refused a peer: the limit `peers` or `connections` is reached")
+                let limit = if peer.is_some() { Limit::Connections } else { Limit::Peers };
+                self.reporter.inspect(|report| report(address, Notice::Refused(limit)));
             }
             None => debug!("refused a peer: endpoint {} is not enabled", port.0),
         }
@@ -178,6 +180,11 @@ impl Domain<'_> {
         };
         if self.connections[link].is_live() {
             debug!("link {} is lost: {}", link, loss);
+            let Connection { phase, credit, peer, .. } = self.connections[link];
+            // Sends that completed on the first credit are lost with a link that never opened.
+            if phase == Phase::Early && credit != FIRST_CREDIT {
+                self.notice_failure(peer, crate::Flags::empty(), error);
+            }
             self.sever(link, error);
         }
         self.end_copy(link);

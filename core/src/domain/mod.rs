@@ -44,6 +44,7 @@ use crate::error::{Error, Limit};
 use crate::limits::Limits;
 use crate::link::handshake::keyed_hash;
 use crate::matching::{Inbox, Index, ReceiveQueue};
+use crate::notice::Reporter;
 use crate::op::Ops;
 use crate::peer::Peers;
 use crate::region::Regions;
@@ -92,6 +93,7 @@ pub struct Domain<'s> {
     insertions: u64,
     regions: Regions<'s>,
     limits: Limits,
+    reporter: Option<Reporter>,
 }
 
 struct Inboxes<'s>(Freestack<'s, ReceiveQueue>);
@@ -112,11 +114,12 @@ impl<'s> Domain<'s> {
         limits: &Limits,
         seed: [u8; 16],
     ) -> Result<Self, Error> {
-        Self::carve(&mut Arena(storage), limits, seed).ok_or(Error::Exceeds(Limit::Storage))
+        let random = u128::from_le_bytes(keyed_hash(&seed, &[b"salt"]));
+        let arena = &mut Arena { rest: storage, first_generation: (random >> 64) as u32 };
+        Self::carve(arena, limits, seed, random as u64).ok_or(Error::Exceeds(Limit::Storage))
     }
 
-    fn carve(arena: &mut Arena<'s>, limits: &Limits, seed: [u8; 16]) -> Option<Self> {
-        let salt = u128::from_le_bytes(keyed_hash(&seed, &[b"salt"])) as u64;
+    fn carve(arena: &mut Arena<'s>, limits: &Limits, seed: [u8; 16], salt: u64) -> Option<Self> {
         let objects = limits.objects();
         Some(Self {
             ops: Freestack::new(arena, limits.ops())?,
@@ -146,7 +149,13 @@ impl<'s> Domain<'s> {
             insertions: 0,
             regions: Regions::new(arena, limits.regions, seed, salt)?,
             limits: *limits,
+            reporter: None,
         })
+    }
+
+    /// Has `reporter` hear of failed work, refused peers and dropped messages.
+    pub fn set_reporter(&mut self, reporter: Reporter) {
+        self.reporter = Some(reporter);
     }
 
     /// The limits that it was made with.

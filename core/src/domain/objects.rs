@@ -9,6 +9,7 @@ use crate::matching::ReceiveQueue;
 use crate::op::{Marks, NO_OBJECT, Stage};
 use crate::storage::{Freestack, Handle, NONE};
 use crate::transport::{PortId, Transport};
+use crate::work::Flags;
 
 fn open<T>(pool: &mut Freestack<'_, T>, object: T) -> Result<Handle, Error> {
     let index = pool.insert(object).ok_or(Error::Exceeds(Limit::Objects))?;
@@ -184,6 +185,21 @@ impl Domain<'_> {
                 || !connection.answers.is_empty()
                 || !connection.list(Stage::Serving).is_empty();
             connection.endpoint != endpoint || !connection.is_live() || !busy
+        })
+    }
+
+    /// Whether an endpoint could close without losing what the program cannot wait for: its
+    /// injects, and its answers to peers.
+    pub fn is_drained(&self, endpoint: EndpointId) -> bool {
+        let stages = [Stage::Message, Stage::Access, Stage::Waiting, Stage::Streaming];
+        let is_inject = |op: u32| self.ops[op].flags.contains(Flags::INJECT | Flags::SILENT);
+        self.connections.iter().all(|(_, connection)| {
+            let mut unfinished = stages.iter().flat_map(|&it| connection.list(it).iter(&self.ops));
+            connection.endpoint != endpoint
+                || !connection.is_live()
+                || (connection.answers.is_empty()
+                    && !unfinished.any(is_inject)
+                    && (connection.sending == NONE || !is_inject(connection.sending)))
         })
     }
 

@@ -58,6 +58,28 @@ impl Domain<'_> {
         Ok(())
     }
 
+    /// Undoes [`add_peer`](Self::add_peer), and loses no message: the peer becomes one that sent
+    /// unannounced. Work that waits for it fails, as in [`remove_peer`](Self::remove_peer).
+    pub fn forget_peer(
+        &mut self,
+        transport: &mut impl Transport,
+        peer: PeerId,
+    ) -> Result<(), Error> {
+        let (mut link, error) = (self.peer(peer)?.connection, Error::PeerLost(Loss::Removed));
+        while link != NONE {
+            let connection = &self.connections[link];
+            let sibling = connection.sibling;
+            if connection.has_queued() || connection.has_outstanding() {
+                self.hang_up(transport, link, error);
+            }
+            link = sibling;
+        }
+        self.fail_receives_from(None, peer, Marks::empty(), error);
+        self.peers.slots[peer.index()].context = u64::MAX;
+        self.disown_peer(peer);
+        Ok(())
+    }
+
     fn hang_up_on(&mut self, transport: &mut impl Transport, peer: u32, error: Error) {
         while self.peers.slots[peer].connection != NONE {
             self.hang_up(transport, self.peers.slots[peer].connection, error);

@@ -161,15 +161,11 @@ impl Domain<'_> {
             Stage::Finished | Stage::Retired => return None,
             _ if op.is_unexpected() => Awaited::Receive,
             Stage::Fresh | Stage::Indexed | Stage::Unclassed | Stage::Claimed => Awaited::Message,
-            Stage::Deferred => {
-                let counts = self.counters[op.link].counts;
-                let errors = if op.has(Marks::ANY_END) { counts.errors } else { 0 };
-                Awaited::Counter {
-                    counter: CounterId(self.counters.handle(op.link)),
-                    threshold: self.triggers[op.remote].rank.0,
-                    count: counts.successes.saturating_add(errors),
-                }
-            }
+            Stage::Deferred => Awaited::Counter {
+                counter: CounterId(self.counters.handle(op.link)),
+                threshold: self.triggers[op.remote].rank.0,
+                count: self.counters[op.link].level(op.has(Marks::ANY_END)),
+            },
             Stage::Due => Awaited::Progress,
             Stage::Loose if op.kind == Kind::Release => Awaited::Payload,
             _ => self.awaited_on(&self.connections[op.link], index, op),

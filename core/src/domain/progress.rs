@@ -16,6 +16,11 @@ pub struct Progress {
     pub more: bool,
 }
 
+impl Progress {
+    /// Nothing happened.
+    pub const NONE: Self = Self { worked: false, more: false };
+}
+
 impl Domain<'_> {
     /// Handles up to `budget` frames and as many events, and sends what can be sent.
     /// It never waits, and reads no clock.

@@ -137,7 +137,7 @@ impl Domain<'_> {
     #[inline]
     fn read_value(&self, slices: &[Slice], total: u64, value: &mut u128) -> Result<(), Error> {
         self.each_piece(slices, total, |from, at| {
-            *value |= from.update(|_| None) << (8 * at);
+            *value |= from.load() << (8 * at);
             Ok(())
         })
     }

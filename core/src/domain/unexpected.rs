@@ -88,9 +88,17 @@ impl Op {
 impl Domain<'_> {
     /// The oldest message that a receive posted now would take.
     pub fn peek(&mut self, endpoint: EndpointId, peek: Peek) -> Result<Option<Peeked>, Error> {
-        let inbox = self.enabled_endpoint(endpoint)?.inbox | u16::from(peek.tag.is_some());
-        let source =
-            if peek.source == PeerId::ANY { peek.source } else { self.peer(peek.source)?.source };
+        let endpoint = self.enabled_endpoint(endpoint)?;
+        let inbox = endpoint.inbox | u16::from(peek.tag.is_some());
+        let source = match peek.source {
+            PeerId::ANY => PeerId::ANY,
+            peer => {
+                Some(self.peer(peer)?)
+                    .filter(|peer| peer.table == endpoint.table)
+                    .ok_or(Error::UnknownPeer)?
+                    .source
+            }
+        };
         let (tag, ignore) = peek.tag.unwrap_or_default();
         let unexpected = &mut self.inboxes.at(inbox).unexpected;
         let found =

@@ -16,15 +16,19 @@ pub(crate) const fn room_for(count: u32, size: usize) -> u64 {
 }
 
 /// What is left of the caller's storage.
-pub(crate) struct Arena<'s>(pub(crate) &'s mut [MaybeUninit<u8>]);
+pub(crate) struct Arena<'s> {
+    pub(crate) rest: &'s mut [MaybeUninit<u8>],
+    /// Where generations start. It is random, so that a handle is stale in every other domain.
+    pub(crate) first_generation: u32,
+}
 
 impl<'s> Arena<'s> {
     #[inline(never)]
     fn take(&mut self, len: usize) -> Option<NonNull<u8>> {
-        let rest = core::mem::take(&mut self.0);
+        let rest = core::mem::take(&mut self.rest);
         let padding = rest.as_ptr().addr().wrapping_neg() % ALIGN;
         let (taken, rest) = rest.get_mut(padding..)?.split_at_mut_checked(len)?;
-        self.0 = rest;
+        self.rest = rest;
         Some(NonNull::from(taken).cast())
     }
 
@@ -105,6 +109,6 @@ impl<T> DerefMut for Slots<'_, T> {
 #[cfg(test)]
 impl Arena<'static> {
     pub(crate) fn for_test() -> Self {
-        Self(Box::leak(Box::new_uninit_slice(1 << 20)))
+        Self { rest: Box::leak(Box::new_uninit_slice(1 << 20)), first_generation: 1 }
     }
 }

@@ -50,6 +50,7 @@ impl<T> Slot<T> {
 pub(crate) struct Freestack<'s, T> {
     pub(super) slots: Slots<'s, Slot<T>>,
     pub(super) free: u32,
+    first_generation: u32,
 }
 
 impl<'s, T> Freestack<'s, T> {
@@ -58,7 +59,8 @@ impl<'s, T> Freestack<'s, T> {
     }
 
     pub(crate) fn new(arena: &mut Arena<'s>, capacity: u32) -> Option<Self> {
-        Some(Self { slots: arena.slots(capacity.min(NONE - 1))?, free: NONE })
+        let first_generation = arena.first_generation | 1;
+        Some(Self { slots: arena.slots(capacity.min(NONE - 1))?, free: NONE, first_generation })
     }
 
     #[cfg_attr(target_os = "none", inline(never))]
@@ -68,7 +70,12 @@ impl<'s, T> Freestack<'s, T> {
                 *slot = value;
                 Some(handle.index())
             }
-            None => self.slots.push(Slot { generation: 1, next: NONE, prev: NONE, value }),
+            None => self.slots.push(Slot {
+                generation: self.first_generation,
+                next: NONE,
+                prev: NONE,
+                value,
+            }),
         }
     }
 

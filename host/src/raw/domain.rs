@@ -11,7 +11,7 @@ use selvedge_core::transport::Transport;
 use selvedge_linux::{Backend, os};
 
 use super::storage::Engine;
-use crate::inspect::Watchdog;
+use crate::inspect::{self, Stalls, Watchdog};
 use crate::transports::Transports;
 use crate::wait::{self, Drive, sealed};
 use crate::{
@@ -55,6 +55,7 @@ pub struct Domain {
     lingering: Vec<EndpointId>,
     forks: u32,
     watchdog: Option<Watchdog>,
+    stalls: Stalls,
     /// When a sleep must end, for a deadline that the engine does not keep.
     reminder: Option<u64>,
     config: Config,
@@ -68,7 +69,8 @@ impl Domain {
     /// moved out, as by `mem::swap`.
     pub unsafe fn new(config: &Config) -> Result<Self> {
         config.start_log();
-        let engine = Engine::new(&config.limits)?;
+        let mut engine = Engine::new(&config.limits)?;
+        engine.domain.set_reporter(inspect::tell);
         let config = Config { limits: *engine.domain.limits(), ..config.clone() };
         let mut transports = Transports::new(&config)?;
         let service_interval = service_interval(&mut transports);
@@ -86,6 +88,7 @@ impl Domain {
             lingering,
             forks: os::forks(),
             watchdog: config.dump_after.map(Watchdog::new),
+            stalls: Stalls::default(),
             reminder: None,
             config,
         })
@@ -106,11 +109,13 @@ impl Domain {
     /// Adds a transport of the caller's own, as the least preferred, for endpoints that are
     /// enabled from now on.
     pub fn add_transport(&mut self, backend: Box<dyn Backend>) -> Result<()> {
+        self.owned()?;
         self.transports.add(backend)
     }
 
     /// Opens an endpoint, to be bound and then enabled.
     pub fn open_endpoint(&mut self) -> Result<EndpointId, ErrorKind> {
+        self.owned()?;
         let id = self.engine.domain.open_endpoint()?;
         self.endpoints.push(Named { id, well_known: None, address: None });
         Ok(id)
@@ -143,6 +148,7 @@ impl Domain {
 
     /// Starts listening, and lets the endpoint work. A name that a live endpoint holds is refused.
     pub fn enable(&mut self, endpoint: EndpointId) -> Result<()> {
+        self.owned()?;
         let place = self.place(endpoint)?;
         let Named { well_known, address: None, .. } = self.endpoints[place] else {
             return Err(ErrorKind::Invalid(Misuse::Enabled).into());
@@ -173,6 +179,7 @@ impl Domain {
     /// An endpoint's figures for its present connection to one peer; or, with [`PeerId::ANY`], for
     /// every connection that it has had. It walks the pools, so it is not for the data path.
     pub fn statistics(&self, endpoint: EndpointId, peer: PeerId) -> Result<Statistics, ErrorKind> {
+        self.owned()?;
         self.engine.domain.statistics(&self.transports, endpoint, peer)
     }
 
@@ -186,55 +193,87 @@ impl Domain {
     /// `report` is set, and silently otherwise.
     ///
     /// It then waits as long again for peers to let go of its buffers. Only a peer that is stopped
-    /// in the middle of a copy does not: then [`is_gone`](selvedge_core::Domain::is_gone) is still
+    /// in the middle of a copy does not: then [`is_released`](Self::is_released) is still
     /// false, and those buffers must stay allocated.
     pub fn close_endpoint(&mut self, endpoint: EndpointId, report: bool) -> Result<(), ErrorKind> {
-        let place = self.place(endpoint)?;
+        self.place(endpoint)?;
         let linger = Some(self.config.timeouts.linger);
         wait::until(self, linger, |this| this.is_flushed(endpoint).then_some(()));
-        self.endpoints.swap_remove(place);
-        self.engine.domain.close_endpoint(&mut self.transports, endpoint, report)?;
-        self.transports.close_port(endpoint.port());
-        let linger = linger.map(|linger| linger + Duration::from_millis(100));
-        if wait::until(self, linger, |this| this.is_gone(endpoint).then_some(())).is_none() {
+        self.abort_endpoint(endpoint, report)?;
+        let patience = Some(self.close_patience());
+        wait::until(self, patience, |this| this.is_released(endpoint).then_some(()));
+        Ok(())
+    }
+
+    /// Closes an endpoint without waiting. Its buffers stay in use until
+    /// [`is_released`](Self::is_released).
+    pub fn abort_endpoint(&mut self, endpoint: EndpointId, report: bool) -> Result<(), ErrorKind> {
+        self.endpoints.swap_remove(self.place(endpoint)?);
+        // A forked child must not touch its parent's links.
+        if !self.is_inherited() {
+            self.engine.domain.close_endpoint(&mut self.transports, endpoint, report)?;
+            self.transports.close_port(endpoint.port());
+            self.lingering.retain(|&other| !self.engine.domain.is_gone(other));
             self.lingering.push(endpoint);
         }
         Ok(())
     }
 
-    pub(crate) fn is_inherited(&self) -> bool {
+    /// Whether no peer can touch the buffers of a closed endpoint any more.
+    pub fn is_released(&self, endpoint: EndpointId) -> bool {
+        self.is_inherited() || self.is_gone(endpoint)
+    }
+
+    /// How long a running peer may take to let go of a closed endpoint's buffers.
+    pub fn close_patience(&self) -> Duration {
+        self.config.timeouts.linger + Duration::from_millis(100)
+    }
+
+    /// Whether this process is a fork of the one that opened the domain. Then it can only be closed.
+    #[inline(always)]
+    pub fn is_inherited(&self) -> bool {
         self.forks != os::forks()
+    }
+
+    #[inline(always)]
+    pub(crate) fn owned(&self) -> Result<(), ErrorKind> {
+        if self.is_inherited() { Err(ErrorKind::Invalid(Misuse::Inherited)) } else { Ok(()) }
     }
 
     /// Closes every endpoint, and says whether peers have let go of every buffer.
     pub(crate) fn close_all(&mut self) -> bool {
-        // A forked child must not touch its parent's links.
-        if self.is_inherited() {
-            return true;
-        }
         while let Some(endpoint) = self.endpoints.last().map(|named| named.id) {
             let _ = self.close_endpoint(endpoint, false);
         }
-        self.lingering.iter().all(|&endpoint| self.is_gone(endpoint))
+        self.lingering.iter().all(|&endpoint| self.is_released(endpoint))
     }
 
     /// Posts an operation; see [`Work`] for its parts, and [`Span::new`](super::Span::new) for
     /// what its buffers must promise. Deadlines are times of [`now`](super::now).
     #[inline(always)]
     pub fn post(&mut self, work: Work<'_>) -> Result<OpId, ErrorKind> {
-        self.engine.domain.post(&mut self.transports, work)
+        self.owned()?;
+        self.engine.domain.post(&mut self.transports, work).inspect_err(|&error| {
+            if let ErrorKind::TryAgain(limit) = error {
+                self.stalls.refused = Some(limit);
+            }
+        })
     }
 
     /// Posts as [`post`](Self::post) does if a fast path applies, and otherwise does nothing.
     #[inline(always)]
     #[doc(hidden)]
     pub fn post_quickly(&mut self, work: &Work<'_>) -> Option<OpId> {
+        self.owned().ok()?;
         self.engine.domain.post_quickly(&mut self.transports, work)
     }
 
     /// Moves everything that can move without waiting.
     #[inline]
     pub fn progress(&mut self) -> Progress {
+        if self.is_inherited() {
+            return Progress::NONE;
+        }
         let (left, due) = self.polls_to_clock.overflowing_sub(1);
         self.polls_to_clock = left;
         let serviced = due && self.read_clock();
@@ -276,7 +315,14 @@ impl Domain {
             self.watchdog = Some(watchdog);
             due
         });
-        let due = [self.transports.service(now), self.engine.domain.tick(now), look, self.reminder];
+        let stall = self.stalls.look(&self.engine.domain, now);
+        let due = [
+            self.transports.service(now),
+            self.engine.domain.tick(now),
+            look,
+            stall,
+            self.reminder,
+        ];
         due.into_iter().flatten().min()
     }
 
@@ -284,13 +330,18 @@ impl Domain {
     /// the completion of a send.
     #[inline(always)]
     pub fn flush(&mut self) {
-        self.transports.flush();
+        if !self.is_inherited() {
+            self.transports.flush();
+        }
     }
 
     /// Prepares to sleep on the domain's descriptor. If this is true, nothing has changed during
     /// the call, and the descriptor becomes readable when progress is next needed. If it is
     /// false, look at queues and counters again, and call this again.
     pub fn try_wait(&mut self) -> bool {
+        if self.is_inherited() {
+            return false;
+        }
         let now = os::now();
         let expired = self.next_deadline().is_some_and(|deadline| deadline <= now);
         let deadline = self.service(now);
@@ -327,16 +378,26 @@ impl Domain {
     /// Changes a counter, and starts the operations whose threshold that reaches.
     #[inline]
     pub fn change_counter(&mut self, counter: CounterId, change: Change) -> Result<(), ErrorKind> {
+        self.owned()?;
         self.engine.domain.change_counter(&mut self.transports, counter, change)
     }
 
     /// Fails a peer's work, drops its unexpected messages, and frees its entry.
     pub fn remove_peer(&mut self, peer: PeerId) -> Result<(), ErrorKind> {
+        self.owned()?;
         self.engine.domain.remove_peer(&mut self.transports, peer)
+    }
+
+    /// Takes a peer out of its table and loses no message; see
+    /// [`forget_peer`](selvedge_core::Domain::forget_peer).
+    pub fn forget_peer(&mut self, peer: PeerId) -> Result<(), ErrorKind> {
+        self.owned()?;
+        self.engine.domain.forget_peer(&mut self.transports, peer)
     }
 
     /// Throws a claimed message away.
     pub fn discard(&mut self, claim: Claim) -> Result<(), ErrorKind> {
+        self.owned()?;
         self.engine.domain.discard(&mut self.transports, claim)
     }
 

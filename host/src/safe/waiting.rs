@@ -33,7 +33,7 @@ impl Domain {
     /// Waits for one operation that is not silent. Other completions stay in their queues.
     pub fn wait_for(&mut self, op: OpId) -> Result<Completion> {
         self.wait_until(None, |this| this.take_completion(op).transpose())
-            .unwrap_or(Err(ErrorKind::TimedOut.into()))
+            .unwrap_or_else(|| Err(self.why_given_up().into()))
     }
 
     /// Waits until a counter's successes reach `threshold`. It fails with
@@ -48,7 +48,11 @@ impl Domain {
         let ended = self
             .wait_until(timeout, |this| this.raw.counter_outcome(counter, threshold, &mut errors));
         self.raw.flush();
-        Ok(ended.unwrap_or(Err(ErrorKind::TimedOut))?)
+        Ok(ended.unwrap_or_else(|| Err(self.why_given_up()))?)
+    }
+
+    fn why_given_up(&self) -> ErrorKind {
+        self.raw.owned().err().unwrap_or(ErrorKind::TimedOut)
     }
 
     /// A counter's values, after making progress.

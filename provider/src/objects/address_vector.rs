@@ -24,7 +24,9 @@ pub struct AddressVector {
     free: RefCell<BTreeSet<usize>>,
 }
 
-/// A removed entry keeps its stale handle, which the engine refuses.
+/// The peer of a removed entry, which the engine refuses.
+const REMOVED: PeerId = PeerId::from_bits(u64::MAX - 1);
+
 struct Entry {
     peer: PeerId,
     /// An address inserted again keeps its index, until it has been removed as often.
@@ -196,7 +198,7 @@ extern "C" fn remove(av: &AddressVector, addresses: Ptr<u64>, count: usize, flag
             };
             entry.insertions -= 1;
             if entry.insertions == 0 {
-                engine.remove_peer(entry.peer)?;
+                engine.forget_peer(std::mem::replace(&mut entry.peer, REMOVED))?;
                 av.free.borrow_mut().insert(index);
             }
         }

@@ -170,7 +170,7 @@ impl Domain<'_> {
                 let old = target.update(|old| atomic.apply(old, operand, compare));
                 if atomic.fetch { old } else { 0 }
             }
-            (Verb::Read, _) => target.update(|_| None),
+            (Verb::Read, _) => target.load(),
             _ => {
                 target.store(body);
                 0

@@ -63,7 +63,8 @@ const CALLS: &[*const ()] = addresses! {
     next_deadline next_loss next_retired open_address_table open_completion_queue open_counter
     open_endpoint open_receive_queue peek peek_claimed peek_completion peer_address peer_context
     peer_link peer_source pending pending_op register remove_region report_peek set_peer_context
-    take_completion tick usage;
+    take_completion tick usage is_drained is_flooded set_reporter starved_peers;
+    forget_peer: fn(_, &mut Loopback, _) -> _,
     change_counter: fn(_, &mut Loopback, _, _) -> _,
     close_endpoint: fn(_, &mut Loopback, _, _) -> _,
     discard: fn(_, &mut Loopback, _) -> _,

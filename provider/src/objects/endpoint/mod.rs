@@ -106,8 +106,8 @@ impl Close for Endpoint {
             Role::Alias(_) => Ok(()),
             Role::SharedReceives(queue, _) => Ok(engine.enter().close_receive_queue(*queue)?),
             Role::Own(bound) => {
-                let mut engine = engine.enter();
                 engine.close(self.id)?;
+                let _inside = engine.enter();
                 bound.leave_shared_receives(self.id);
                 Ok(())
             }

@@ -7,3 +7,4 @@ mod regressions;
 mod ring_races;
 mod scale;
 mod seeds;
+mod withdrawn;
