@@ -1,11 +1,13 @@
 //! A connection joins an endpoint to one life of a peer. Its index is its link's id.
 
+use crate::completion::Kind;
 use crate::credit::Account;
+use crate::endpoint::Endpoint;
 use crate::error::Error;
 use crate::handle::{EndpointId, PeerId};
 use crate::limits::MAX_BUFFERS;
 use crate::op::{NO_OBJECT, Ops, Stage};
-use crate::region::Slice;
+use crate::region::{Rights, Slice};
 use crate::statistics::Meter;
 use crate::storage::{List, NONE};
 use crate::transport::{Header, LinkTraits};
@@ -86,6 +88,8 @@ pub(crate) struct Connection {
     /// It is to be dropped when it is next attended to.
     pub(crate) condemned: bool,
     pub(crate) counts_sends: bool,
+    /// The endpoint's.
+    pub(crate) rights: [Rights; 2],
     /// Whose turn it is to make a direct copy: the accesses' or the receives'.
     pub(crate) accesses_first: bool,
     /// The peer's next live connection.
@@ -129,6 +133,7 @@ impl Connection {
             scheduled: false,
             condemned: false,
             counts_sends: false,
+            rights: [Rights::empty(); 2],
             accesses_first: false,
             peer,
             sibling: NONE,
@@ -183,6 +188,13 @@ impl Connection {
     #[inline]
     pub(crate) fn has_queued(&self) -> bool {
         !self.list(Stage::Message).is_empty() || !self.list(Stage::Access).is_empty()
+    }
+
+    /// Copies what the fast paths need to know of the endpoint.
+    pub(crate) fn follow(&mut self, owner: &Endpoint) {
+        (self.send_queue, self.inbox, self.rights) = (owner.send_queue, owner.inbox, owner.rights);
+        self.receive_queue = if owner.quick_receives { owner.receive_queue } else { NO_OBJECT };
+        self.counts_sends = owner.counter_for(Kind::Send).is_some();
     }
 
     /// Opens or shuts the fast path for sends.

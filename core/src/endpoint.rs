@@ -3,6 +3,7 @@
 use crate::completion::Kind;
 use crate::handle::{AddressTableId, CompletionQueueId, CounterId, ReceiveQueueId};
 use crate::op::NO_OBJECT;
+use crate::region::Rights;
 use crate::statistics::Meter;
 use crate::storage::NONE;
 
@@ -25,7 +26,7 @@ bitflags::bitflags! {
     }
 }
 
-/// Something to bind to an endpoint before it is enabled.
+/// Something to bind to an endpoint. All but a counter come before it is enabled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Binding {
@@ -37,7 +38,7 @@ pub enum Binding {
     ReceiveCompletions(CompletionQueueId),
     /// A receive queue that it shares. Without one it gets its own.
     Receives(ReceiveQueueId),
-    /// A counter for these events.
+    /// A counter for these events. It does not count work that was posted before it was bound.
     Counter(CounterId, Events),
 }
 
@@ -53,6 +54,8 @@ pub(crate) struct Endpoint {
     pub(crate) state: EndpointState,
     /// Enabled, with no receive counter.
     pub(crate) quick_receives: bool,
+    /// What peers may do through it: with reads and writes, then with atomics.
+    pub(crate) rights: [Rights; 2],
     pub(crate) table: u16,
     pub(crate) send_queue: u16,
     pub(crate) receive_queue: u16,
@@ -69,6 +72,7 @@ impl Endpoint {
     pub(crate) const NEW: Self = Self {
         state: EndpointState::New,
         quick_receives: false,
+        rights: [Rights::all(); 2],
         table: NO_OBJECT,
         send_queue: NO_OBJECT,
         receive_queue: NO_OBJECT,

@@ -41,7 +41,7 @@ pub enum Error {
     Unreachable(Loss),
     /// The target has no region with this key.
     UnknownKey,
-    /// The region lacks the right, or the range is outside it.
+    /// The region or the target's endpoint lacks the right, or the range is outside the region.
     AccessDenied,
     /// Another region has this key.
     KeyTaken,
@@ -92,9 +92,9 @@ impl fmt::Display for Error {
             Self::PeerLost(loss) => write!(f, "peer lost: {loss}"),
             Self::Unreachable(loss) => write!(f, "cannot reach the peer: {loss}"),
             Self::UnknownKey => f.write_str("no region has this key"),
-            Self::AccessDenied => {
-                f.write_str("access denied: check the region's rights and bounds")
-            }
+            Self::AccessDenied => f.write_str(
+                "access denied: check the region's bounds, and its and the endpoint's rights",
+            ),
             Self::CounterErrors => f.write_str("the counter's error count changed during the wait"),
             Self::NameTaken => f.write_str("a live endpoint holds this name or port"),
             Self::BadSetting => f.write_str("a setting has a bad value"),

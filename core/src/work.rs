@@ -32,6 +32,8 @@ bitflags::bitflags! {
         /// The caller keeps something under this operation's index. If the operation succeeds
         /// silently, [`Domain::next_retired`](crate::Domain::next_retired) reports it.
         const TRACKED = 1 << 10;
+        /// Only in the completion of a peer's write: the write was an atomic.
+        const ATOMIC = 1 << 11;
     }
 }
 

@@ -2,7 +2,6 @@
 
 use super::Domain;
 use crate::address::Address;
-use crate::completion::Kind;
 use crate::connection::{Connection, Phase};
 use crate::credit::{Account, Credit, FIRST_CREDIT};
 use crate::endpoint::EndpointState;
@@ -66,11 +65,7 @@ impl Domain<'_> {
         let mut connection =
             Connection::new(endpoint, self.peers.id(peer), self.peers.slots[peer].source);
         let owner = &mut self.endpoints[endpoint.index()];
-        (connection.send_queue, connection.inbox) = (owner.send_queue, owner.inbox);
-        if owner.quick_receives {
-            connection.receive_queue = owner.receive_queue;
-        }
-        connection.counts_sends = owner.counter_for(Kind::Send).is_some();
+        connection.follow(owner);
         let link = self.connections.insert(connection)?;
         owner.links += 1;
         self.peers.unlist_departed(peer);

@@ -7,6 +7,7 @@ use crate::error::{Error, Limit, Loss, Misuse, Object};
 use crate::handle::{AddressTableId, CompletionQueueId, EndpointId, ReceiveQueueId};
 use crate::matching::ReceiveQueue;
 use crate::op::{Marks, NO_OBJECT, Stage};
+use crate::region::Rights;
 use crate::storage::{Freestack, Handle, NONE};
 use crate::transport::{PortId, Transport};
 use crate::work::Flags;
@@ -62,9 +63,24 @@ impl Domain<'_> {
         open(&mut self.inboxes.0, ReceiveQueue::new(false)).map(ReceiveQueueId)
     }
 
-    /// Binds something to an endpoint that is not enabled yet.
-    pub fn bind(&mut self, endpoint: EndpointId, binding: Binding) -> Result<(), Error> {
+    /// Limits what peers may do through an endpoint that is not enabled yet, with `plain` reads
+    /// and writes and with `atomic` operations. All else fails with [`Error::AccessDenied`],
+    /// whatever its region allows.
+    pub fn restrict(
+        &mut self,
+        endpoint: EndpointId,
+        plain: Rights,
+        atomic: Rights,
+    ) -> Result<(), Error> {
         let endpoint = self.new_endpoint(endpoint)?;
+        self.endpoints[endpoint].rights = [plain, atomic];
+        Ok(())
+    }
+
+    /// Binds something to an endpoint. Only a counter can be bound once it is enabled.
+    pub fn bind(&mut self, id: EndpointId, binding: Binding) -> Result<(), Error> {
+        let is_late = matches!(binding, Binding::Counter(..)) && self.enabled_endpoint(id).is_ok();
+        let endpoint = if is_late { id.index() } else { self.new_endpoint(id)? };
         let endpoint = &mut self.endpoints[endpoint];
         match binding {
             Binding::Peers(table) => {
@@ -96,6 +112,13 @@ impl Domain<'_> {
                 for bit in chosen {
                     endpoint.counters[bit] = counter;
                     self.counters[counter].users += 1;
+                }
+                endpoint.quick_receives &= endpoint.counter_for(Kind::Receive).is_none();
+                for link in 0..self.connections.high_water() {
+                    if self.connections.live(link).is_some_and(|it| it.endpoint == id) {
+                        self.connections[link].follow(endpoint);
+                        self.connections[link].review();
+                    }
                 }
             }
         }

@@ -30,6 +30,7 @@ pub(super) struct Ending {
     pub(super) kind: Kind,
     /// Whether it changed the regions.
     pub(super) wrote: bool,
+    pub(super) is_atomic: bool,
     pub(super) data: Option<u64>,
     pub(super) outcome: Result<(), Error>,
     pub(super) value: u128,
@@ -57,13 +58,17 @@ impl Domain<'_> {
             _ => (Kind::RemoteWrite, Rights::WRITE),
         };
         let mut slices = Slices::new();
-        let outcome = access.ranges.iter().try_for_each(|range| {
-            slices.extend([self.regions.check(range, needs)?]);
-            Ok(())
-        });
+        let is_atomic = atomic.is_some();
+        let outcome = match self.connections[link].rights[usize::from(is_atomic)].contains(needs) {
+            true => access.ranges.iter().try_for_each(|range| {
+                slices.extend([self.regions.check(range, needs)?]);
+                Ok(())
+            }),
+            false => Err(Error::AccessDenied),
+        };
         let wrote = needs.contains(Rights::WRITE);
         let mut ending =
-            Ending { id: access.id, kind, wrote, data: access.data, outcome, value: 0 };
+            Ending { id: access.id, kind, wrote, is_atomic, data: access.data, outcome, value: 0 };
         let idle = self.connections[link].list(Stage::Serving).is_empty();
         match (access.verb, atomic) {
             (Verb::Write, _) if body.len() as u64 == total => {
@@ -267,6 +272,7 @@ impl Domain<'_> {
             id: op.remote,
             kind: op.kind,
             wrote: op.inbox != 0,
+            is_atomic: op.has(Marks::BLOCK),
             data,
             outcome: op.status,
             value: 0,
@@ -315,15 +321,16 @@ impl Domain<'_> {
             }
         }
         if let Some(data) = ending.data {
-            self.report_remote_data(link, data, slices);
+            self.report_remote_data(link, data, ending.is_atomic, slices);
         }
     }
 
-    fn report_remote_data(&mut self, link: u32, data: u64, slices: &[Slice]) {
+    fn report_remote_data(&mut self, link: u32, data: u64, is_atomic: bool, slices: &[Slice]) {
         let connection = &self.connections[link];
         let region = slices.first().and_then(|slice| self.regions.slots.get(slice.region));
+        let origin = if is_atomic { Flags::ATOMIC } else { Flags::empty() };
         let op = Op {
-            flags: Flags::DATA | Flags::UNCOUNTED,
+            flags: Flags::DATA | Flags::UNCOUNTED | origin,
             context: region.map_or(0, |region| region.context),
             data,
             peer: connection.source,

@@ -152,6 +152,7 @@ impl Domain<'_> {
         let target = self.regions.first_buffer(&slice);
         let connection = &mut self.connections[link];
         let clear = connection.phase == Phase::Open
+            && connection.rights[usize::from(atomic.is_some())].contains(needs)
             && body.len() == inputs
             && target.len() == len
             && atomic
@@ -180,6 +181,7 @@ impl Domain<'_> {
             id,
             kind,
             wrote: needs.contains(Rights::WRITE),
+            is_atomic: atomic.is_some(),
             data: None,
             outcome: Ok(()),
             value,
