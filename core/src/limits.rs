@@ -27,8 +27,8 @@ pub struct Limits {
     pub receives: u32,
     /// Unexpected messages held in the pool that all peers share.
     pub unexpected: u32,
-    /// Bytes of unexpected messages in that pool.
-    pub unexpected_bytes: u32,
+    /// Bytes of unexpected messages in that pool. At most [`Self::MAX_UNEXPECTED_BYTES`].
+    pub unexpected_bytes: u64,
     /// Peers' accesses being served, in that pool.
     pub accesses: u32,
     /// Unexpected messages reserved for each connection, beside the pool. At least one.
@@ -61,6 +61,9 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// 512 GiB. The pool's chunks, with every connection's share, are numbered in 32 bits.
+    pub const MAX_UNEXPECTED_BYTES: u64 = (CHUNK_BYTES as u64) << 31;
+
     /// The defaults on a host: under 1 GiB of address space, touched only as it is used.
     pub const HOST: Self = Self {
         sends: 1 << 20,
@@ -161,7 +164,9 @@ impl Limits {
         match credit {
             Credit::Envelopes => Pool::new(one_or(self.share_unexpected), self.unexpected, 512),
             Credit::Chunks => {
-                Pool::new(self.share_bytes / CHUNK, self.unexpected_bytes / CHUNK, 4096)
+                const MOST: u64 = Limits::MAX_UNEXPECTED_BYTES;
+                let bytes = if self.unexpected_bytes < MOST { self.unexpected_bytes } else { MOST };
+                Pool::new(self.share_bytes / CHUNK, (bytes / CHUNK as u64) as u32, 4096)
             }
             Credit::Replies => Pool::new(one_or(self.share_accesses), self.accesses, 256),
         }

@@ -3,7 +3,7 @@
 use selvedge_core::link::handshake::JobKey;
 
 use super::{Config, values};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Limits, Result};
 
 /// One setting.
 #[derive(Debug)]
@@ -70,13 +70,13 @@ macro_rules! limit {
             stringify!($field),
             limits.$field,
             |text| values::count(text, $least, $most),
-            u32::to_string,
+            ToString::to_string,
             $help
         )
     };
 }
 
-const MANY: u32 = 1 << 28;
+const MANY: u64 = 1 << 28;
 
 pub(super) const ALL: &[Setting] = &[
     setting!(
@@ -154,7 +154,7 @@ pub(super) const ALL: &[Setting] = &[
     queried!(
         "verbs_mtu",
         mtu,
-        |text| values::count(text, 256, 4096).map(|bytes| bytes as usize),
+        |text| values::count(text, 256, 4096),
         "The largest RDMA packet, in bytes"
     ),
     setting!(
@@ -174,7 +174,7 @@ pub(super) const ALL: &[Setting] = &[
     setting!(
         "verbs_receive_depth",
         verbs.receive_depth,
-        |text| values::count(text, 1, 1 << 20).map(|depth| depth as usize),
+        |text| values::count(text, 1, 1 << 20),
         usize::to_string,
         "Buffers of 8.25 KiB in the shared receive queue"
     ),
@@ -188,7 +188,11 @@ pub(super) const ALL: &[Setting] = &[
     limit!(sends, 1..=MANY, "Sends and accesses under way"),
     limit!(receives, 1..=MANY, "Posted receives"),
     limit!(unexpected, 0..=MANY, "Unexpected messages, in the pool that peers share"),
-    limit!(unexpected_bytes, 0..=u32::MAX, "Bytes of unexpected messages, in that pool"),
+    limit!(
+        unexpected_bytes,
+        0..=Limits::MAX_UNEXPECTED_BYTES,
+        "Bytes of unexpected messages, in that pool"
+    ),
     limit!(accesses, 0..=MANY, "Peers' accesses being served, in that pool"),
     limit!(peers, 1..=MANY, "Entries of address tables"),
     limit!(connections, 1..=1 << 20, "Connected peers"),

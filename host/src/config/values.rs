@@ -84,7 +84,7 @@ fn quantity(text: &str) -> Option<(f64, String)> {
 }
 
 /// A count or a size. Units are powers of 1,024, however they are spelled.
-pub(super) fn count(text: &str, least: u32, most: u32) -> Result<u32, String> {
+pub(super) fn count<T: TryFrom<u64>>(text: &str, least: u64, most: u64) -> Result<T, String> {
     let scaled = quantity(text).and_then(|(number, unit)| {
         let prefix = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(&unit);
         Some(
@@ -93,12 +93,10 @@ pub(super) fn count(text: &str, least: u32, most: u32) -> Result<u32, String> {
                     .powi(["", "k", "m", "g"].iter().position(|&known| known == prefix)? as i32),
         )
     });
-    let fits = |&count: &f64| {
-        count.fract() == 0.0 && (f64::from(least)..=f64::from(most)).contains(&count)
-    };
+    let fits = |&count: &f64| count.fract() == 0.0 && (least as f64..=most as f64).contains(&count);
     let expected =
         || format!("expected a whole number from {least} to {most}, such as 4096 or 64k");
-    scaled.filter(fits).map(|count| count as u32).ok_or_else(expected)
+    scaled.filter(fits).and_then(|count| (count as u64).try_into().ok()).ok_or_else(expected)
 }
 
 pub(super) fn duration(text: &str) -> Result<Duration, String> {

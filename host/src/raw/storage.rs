@@ -22,7 +22,6 @@ fn shrink(limits: &mut Limits) -> bool {
         &mut limits.sends,
         &mut limits.receives,
         &mut limits.unexpected,
-        &mut limits.unexpected_bytes,
         &mut limits.accesses,
         &mut limits.peers,
         &mut limits.connections,
@@ -35,6 +34,8 @@ fn shrink(limits: &mut Limits) -> bool {
     ] {
         *limit = (*limit / 2).max(FLOOR.min(*limit));
     }
+    let bytes = limits.unexpected_bytes;
+    limits.unexpected_bytes = (bytes / 2).max(bytes.min(FLOOR.into()));
     *limits != before
 }
 

@@ -209,7 +209,7 @@ fn flood(len: usize) -> u32 {
 #[test]
 fn unexpected_messages_and_bytes() {
     assert_eq!(flood(0), HOST.unexpected + HOST.share_unexpected);
-    assert_eq!(flood(1024), (HOST.unexpected_bytes + HOST.share_bytes) / 1024);
+    assert_eq!(flood(1024), (HOST.unexpected_bytes as u32 + HOST.share_bytes) / 1024);
 }
 
 /// The most messages of `len` that leave while their receiver, which has kept up, does not run.
