@@ -252,6 +252,31 @@ pub(super) mod tests {
         assert!(row.failed() && row.ratio().is_none());
     }
 
+    /// Every later release must read this text as it stands.
+    #[test]
+    fn results_of_the_first_format_are_read() {
+        let stored = r#"{"format":1,"versions":["UCX 1.22"],
+            "machine":{"cpu":"EPYC","cores":[0,1],"kernel":"6.1","commit":"2c22d9f"},"rows":[
+            {"name":"shm/latency/8","metric":"latency_us",
+             "goal":{"cost":false,"first":1.0,"final":1.5},"series":[
+                {"label":"Selvedge","role":"subject","rounds":[0.25,0.25],"absent":null},
+                {"label":"UCX","role":"rival","rounds":[0.5,0.5],"absent":null},
+                {"label":"sm2","role":"rival","rounds":[],"absent":{"failed":"crashed"}},
+                {"label":"line","role":"beside","rounds":[],"absent":{"unavailable":"no"}}]},
+            {"name":"shm/rate/8","metric":"messages_per_s",
+             "goal":{"cost":true,"first":null,"final":null},"series":[
+                {"label":"Selvedge","role":"subject","rounds":[9e6],"absent":null}]},
+            {"name":"shm/rate/1M","metric":"bytes_per_s",
+             "goal":{"cost":false,"first":null,"final":null},"series":[
+                {"label":"Selvedge","role":"subject","rounds":[2e10],"absent":null}]}]}"#;
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(file.path(), stored).unwrap();
+        let Results { machine, rows, .. } = Results::load(file.path()).unwrap();
+        assert_eq!((&*machine.commit, rows[0].ratio().unwrap().median), ("2c22d9f", 2.0));
+        let ours: Vec<_> = rows.iter().map(|row| row.series[0].median()).collect();
+        assert_eq!(ours, [Some(0.25), Some(9e6), Some(2e10)]);
+    }
+
     #[test]
     fn stored_runs_merge_by_row_name_on_one_processor() {
         let run =

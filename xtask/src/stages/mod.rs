@@ -8,6 +8,7 @@ mod instructions;
 mod networks;
 mod packages;
 mod provider;
+mod released;
 pub mod verbs;
 mod workspace;
 
@@ -45,6 +46,7 @@ pub const STAGES: &[Stage] = &[
     Stage { name: "bare-metal", about: "the core builds with no OS", run: bare_metal::run },
     Stage { name: "firmware", about: "the engine fits and runs on boards", run: firmware::run },
     Stage { name: "hil", about: "the emulated card works with hosts", run: firmware::rig::run },
+    Stage { name: "released", about: "the released manual's programs work", run: released::run },
     Stage { name: "aarch64", about: "Linux on Arm works, emulated", run: aarch64::run },
     Stage { name: "verbs", about: "RDMA works, in a guest with Soft-RoCE", run: verbs::run },
 ];

@@ -1,7 +1,7 @@
 //! The static library for firmware in C: its header, and a C program that uses it on a board.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -52,10 +52,15 @@ pub(super) fn test(tools: &Tools) -> Result<()> {
     let library = build(tools, RISC_V)?;
     let current = fs::read(library.with_file_name("selvedge.h"))? == fs::read(root().join(HEADER))?;
     ensure!(current, "{HEADER} is out of date: run `cargo xtask firmware --write-header`");
+    run_example(tools, &root().join(IMAGES).join("c"))
+}
 
+/// Builds the example in the folder `sources`, and runs it on the emulated board.
+pub fn run_example(tools: &Tools, sources: &Path) -> Result<()> {
+    let library = build(tools, RISC_V)?;
     program(tools, COMPILER, "gcc-riscv64-linux-gnu", "compile C for the board")?;
     super::rig::emulator(tools)?;
-    let (sources, image) = (root().join(IMAGES).join("c"), library.with_file_name("c-main"));
+    let image = library.with_file_name("c-main");
     let mut link = linker()?;
     for source in ["start.S", "main.c"] {
         let object = library.with_file_name(format!("{source}.o"));

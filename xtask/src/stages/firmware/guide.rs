@@ -9,17 +9,20 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{CORTEX_M, IMAGES, cargo_in, cortex_m_emulator};
+use crate::stages::verbs::quoted;
 use crate::support::{BUILD_LIMIT, Child, Run, Tools, cargo, root};
 
-const GUIDE: &str = "docs/porting.md";
+/// How the guide starts its host.
+const GREET: &str = "cargo run --package selvedge-hil --example greet";
 
-pub(super) fn follow(tools: &Tools) -> Result<()> {
+/// Follows `guide`, with the program `greet` as its host if one is given.
+pub fn follow(tools: &Tools, guide: &Path, greet: Option<&Path>) -> Result<()> {
     cortex_m_emulator(tools)?;
-    let text = fs::read_to_string(root().join(GUIDE))?;
+    let (text, guide) = (fs::read_to_string(guide)?, guide.display());
     let blocks = text.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
     let (scripts, files): (Vec<_>, Vec<_>) = blocks.partition(|&(language, _)| language == "sh");
     let [(_, create), (_, board), (_, host)] = scripts[..] else {
-        bail!("{GUIDE} should have three scripts: for the crate, the board and the host")
+        bail!("{guide} should have three scripts: for the crate, the board and the host")
     };
 
     let (outside, plain) = (tempfile::tempdir()?, cargo(""));
@@ -43,10 +46,11 @@ pub(super) fn follow(tools: &Tools) -> Result<()> {
         "the guide's code has a warning:\n{}",
         board.stderr()
     );
-    let printed = shell(host, &folder, &plain).read(BUILD_LIMIT)?;
+    let host = greet.map_or(host.into(), |greet| host.replace(GREET, &quoted(greet)));
+    let printed = shell(&host, &folder, &plain).read(BUILD_LIMIT)?;
     ensure!(printed == "the card says: hello\n", "the guide's host printed `{printed}`");
     await_line(&mut board, "sent 5 bytes back")?;
-    print!("{GUIDE}: {printed}");
+    print!("{guide}: {printed}");
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! What runs with no operating system: its lints, its sizes, and its tests on emulated boards.
 
 pub mod c_library;
-mod guide;
+pub mod guide;
 pub mod rig;
 pub mod sizes;
 
@@ -26,7 +26,7 @@ pub fn run(tools: &Tools) -> Result<()> {
     sizes::report(tools)?;
     unit_tests(tools)?;
     c_library::test(tools)?;
-    guide::follow(tools)
+    guide::follow(tools, &root().join("docs/porting.md"), None)
 }
 
 fn output_dir() -> PathBuf {
@@ -34,7 +34,12 @@ fn output_dir() -> PathBuf {
 }
 
 /// Cargo in one of those workspaces, so that its own configuration applies.
-fn cargo_in(tools: &Tools, workspace: &str, subcommand: &str, target: &str) -> Result<Command> {
+fn cargo_in(
+    tools: &Tools,
+    workspace: impl AsRef<Path>,
+    subcommand: &str,
+    target: &str,
+) -> Result<Command> {
     let mut command = tools.bare_metal_cargo(subcommand, target)?;
     command.current_dir(root().join(workspace)).env("CARGO_TARGET_DIR", output_dir());
     // These would replace the workspace's own flags.

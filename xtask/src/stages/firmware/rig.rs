@@ -1,8 +1,9 @@
 //! Builds the card's images, and hands them to the rig.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{IMAGES, RISC_V, cargo_in, output_dir, program};
 use crate::support::{BUILD_LIMIT, Run, Tools, cargo, root, target_dir};
@@ -28,6 +29,31 @@ pub(super) fn emulator(tools: &Tools) -> Result<()> {
     program(tools, "qemu-system-riscv64", "qemu-system-misc", "emulate a RISC-V board")
 }
 
+fn emulated_board(tools: &Tools) -> Result<()> {
+    emulator(tools)?;
+    program(tools, "ip", "iproute2", "give the board a network")
+}
+
+/// The rig, with its rig file.
+fn rig(file: &Path) -> Result<Command> {
+    let mut rig = cargo("run --quiet --package selvedge-hil -- --rig");
+    rig.arg(std::path::absolute(file)?).arg("--logs").arg(target_dir().join("hil-logs"));
+    Ok(rig)
+}
+
+/// Builds the image `offload` from the crate in `folder`, and runs one test of it on each link of
+/// the emulated board that `file` describes.
+pub fn try_card(tools: &Tools, folder: &Path, file: &Path) -> Result<()> {
+    emulated_board(tools)?;
+    cargo_in(tools, folder, "build", RISC_V)?.run(BUILD_LIMIT)?;
+    let mut rig = rig(file)?;
+    rig.arg("--images").arg(output_dir().join(RISC_V).join("debug"));
+    let printed = rig.args(["--", "every_kind_of_task_runs_alone"]).read(BUILD_LIMIT)?;
+    print!("{printed}");
+    ensure!(printed.contains("ok. 2 passed"), "the card was not tested on both links");
+    Ok(())
+}
+
 /// The stage `hil`.
 pub fn run(tools: &Tools) -> Result<()> {
     run_with(tools, &Options::default())
@@ -36,18 +62,15 @@ pub fn run(tools: &Tools) -> Result<()> {
 /// Runs the card's tests.
 pub fn run_with(tools: &Tools, options: &Options) -> Result<()> {
     let file = options.rig.clone().unwrap_or(root().join("hil/rigs/qemu-virt.toml"));
-    let mut rig = cargo("run --quiet --package selvedge-hil -- --rig");
-    rig.arg(std::path::absolute(file)?);
+    let mut rig = rig(&file)?;
     if options.check {
         return rig.arg("--check").run(BUILD_LIMIT);
     }
     if options.rig.is_none() {
-        emulator(tools)?;
-        program(tools, "ip", "iproute2", "give the board a network")?;
+        emulated_board(tools)?;
     }
     cargo_in(tools, IMAGES, "build", RISC_V)?.args(["-p", "selvedge-card"]).run(BUILD_LIMIT)?;
     rig.arg("--images").arg(output_dir().join(RISC_V).join("debug"));
-    rig.arg("--logs").arg(target_dir().join("hil-logs"));
     if let Some(junit) = &options.junit {
         rig.arg("--junit").arg(std::path::absolute(junit)?);
     }

@@ -1,0 +1,48 @@
+//! What the firmware needs of a board. A board's module also supplies the start-up code and the
+//! `defmt` logger.
+
+mod virt;
+
+use selvedge_core::link::ring::Window;
+pub use virt::Virt;
+
+/// One of the two harts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hart {
+    /// Starts the board, and is woken by its devices.
+    Links,
+    Application,
+}
+
+impl Hart {
+    pub fn other(self) -> Self {
+        if self == Self::Links { Self::Application } else { Self::Links }
+    }
+}
+
+pub struct Devices<B: Board> {
+    pub ethernet: B::Ethernet,
+    pub mac: [u8; 6],
+    /// Empty if the board has none.
+    pub window: B::Window,
+    /// From a hardware source.
+    pub random: [u8; 16],
+    /// The settings sector.
+    pub settings: &'static [u8],
+}
+
+pub trait Board: Sized {
+    type Ethernet: smoltcp::phy::Device;
+    type Window: Window + Copy;
+
+    /// Brings the devices up. Panics if it is called again.
+    fn start() -> Devices<Self>;
+
+    /// Nanoseconds since the reset.
+    fn now() -> u64;
+
+    /// Returns at `until`, or as soon as the calling `hart` has been woken since it last slept.
+    fn sleep(hart: Hart, until: u64);
+
+    fn wake(hart: Hart);
+}
