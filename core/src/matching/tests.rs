@@ -15,7 +15,7 @@ fn matching_agrees_with_plain_lists() {
     let mut storage = Box::new_uninit_slice(1 << 20);
     for seed in 0..if cfg!(target_os = "none") { 20 } else { 200 } {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut arena = Arena(&mut storage);
+        let mut arena = Arena { rest: &mut storage, first_generation: 0 };
         let mut ops = Ops::new(&mut arena, 2000).unwrap();
         let mut index = Index::new(&mut arena, 64, 64, seed).unwrap();
         let Inbox { mut posted, mut unexpected } = Inbox::default();
