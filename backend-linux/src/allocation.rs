@@ -14,37 +14,58 @@ use selvedge_core::Span;
 use crate::os::{self, Descriptor, Mapping};
 
 /// Every allocation, by its first address.
-static REGISTRY: RwLock<BTreeMap<usize, Weak<Allocation>>> = RwLock::new(BTreeMap::new());
+type Registry = BTreeMap<usize, Weak<Allocation>>;
+
+static REGISTRY: RwLock<Registry> = RwLock::new(BTreeMap::new());
 /// How many there are, so that programs with none never take the lock.
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
 type Attachment = Arc<dyn Any + Send + Sync>;
+
+fn read_registry<T>(action: impl FnOnce(&Registry) -> T) -> T {
+    let _no_fork = os::fork::prevent();
+    action(&REGISTRY.read().unwrap_or_else(PoisonError::into_inner))
+}
+
+fn change_registry<T>(action: impl FnOnce(&mut Registry) -> T) -> T {
+    let _no_fork = os::fork::prevent();
+    action(&mut REGISTRY.write().unwrap_or_else(PoisonError::into_inner))
+}
 
 /// Zeroed, page-aligned memory.
 #[derive(Debug)]
 pub struct Allocation {
     // Dropped before the memory that they refer to.
     attachments: Mutex<Vec<(u64, Attachment)>>,
-    mapping: Mapping,
     file: Option<Descriptor>,
+    mapping: Mapping,
     id: u64,
 }
 
 impl Allocation {
     /// Allocates `len` bytes. Peers on this host can map them if they are `shareable`, which
-    /// costs one descriptor.
+    /// costs one descriptor, unless `ulimit -f` forbids so large a file.
     pub fn new(len: usize, shareable: bool) -> io::Result<Arc<Self>> {
-        let file = shareable.then(|| os::sealed_file(len)).transpose()?;
+        let file = match shareable.then(|| os::sealed_file(len)) {
+            Some(Err(error)) if error.kind() == io::ErrorKind::FileTooLarge => {
+                log::info!(
+                    "peers will copy {len} bytes of shareable memory like any other: {error}"
+                );
+                None
+            }
+            file => file.transpose()?,
+        };
         let mapping = match &file {
             Some(file) => Mapping::shared(file, len, len)?,
             None => Mapping::private(len)?,
         };
+        if let Some(file) = &file {
+            // SAFETY: children lack a shared mapping, and `file` is dropped before this one.
+            unsafe { file.map_in_children(mapping.span()) };
+        }
         let this =
             Arc::new(Self { attachments: Mutex::default(), mapping, file, id: Self::unique_id() });
-        REGISTRY
-            .write()
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert(this.start(), Arc::downgrade(&this));
+        change_registry(|all| all.insert(this.start(), Arc::downgrade(&this)));
         COUNT.fetch_add(1, Ordering::Relaxed);
         Ok(this)
     }
@@ -62,13 +83,7 @@ impl Allocation {
         }
         let address = span.as_ptr().addr();
         // The lock is released before the upgraded reference can be dropped.
-        let found = REGISTRY
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .range(..=address)
-            .next_back()?
-            .1
-            .upgrade()?;
+        let found = read_registry(|all| all.range(..=address).next_back()?.1.upgrade())?;
         let offset = address - found.start();
         (offset.checked_add(span.len())? <= found.size()).then_some((found, offset))
     }
@@ -90,9 +105,7 @@ impl Allocation {
 
     /// Drops what `owners` have attached to any allocation, when their transport closes.
     pub fn detach(owners: &[u64]) {
-        let registry = REGISTRY.read().unwrap_or_else(PoisonError::into_inner);
-        let all: Vec<_> = registry.values().filter_map(Weak::upgrade).collect();
-        drop(registry);
+        let all: Vec<_> = read_registry(|all| all.values().filter_map(Weak::upgrade).collect());
         for allocation in all {
             let attachments = allocation.attachments.lock();
             attachments
@@ -103,7 +116,7 @@ impl Allocation {
 
     /// Whether its owner lets peers keep access to all of it.
     pub fn is_shareable(&self) -> bool {
-        self.file.is_some()
+        self.file().is_some()
     }
 
     /// Its bytes.
@@ -129,17 +142,19 @@ impl Allocation {
 
     /// Its id and its file, if peers can map it.
     pub(crate) fn file(&self) -> Option<(u64, &Descriptor)> {
-        self.file.as_ref().map(|file| (self.id, file))
+        self.file.as_ref().filter(|file| !file.is_inherited()).map(|file| (self.id, file))
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        REGISTRY.write().unwrap_or_else(PoisonError::into_inner).remove(&self.start());
+        change_registry(|all| all.remove(&self.start()));
         COUNT.fetch_sub(1, Ordering::Relaxed);
-        if self.file.is_some() {
+        match &self.file {
+            Some(file) if file.is_inherited() => self.mapping.adopt(),
             // Peers that still map it must not keep its pages alive.
-            self.mapping.discard(0);
+            Some(_) => self.mapping.discard(0),
+            None => {}
         }
     }
 }

@@ -7,7 +7,13 @@ use std::time::Duration;
 
 use selvedge_core::Address;
 use selvedge_core::link::handshake::Identity;
-use selvedge_core::transport::{PortId, Transport};
+use selvedge_core::transport::{LinkId, PortId, Transport};
+
+/// Why a dial waits, as several transports can find.
+pub(crate) const NOBODY_LISTENS: &str =
+    "nothing listens there yet: start it or check the address, before `connect_timeout` passes";
+pub(crate) const NOT_ACCEPTED: &str = "its process has not accepted the connection, which it \
+    does only while it makes progress: have it poll, or give it a progress thread";
 
 /// How long transports wait.
 #[derive(Clone, Copy, Debug)]
@@ -48,6 +54,12 @@ pub trait Backend: Transport + Send {
 
     /// Whether this transport could lead from `port` to `address`, or why not.
     fn reaches(&self, port: PortId, address: &Address) -> Result<(), &'static str>;
+
+    /// Why `link` is still being dialled, and the remedy. The host reports it after some seconds.
+    fn why_waiting(&self, link: LinkId) -> String {
+        let _ = link;
+        "it has not answered: check that it is running and making progress".into()
+    }
 
     /// A descriptor that is readable while [`service`](Self::service) has something to do.
     fn descriptor(&self) -> BorrowedFd<'_>;

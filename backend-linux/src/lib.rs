@@ -2,9 +2,11 @@
 
 mod allocation;
 mod backend;
+mod id_set;
 pub mod net;
 #[doc(hidden)]
 pub mod os;
+mod refusals;
 #[doc(hidden)]
 pub mod report;
 pub mod shm;

@@ -127,7 +127,7 @@ pub enum Loss {
     Refused,
     /// The two sides share no wire version.
     Version,
-    /// No enabled transport leads to the address.
+    /// The network has no route to the address, or no enabled transport leads there.
     NoRoute,
     /// This process is out of file descriptors.
     NoDescriptors,
@@ -135,29 +135,73 @@ pub enum Loss {
     NoMemory,
     /// One side is at its limit of connected peers.
     TooManyPeers,
-    /// The device or the system reported another error, which is logged.
+    /// The device or the system reported another error, which this process has logged.
     Failed,
+    /// The peer is out of file descriptors.
+    PeerNoDescriptors,
+    /// The peer could not map or lock memory.
+    PeerNoMemory,
+    /// The peer's device or system reported another error, which the peer has logged.
+    PeerFailed,
 }
 
+impl Loss {
+    /// What the peer is told when this side refuses it for this reason.
+    pub fn for_peer(self) -> Self {
+        match self {
+            Self::NoDescriptors => Self::PeerNoDescriptors,
+            Self::NoMemory => Self::PeerNoMemory,
+            Self::Failed => Self::PeerFailed,
+            loss => loss,
+        }
+    }
+}
+
+/// The cause, and then the remedy.
 impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::HungUp => "it closed its endpoint or died",
-            Self::Removed => "it was removed on this side",
-            Self::Silent => "it was silent for longer than the peer timeout",
-            Self::Nonsense => "it sent bytes that break the protocol",
-            Self::Absent => "nothing listened at its address before the connect timeout",
+            Self::HungUp => "it closed its endpoint or died: see its exit status and its output",
+            Self::Removed => "it was removed on this side: add it again to reach it",
+            Self::Silent => {
+                "it was silent for longer than the peer timeout: check its host and the network, \
+                 or raise `peer_timeout`"
+            }
+            Self::Nonsense => {
+                "it sent bytes that break the protocol: check that the address is a Selvedge \
+                 endpoint's, and that its memory is not corrupt"
+            }
+            Self::Absent => {
+                "nothing listened at its address before the connect timeout: start it, check the \
+                 address, or raise `connect_timeout`"
+            }
             Self::Refused => "admission was refused: check the address, the job key and the user",
-            Self::Version => "it has no wire version in common with this side",
-            Self::NoRoute => "no enabled transport leads to its address",
+            Self::Version => {
+                "it has no wire version in common with this side: upgrade the older Selvedge"
+            }
+            Self::NoRoute => {
+                "there is no route to it: check that the network link is up, and that both sides \
+                 enable a transport that joins them"
+            }
             Self::NoDescriptors => {
                 "this process is out of file descriptors: close some or raise `ulimit -n`"
             }
             Self::NoMemory => {
                 "this process could not map memory: check `ulimit -v` and `ulimit -l`"
             }
-            Self::TooManyPeers => "one side has reached its limit `connections` or `peers`",
-            Self::Failed => "the transport failed: the log has the cause",
+            Self::TooManyPeers => {
+                "one side has reached its limit `connections` or `peers`: raise it on that side"
+            }
+            Self::Failed => "the transport failed: this process's log has the system's error",
+            Self::PeerNoDescriptors => {
+                "it is out of file descriptors: raise `ulimit -n` for its process"
+            }
+            Self::PeerNoMemory => {
+                "it could not map memory: check `ulimit -v` and `ulimit -l` for its process"
+            }
+            Self::PeerFailed => {
+                "its transport failed: the cause is in that process's own log or standard error"
+            }
         })
     }
 }

@@ -17,13 +17,13 @@ use std::time::Duration;
 
 #[cfg(not(all(test, loom)))]
 use {
-    selvedge_linux::os::{Bell, sleep},
+    selvedge_linux::os::{Bell, sleep, spawn as spawn_thread},
     std::sync::{Mutex, MutexGuard},
     std::thread,
 };
 
 #[cfg(all(test, loom))]
-use self::model::{Bell, Mutex, MutexGuard, sleep, thread};
+use self::model::{Bell, Mutex, MutexGuard, sleep, spawn_thread, thread};
 pub use self::watcher::Watcher;
 use crate::wait::sealed::Key;
 use crate::wait::{Drive, Pace, Pacer};

@@ -100,7 +100,13 @@ impl Socket {
         let family = if like.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
         let kind = if kind == Kind::Stream { libc::SOCK_STREAM } else { libc::SOCK_DGRAM };
         // SAFETY: the call returns a new descriptor.
-        unsafe { Descriptor::open(|| libc::socket(family, kind | FLAGS, 0)) }.map(Self)
+        unsafe { Descriptor::open(|| libc::socket(family, kind | FLAGS, 0)) }
+            .map(|socket| Self(socket.out_of_the_way()))
+    }
+
+    /// Whether a read or an `accept` would find something.
+    pub(crate) fn is_readable(&self) -> bool {
+        self.0.is_readable()
     }
 
     /// Binds it to a local address.
@@ -134,7 +140,7 @@ impl Socket {
         let accepted = unsafe {
             Descriptor::open(|| libc::accept4(fd, (&raw mut raw).cast(), &mut len, FLAGS))
         }?;
-        Ok((Self(accepted), raw.get().ok_or(io::ErrorKind::InvalidData)?))
+        Ok((Self(accepted.out_of_the_way()), raw.get().ok_or(io::ErrorKind::InvalidData)?))
     }
 
     /// The address that it is bound to.

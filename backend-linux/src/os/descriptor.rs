@@ -4,72 +4,19 @@
 //! shared an `epoll` set could change the parent's. So every descriptor is recorded, and a fork
 //! handler closes them all in the child.
 
-use std::cell::UnsafeCell;
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::sync::Once;
-use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::check;
+use selvedge_core::Span;
 
-/// Which descriptor numbers are ours. A pthread mutex, because fork handlers lock it in one
-/// function and unlock it in another.
-struct Registry {
-    lock: UnsafeCell<libc::pthread_mutex_t>,
-    ours: UnsafeCell<Vec<bool>>,
-}
+use super::record::{self, Entry, forks};
+use super::{Resource, check, fork};
 
-// SAFETY: `ours` is only touched while `lock` is held.
-unsafe impl Sync for Registry {}
-
-static REGISTRY: Registry = Registry {
-    lock: UnsafeCell::new(libc::PTHREAD_MUTEX_INITIALIZER),
-    ours: UnsafeCell::new(Vec::new()),
-};
-static FORKS: AtomicU32 = AtomicU32::new(0);
-
-extern "C" fn lock() {
-    // SAFETY: the mutex is initialised and static.
-    unsafe { libc::pthread_mutex_lock(REGISTRY.lock.get()) };
-}
-
-extern "C" fn unlock() {
-    // SAFETY: every caller holds the mutex.
-    unsafe { libc::pthread_mutex_unlock(REGISTRY.lock.get()) };
-}
-
-extern "C" fn in_child() {
-    FORKS.fetch_add(1, Ordering::Relaxed);
-    // SAFETY: a child starts with one thread.
-    unsafe { selvedge_core::unlock_after_fork() };
-    // SAFETY: the mutex was locked before the fork.
-    for (fd, ours) in unsafe { &mut *REGISTRY.ours.get() }.iter_mut().enumerate() {
-        if std::mem::take(ours) {
-            // SAFETY: its owner sees the changed fork count and leaves the number alone.
-            unsafe { libc::close(fd as RawFd) };
-        }
-    }
-    unlock();
-}
-
-fn with_registry<T>(action: impl FnOnce(&mut Vec<bool>) -> T) -> T {
-    static HANDLERS: Once = Once::new();
-    HANDLERS.call_once(|| {
-        // SAFETY: the child's handler calls only async-signal-safe functions.
-        unsafe { libc::pthread_atfork(Some(lock), Some(unlock), Some(in_child)) };
-    });
-    lock();
-    // SAFETY: the mutex is held.
-    let result = action(unsafe { &mut *REGISTRY.ours.get() });
-    unlock();
-    result
-}
-
-/// A number that changes in a forked child, once any descriptor has been opened.
-#[inline]
-pub fn forks() -> u32 {
-    FORKS.load(Ordering::Relaxed)
-}
+/// `select` takes no number from here on.
+const BEYOND_SELECT: RawFd = libc::FD_SETSIZE as RawFd;
+/// The numbers from here to there are left to the program, if the hard limit allows.
+const CROWDED: RawFd = BEYOND_SELECT - 256;
 
 /// An owned descriptor. In a forked child it is closed already, and calls on it fail.
 #[derive(Debug)]
@@ -79,20 +26,74 @@ pub struct Descriptor {
 }
 
 impl Descriptor {
-    /// Owns the result of `create`, a system call that must not block. No fork can come between
-    /// the call and the record of it.
+    /// Owns the result of `create`, a system call that must not block. It is called again for as
+    /// long as it meets a limit of descriptors that can be raised.
     ///
     /// # Safety
     /// `create` must return a descriptor that nothing else owns, or -1 with `errno` set.
-    pub(crate) unsafe fn open(create: impl FnOnce() -> RawFd) -> io::Result<Self> {
-        with_registry(|ours| {
-            let fd = check(create())?;
-            if ours.len() <= fd as usize {
-                ours.resize(fd as usize + 1, false);
+    pub(crate) unsafe fn open(mut create: impl FnMut() -> RawFd) -> io::Result<Self> {
+        let is_full = |error: &io::Error| error.raw_os_error() == Some(libc::EMFILE);
+        loop {
+            // SAFETY: the caller's promise.
+            match unsafe { Self::adopt(&mut create) } {
+                Err(error) if is_full(&error) && Resource::Descriptors.raise() => {}
+                opened => return opened,
             }
-            ours[fd as usize] = true;
+        }
+    }
+
+    /// Calls `create` once. No fork can come between the call and the record of it.
+    ///
+    /// # Safety
+    /// As for [`open`](Self::open).
+    pub(super) unsafe fn adopt(create: impl FnOnce() -> RawFd) -> io::Result<Self> {
+        fork::install_handlers();
+        record::with(|entries| {
+            let fd = check(create())?;
+            if entries.len() <= fd as usize {
+                entries.resize(fd as usize + 1, Entry::Foreign);
+            }
+            entries[fd as usize] = Entry::Ours;
             Ok(Self { fd, forks: forks() })
         })
+    }
+
+    /// Opens a file for reading and writing.
+    pub(crate) fn open_file(path: &CStr) -> io::Result<Self> {
+        let flags = libc::O_RDWR | libc::O_CLOEXEC | libc::O_NONBLOCK | libc::O_NOCTTY;
+        // SAFETY: the path is a C string, and the call returns a new descriptor.
+        unsafe { Self::open(|| libc::open(path.as_ptr(), flags)) }
+    }
+
+    /// What `fstat` says of it.
+    pub(crate) fn status(&self) -> io::Result<libc::stat> {
+        // SAFETY: all zeroes is a valid `stat`, and the call only fills it.
+        unsafe {
+            let mut status = std::mem::zeroed();
+            check(libc::fstat(self.as_raw_fd(), &mut status)).map(|_| status)
+        }
+    }
+
+    /// Itself, under a number that `select` cannot take once those that it can are scarce. So many
+    /// peers neither use up the program's numbers nor push its own past `FD_SETSIZE`.
+    pub(crate) fn out_of_the_way(self) -> Self {
+        let limit = Resource::Descriptors;
+        let has_room = || limit.limit().is_none_or(|it| it > BEYOND_SELECT as u64) || limit.raise();
+        if !(CROWDED..BEYOND_SELECT).contains(&self.fd) || !has_room() {
+            return self;
+        }
+        // SAFETY: the call returns a new descriptor.
+        unsafe { Self::open(|| libc::fcntl(self.fd, libc::F_DUPFD_CLOEXEC, BEYOND_SELECT)) }
+            .unwrap_or(self)
+    }
+
+    /// Has forked children map this file at `span`, copy-on-write.
+    ///
+    /// # Safety
+    /// `span` must be a mapping of the file that children lack, and must outlive this descriptor.
+    pub(crate) unsafe fn map_in_children(&self, span: Span) {
+        let entry = Entry::Mapped(span.as_ptr().expose_provenance(), span.len().max(1));
+        record::with(|entries| entries[self.fd as usize] = entry);
     }
 
     /// Another descriptor for the file that `fd` names.
@@ -109,7 +110,7 @@ impl Descriptor {
     }
 
     /// Whether this process is a fork of the one that opened it.
-    fn is_inherited(&self) -> bool {
+    pub(crate) fn is_inherited(&self) -> bool {
         self.forks != forks()
     }
 }
@@ -132,8 +133,8 @@ impl AsFd for Descriptor {
 impl Drop for Descriptor {
     fn drop(&mut self) {
         if !self.is_inherited() {
-            with_registry(|ours| {
-                ours[self.fd as usize] = false;
+            record::with(|entries| {
+                entries[self.fd as usize] = Entry::Foreign;
                 // SAFETY: the descriptor is ours and is not used again.
                 unsafe { libc::close(self.fd) };
             });

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::{mem, ptr};
 
-use super::{Descriptor, check};
+use super::{Descriptor, Resource, check};
 
 const FLAGS: i32 = libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
 
@@ -65,7 +65,7 @@ impl LocalSocket {
             let socket =
                 Descriptor::open(|| libc::socket(libc::AF_UNIX, libc::SOCK_SEQPACKET | FLAGS, 0))?;
             check(call(socket.as_raw_fd(), (&raw const address).cast(), len as _))?;
-            Ok(Self(socket))
+            Ok(Self(socket.out_of_the_way()))
         }
     }
 
@@ -73,7 +73,7 @@ impl LocalSocket {
         let fd = self.0.as_raw_fd();
         // SAFETY: the call returns a new descriptor.
         unsafe { Descriptor::open(|| libc::accept4(fd, ptr::null_mut(), ptr::null_mut(), FLAGS)) }
-            .map(Self)
+            .map(|socket| Self(socket.out_of_the_way()))
     }
 
     pub(crate) fn credentials(&self) -> io::Result<Credentials> {
@@ -125,7 +125,7 @@ impl LocalSocket {
         let (mut received, mut cut) = (Ok(0), false);
         // SAFETY: as in `send`. The closure returns only a descriptor that the kernel just made.
         let file = unsafe {
-            Descriptor::open(|| {
+            Descriptor::adopt(|| {
                 let (mut message, mut control): (libc::msghdr, Control) =
                     (mem::zeroed(), mem::zeroed());
                 (message.msg_iov, message.msg_iovlen) = (&mut part, 1);
@@ -143,17 +143,31 @@ impl LocalSocket {
             Err(error) if error.raw_os_error() == Some(libc::ECONNRESET) => {
                 self.receive(bytes, peek)
             }
-            Ok(_) if cut && file.is_err() => Err(io::Error::from_raw_os_error(libc::EMFILE)),
+            Ok(_) if cut && file.is_err() => match Resource::Descriptors.raise() && peek {
+                true => self.receive(bytes, peek),
+                false => Err(io::Error::from_raw_os_error(libc::EMFILE)),
+            },
             received => Ok((received? as usize, file.ok())),
         }
     }
 
+    /// Peeks at the next message's bytes alone, which needs no free descriptor.
+    pub(crate) fn glance(&self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.read(bytes, libc::MSG_PEEK)
+    }
+
     /// Drops the message that was peeked at.
     pub(crate) fn skip(&self) {
-        // SAFETY: nothing is written.
-        while check(unsafe { libc::recv(self.0.as_raw_fd(), ptr::null_mut(), 0, 0) })
-            .is_err_and(|error| error.raw_os_error() == Some(libc::ECONNRESET))
-        {}
+        let _ = self.read(&mut [], 0);
+    }
+
+    fn read(&self, bytes: &mut [u8], flags: i32) -> io::Result<usize> {
+        let fd = self.0.as_raw_fd();
+        // SAFETY: `bytes` is writable for its length.
+        match check(unsafe { libc::recv(fd, bytes.as_mut_ptr().cast(), bytes.len(), flags) }) {
+            Err(error) if error.raw_os_error() == Some(libc::ECONNRESET) => self.read(bytes, flags),
+            read => Ok(read? as usize),
+        }
     }
 
     /// Makes the peer's next send fail, while what it has sent stays readable.

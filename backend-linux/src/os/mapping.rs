@@ -6,7 +6,7 @@ use std::ptr;
 
 use selvedge_core::Span;
 
-use super::{Descriptor, check, forks};
+use super::{Descriptor, Resource, check, forks};
 
 /// A readable and writable mapping. Pages cost memory only once they are touched.
 #[derive(Debug)]
@@ -22,20 +22,27 @@ impl Mapping {
         Self::map(len, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE, -1)
     }
 
+    /// Address space alone, which no limit on memory counts.
+    pub(super) fn placeholder(len: usize) -> io::Result<Self> {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: the kernel picks the address, and nothing ever asks for the span.
+        let start = unsafe { libc::mmap(ptr::null_mut(), len, libc::PROT_NONE, flags, -1, 0) };
+        Ok(Self { span: Self::span_at(start, len)?, owner: None })
+    }
+
     /// The first `len` bytes of a file from `sealed_file`, which must be `file_len` long. The
     /// file may come from a peer: one that could shrink, and so raise `SIGBUS`, is refused.
     pub(crate) fn shared(file: &Descriptor, file_len: usize, len: usize) -> io::Result<Self> {
         let fd = file.as_raw_fd();
-        // SAFETY: these calls only query the descriptor, and all zeroes is a valid `stat(fs)`.
-        let (seals, size, kind) = unsafe {
-            let (mut status, mut system) = (std::mem::zeroed(), std::mem::zeroed());
+        // SAFETY: these calls only query the descriptor, and all zeroes is a valid `statfs`.
+        let (seals, kind) = unsafe {
+            let mut system = std::mem::zeroed();
             let seals = check(libc::fcntl(fd, libc::F_GET_SEALS))?;
-            check(libc::fstat(fd, &mut status))?;
             check(libc::fstatfs(fd, &mut system))?;
-            (seals, status.st_size, system.f_type)
+            (seals, system.f_type)
         };
         if seals & libc::F_SEAL_SHRINK == 0
-            || (size as u64) < file_len as u64
+            || (file.status()?.st_size as u64) < file_len as u64
             || kind != libc::TMPFS_MAGIC as _
         {
             return Err(io::Error::new(
@@ -105,6 +112,11 @@ impl Mapping {
         }
     }
 
+    /// Says that a forked child has put a mapping of its own in this one's place.
+    pub(crate) fn adopt(&mut self) {
+        self.owner = None;
+    }
+
     fn is_mapped(&self) -> bool {
         self.owner.is_none_or(|owner| owner == forks())
     }
@@ -121,6 +133,13 @@ impl Drop for Mapping {
 
 /// A file in memory, with no name in any folder, whose size can never change.
 pub(crate) fn sealed_file(len: usize) -> io::Result<Descriptor> {
+    // The kernel would say the same, but with a `SIGXFSZ` that kills the process.
+    if Resource::FileSize.limit().is_some_and(|limit| limit < len as u64) {
+        return Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            "shared memory counts as a file, and `ulimit -f` allows none so large: raise it",
+        ));
+    }
     let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
     // SAFETY: the first call returns a new descriptor, and the others act only on it.
     unsafe {

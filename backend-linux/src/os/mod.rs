@@ -1,22 +1,30 @@
 //! Thin, safe wrappers round the system calls that transports share.
 
 mod descriptor;
+pub(crate) mod fork;
 mod local;
 mod mapping;
 mod poller;
 pub(crate) mod process;
+mod record;
+mod reserve;
+mod thread;
 mod vacancy;
 mod wake;
 
 use std::io;
 
-pub use descriptor::{Descriptor, forks};
+pub use descriptor::Descriptor;
+pub use fork::delay_forks_for;
 pub(crate) use local::LocalSocket;
 pub use mapping::Mapping;
 pub(crate) use mapping::sealed_file;
 pub use poller::{Interest, Poller, Ready};
 pub use process::Resource;
+pub use record::forks;
+pub(crate) use reserve::Reserve;
 use selvedge_core::Loss;
+pub use thread::spawn;
 pub(crate) use vacancy::once_vacant;
 pub use wake::{Alarm, Bell, sleep};
 
@@ -60,7 +68,7 @@ pub fn loss_of(error: &io::Error) -> Loss {
         Some(libc::ENETUNREACH | libc::EHOSTUNREACH) => Loss::NoRoute,
         Some(libc::EACCES | libc::EPERM) => Loss::Refused,
         _ => {
-            log::warn!("a link failed: {error}");
+            crate::report!("a system call failed for a link: {error}");
             Loss::Failed
         }
     }

@@ -63,19 +63,49 @@ pub enum Resource {
     Descriptors,
     /// Bytes of locked memory.
     LockedMemory,
+    /// Bytes in a file, which bounds shared memory too.
+    FileSize,
 }
 
 impl Resource {
     /// The soft limit, or `None` if there is none.
     pub fn limit(self) -> Option<u64> {
-        let resource = match self {
+        Some(self.limits().rlim_cur).filter(|&limit| limit != u64::MAX)
+    }
+
+    /// Doubles the soft limit, as far as the hard one allows. False if it is there already.
+    pub(crate) fn raise(self) -> bool {
+        let old = self.limits();
+        let rlim_cur = old.rlim_cur.saturating_mul(2).max(64).min(old.rlim_max);
+        let new = libc::rlimit64 { rlim_cur, ..old };
+        // SAFETY: `new` is valid for the call.
+        let raised =
+            rlim_cur > old.rlim_cur && unsafe { libc::setrlimit64(self.code() as _, &new) } == 0;
+        if raised {
+            log::info!("raised the soft limit of {self:?} to {rlim_cur}");
+        }
+        raised
+    }
+
+    fn limits(self) -> libc::rlimit64 {
+        let mut limits = libc::rlimit64 { rlim_cur: u64::MAX, rlim_max: 0 };
+        // SAFETY: `limits` is a valid place for the result.
+        unsafe { libc::getrlimit64(self.code() as _, &mut limits) };
+        limits
+    }
+
+    fn code(self) -> i64 {
+        i64::from(match self {
             Self::AddressSpace => libc::RLIMIT_AS,
             Self::Descriptors => libc::RLIMIT_NOFILE,
             Self::LockedMemory => libc::RLIMIT_MEMLOCK,
-        };
-        let mut limit = libc::rlimit64 { rlim_cur: u64::MAX, rlim_max: 0 };
-        // SAFETY: `limit` is a valid place for the result.
-        unsafe { libc::getrlimit64(resource, &mut limit) };
-        (limit.rlim_cur != u64::MAX).then_some(limit.rlim_cur)
+            Self::FileSize => libc::RLIMIT_FSIZE,
+        })
     }
+}
+
+/// Whether other processes of this user may open this one's descriptors under `/proc`.
+pub(crate) fn is_dumpable() -> bool {
+    // SAFETY: the call touches no memory.
+    unsafe { libc::prctl(libc::PR_GET_DUMPABLE) == 1 }
 }

@@ -2,21 +2,25 @@
 //!
 //! Crossed attempts have already exchanged rings, one in each greeting, so joining them moves no
 //! frame. All that is left to settle is which of the two sockets to keep.
+//!
+//! A process that is out of descriptors still hears one caller at a time, on those that it has set
+//! aside. If the shortage lasts, it reads what that caller has sent, and then refuses it.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
-use selvedge_core::Loss;
 use selvedge_core::link::handshake::{
-    Admitted, Channel, GREETING_BYTES, Handshake, Next, keeps_own_attempt,
+    Admitted, Channel, GREETING_BYTES, Greeting, Handshake, Next, keeps_own_attempt,
 };
-use selvedge_core::transport::{Event, LinkId, PortId};
+use selvedge_core::transport::{Event, PortId};
+use selvedge_core::{Address, Loss};
 
-use super::dial::{LONGEST_PAUSE, is_passing};
+use super::dial::{LONGEST_PAUSE, TOO_MANY_IN_FLIGHT, is_passing, loss_of_greeting};
+use super::greeting::{self, Heard};
 use super::half::{Inbound, Outbound};
 use super::link::{Link, Offer, State};
 use super::signals::Signal;
-use super::{Shm, TRAITS, Watched, add_once, at};
+use super::{Shm, TRAITS, Watched, at};
 use crate::os::{self, Descriptor, Interest, LocalSocket};
 
 /// Sockets that may be connected without having greeted. The oldest makes way, and dials again.
@@ -39,6 +43,27 @@ pub(super) struct Arrival {
     inbound: Inbound,
     /// This side's half, made before the engine is asked, so that accepting cannot fail.
     out: Option<(Outbound, Descriptor)>,
+    /// Its socket has the place of a descriptor that was set aside, and cannot be kept.
+    is_extra: bool,
+}
+
+impl Arrival {
+    fn name(&self) -> String {
+        let lost = match self.inbound.ring.has_input() && !self.is_extra {
+            true => ", with the messages that it had sent already",
+            false => "",
+        };
+        let address = Address::from(self.admitted.life);
+        format!("{address:?} of {}{lost}", process_name(&self.socket))
+    }
+}
+
+fn process_name(socket: &LocalSocket) -> String {
+    format!("process {}", socket.credentials().map_or(0, |peer| peer.pid))
+}
+
+fn refuse(socket: &LocalSocket, loss: Loss) {
+    let _ = Signal::Refused(loss.for_peer()).send(socket, None);
 }
 
 impl Stranger {
@@ -49,23 +74,40 @@ impl Stranger {
 
 impl Shm {
     pub(super) fn accept_all(&mut self, port: u32) {
+        self.armed = false;
         for nth in 0..2 {
             for _ in 0..MOST_ACCEPTS {
+                if self.room.descriptors.fill().is_err() {
+                    self.displace_strangers(0);
+                    if !self.arrivals.is_empty() {
+                        return;
+                    }
+                }
                 let listener =
                     self.ports[port as usize].as_ref().and_then(|port| port.listeners.get(nth));
                 let Some(listener) = listener.filter(|_| self.paused_until.is_none()) else {
                     break;
                 };
-                // Holding a spare descriptor leaves room for the files that each greeting brings.
-                match os::Bell::new().and_then(|_spare| listener.socket.accept()) {
+                match self.room.descriptors.spend(|| listener.socket.accept()) {
                     Ok(socket) => self.hear(Stranger { port: PortId(port), socket }, true),
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-                    Err(error) => self.pause(&error),
+                    Err(error) => {
+                        self.refusals.may_wait("a peer on this host", os::loss_of(&error));
+                        self.pause();
+                    }
                 }
             }
         }
-        while self.strangers.len() > MOST_STRANGERS {
-            self.strangers[0].socket.stop_reading();
+        self.displace_strangers(MOST_STRANGERS);
+        let _ = self.room.descriptors.fill();
+    }
+
+    fn displace_strangers(&mut self, most: usize) {
+        for _ in most..self.strangers.len() {
+            let socket = &self.strangers[0].socket;
+            if socket.glance(&mut []).is_err() {
+                socket.stop_reading();
+            }
             self.hear_stranger(self.strangers[0].number(), false);
         }
     }
@@ -78,76 +120,64 @@ impl Shm {
         }
     }
 
+    /// A stranger that has yet to greet is kept only if this side is `patient`.
     fn hear(&mut self, stranger: Stranger, patient: bool) {
-        let mut greeting = [0; GREETING_BYTES];
-        let refusal = match stranger.socket.receive(&mut greeting, true) {
-            Ok((GREETING_BYTES, Some(file))) => match self.admit(&stranger, &greeting, &file) {
-                Ok((pid, admitted, handshake, inbound)) => {
-                    let Stranger { port, socket } = stranger;
-                    socket.skip();
-                    self.arrivals.push_back(Arrival {
-                        port,
-                        socket,
-                        pid,
-                        admitted,
-                        handshake,
-                        inbound,
-                        out: None,
-                    });
-                    self.eventful = true;
-                    return;
-                }
-                Err(loss) => loss,
-            },
-            Ok(_) => Loss::Nonsense,
-            Err(error) if patient => {
-                if is_passing(&error) {
-                    let _ = self.poller.add(
-                        &stranger.socket,
-                        Watched::Stranger(stranger.number()).token(),
-                        Interest::Read,
-                    );
-                } else {
-                    self.pause(&error);
-                }
-                return self.strangers.push_back(stranger);
+        let socket = &stranger.socket;
+        match greeting::hear(socket, &mut self.room) {
+            Ok(Heard::Greeting(hello, inbound)) => return self.admit(stranger, &hello, *inbound),
+            Ok(Heard::Other(..)) => return refuse(socket, Loss::Nonsense),
+            Err(error) if is_passing(&error) && !patient => return,
+            Err(error) if is_passing(&error) => {
+                let token = Watched::Stranger(stranger.number()).token();
+                let _ = self.poller.add(socket, token, Interest::Read);
             }
-            Err(_) => Loss::TooManyPeers,
-        };
-        let _ = Signal::Refused(refusal).send(&stranger.socket, None);
+            Err(error) => match loss_of_greeting(&error) {
+                loss @ (Loss::NoDescriptors | Loss::NoMemory)
+                    if self.refusals.may_wait(process_name(socket), loss) =>
+                {
+                    self.pause()
+                }
+                // It went before its file could be opened, and had sent nothing.
+                Loss::HungUp if socket.is_hung_up() => return,
+                loss => {
+                    self.refusals.refused(process_name(socket), loss);
+                    // To a dialler, a hang-up on its own host is the peer's death.
+                    return refuse(socket, if loss == Loss::HungUp { Loss::Failed } else { loss });
+                }
+            },
+        }
+        self.strangers.push_back(stranger);
     }
 
-    fn admit(
-        &self,
-        stranger: &Stranger,
-        greeting: &[u8; GREETING_BYTES],
-        file: &Descriptor,
-    ) -> Result<(Option<i32>, Admitted, Handshake, Inbound), Loss> {
-        let failed = |error: io::Error| {
-            log::warn!("dropped a local connection: {error}");
-            Loss::Failed
+    fn admit(&mut self, Stranger { port, socket }: Stranger, hello: &Greeting, inbound: Inbound) {
+        let Some(own) = &self.ports[port.0 as usize] else { return };
+        let (peer, nonce) = match socket.credentials().and_then(|peer| Ok((peer, os::random()?))) {
+            Ok(both) => both,
+            Err(error) => return refuse(&socket, os::loss_of(&error)),
         };
-        let port = self.ports[stranger.port.0 as usize].as_ref().ok_or(Loss::HungUp)?;
-        let peer = stranger.socket.credentials().map_err(failed)?;
         let channel = Channel { private: true, trusted: peer.same_user };
-        let mut handshake =
-            Handshake::listen(&port.identity, channel, os::random().map_err(failed)?);
-        match handshake.receive(greeting) {
+        let mut handshake = Handshake::listen(&own.identity, channel, nonce);
+        match handshake.receive(hello) {
             Ok(Next::Decide(admitted)) => {
-                Ok((peer.copy_target(), admitted, handshake, Inbound::map(file).map_err(failed)?))
+                let (pid, is_extra) = (peer.copy_target(), self.room.descriptors.fill().is_err());
+                let out = None;
+                let arrival =
+                    Arrival { port, socket, pid, admitted, handshake, inbound, out, is_extra };
+                self.arrivals.push_back(arrival);
+                self.stir();
             }
-            Ok(_) => Err(Loss::Nonsense),
+            Ok(_) => refuse(&socket, Loss::Nonsense),
             Err(refusal) => {
-                log::warn!("refused process {}: {refusal}", peer.pid);
-                Err(refusal.into())
+                self.refusals.not_admitted(process_name(&socket), refusal);
+                refuse(&socket, refusal.into());
             }
         }
     }
 
     /// Stops listening for a moment. Peers wait in the backlog, and nothing spins.
-    fn pause(&mut self, error: &io::Error) {
+    fn pause(&mut self) {
+        self.armed = false;
         if self.paused_until.replace(os::now() + 5 * LONGEST_PAUSE).is_none() {
-            log::warn!("new peers must wait: {}", os::loss_of(error));
             for listener in self.ports.iter().flatten().flat_map(|port| &port.listeners) {
                 self.poller.remove(&listener.socket);
             }
@@ -156,7 +186,7 @@ impl Shm {
 
     pub(super) fn resume(&mut self) {
         self.paused_until = None;
-        self.eventful |= !self.arrivals.is_empty();
+        self.stir();
         for (index, port) in self.ports.iter().enumerate() {
             for listener in port.iter().flat_map(|port| &port.listeners) {
                 let _ = self.poller.add(
@@ -181,41 +211,59 @@ impl Shm {
         while let Some(mut arrival) = self.arrivals.pop_front() {
             if let Some(id) = self.crossed_attempt(&arrival) {
                 self.join(id, arrival);
+                let _ = self.room.descriptors.fill();
                 continue;
             }
-            let made = Outbound::create().map(|out| arrival.out = Some(out));
-            let event = Event::Incoming {
-                port: arrival.port,
-                address: arrival.admitted.life.into(),
-                traits: TRAITS,
-            };
-            self.arrivals.push_front(arrival);
-            return made.inspect_err(|error| self.pause(error)).ok().map(|()| event);
+            arrival.is_extra = arrival.is_extra && self.room.descriptors.fill().is_err();
+            let made = self.room.create_for_caller().map_err(|error| os::loss_of(&error));
+            let shortage = made.as_ref().err().copied();
+            let shortage = shortage.or(arrival.is_extra.then_some(Loss::NoDescriptors));
+            match (made, shortage) {
+                (made, Some(loss)) if self.refusals.may_wait(arrival.name(), loss) => {
+                    drop(made);
+                    let _ = self.room.descriptors.fill();
+                    self.arrivals.push_front(arrival);
+                    self.pause();
+                    return None;
+                }
+                (Err(loss), _) => {
+                    arrival.is_extra = false;
+                    self.turn_away(arrival, loss);
+                }
+                (Ok(out), _) => {
+                    let (port, address) = (arrival.port, arrival.admitted.life.into());
+                    self.arrivals.push_front(Arrival { out: Some(out), ..arrival });
+                    return Some(Event::Incoming { port, address, traits: TRAITS });
+                }
+            }
         }
         None
     }
 
+    fn turn_away(&mut self, arrival: Arrival, loss: Loss) {
+        self.refusals.refused(arrival.name(), loss);
+        refuse(&arrival.socket, loss);
+        drop(arrival);
+        let _ = self.room.descriptors.fill();
+    }
+
     fn crossed_attempt(&mut self, arrival: &Arrival) -> Option<u32> {
         let own = self.ports[arrival.port.0 as usize].as_ref()?.identity.life;
-        let peer = arrival.admitted.life;
+        let (port, peer) = (arrival.port.0, arrival.admitted.life);
         let is_it = |link: &Link| {
-            let wanted = link
-                .dial
-                .as_ref()
-                .filter(|dial| dial.port == arrival.port)
-                .and_then(|dial| dial.address.life());
+            let wanted = link.dial.as_ref().and_then(|dial| dial.address.life());
             !matches!(link.state, State::Closed(_))
-                && wanted.is_some_and(|life| (life.id, life.token) == (peer.id, peer.token))
+                && wanted.is_some_and(|life| life.token == peer.token)
         };
+        let attempts = self.dialling.range((port, peer.id, 0)..=(port, peer.id, u32::MAX));
         let mut attempts =
-            self.dialling.iter().copied().filter(|_| arrival.admitted.exact && own.id != peer.id);
+            attempts.map(|key| key.2).filter(|_| arrival.admitted.exact && own.id != peer.id);
         let id = attempts.find(|&id| self.links[id as usize].as_ref().is_some_and(is_it))?;
         // If the peer has answered this side's attempt, its own is a later one.
         let link = at(&mut self.links, id);
         let mut greeting = [0; GREETING_BYTES];
-        let answer =
-            link.socket.as_ref().and_then(|socket| socket.receive(&mut greeting, true).ok());
-        answer.is_none_or(|(len, _)| len != GREETING_BYTES).then_some(id)
+        let answer = link.socket.as_ref().and_then(|socket| socket.glance(&mut greeting).ok());
+        answer.is_none_or(|len| len != GREETING_BYTES).then_some(id)
     }
 
     fn join(&mut self, id: u32, mut arrival: Arrival) {
@@ -240,7 +288,6 @@ impl Shm {
                 let _ = self.poller.add(socket, Watched::Link(id).token(), Interest::Read);
             }
         }
-        self.retrying.retain(|&other| other != id);
         self.attach(id, arrival.inbound, arrival.pid, &Offer::parse(&arrival.admitted.parameters));
         self.opened(id, peer.into());
         self.send_welcome(id);
@@ -249,12 +296,20 @@ impl Shm {
     /// The engine's answer to the arrival that it was offered.
     pub(super) fn decide(&mut self, id: Option<u32>) {
         let Some(mut arrival) = self.arrivals.pop_front() else { return };
-        let (Some(id), Some((out, file))) = (id, arrival.out) else {
-            let _ = Signal::Refused(Loss::TooManyPeers).send(&arrival.socket, None);
-            return;
+        let (Some(id), Some((out, file))) = (id, arrival.out.take()) else {
+            arrival.is_extra = false;
+            return self.turn_away(arrival, Loss::TooManyPeers);
         };
+        let watched = if arrival.is_extra {
+            self.refusals.refused(arrival.name(), Loss::NoDescriptors);
+            Err(Loss::NoDescriptors)
+        } else {
+            self.refusals.admitted();
+            let token = Watched::Link(id).token();
+            self.poller.add(&arrival.socket, token, Interest::Read).map_err(|it| os::loss_of(&it))
+        };
+        let _ = watched.inspect_err(|&loss| refuse(&arrival.socket, loss));
         let welcome = arrival.handshake.reply(&self.offer()).map(Box::new);
-        let watched = self.poller.add(&arrival.socket, Watched::Link(id).token(), Interest::Read);
         self.install(
             id,
             Link { socket: Some(arrival.socket), welcome, announced: true, ..Link::new(out, file) },
@@ -263,21 +318,27 @@ impl Shm {
         self.warm(id);
         match watched {
             Ok(()) => self.send_welcome(id),
-            Err(error) => self.hang_up(id, os::loss_of(&error)),
+            // The link lasts until what the peer has sent is read, and then fails its receives.
+            Err(loss) => self.hang_up(id, loss),
         }
+        let _ = self.room.descriptors.fill();
     }
 
     pub(super) fn send_welcome(&mut self, id: u32) {
         let link = at(&mut self.links, id);
-        let (Some(socket), Some(welcome)) = (&link.socket, &link.welcome) else { return };
-        match socket.send(&welcome[..], link.file.as_ref()) {
-            Ok(()) => {
-                (link.welcome, link.file) = (None, None);
-                self.events.push_back(Event::Writable(LinkId(id)));
-                self.eventful = true;
+        if let (Some(socket), Some(welcome), Some(file)) = (&link.socket, &link.welcome, &link.file)
+        {
+            match greeting::send(socket, welcome, &link.out, file) {
+                Ok(_) => link.welcome = None,
+                Err(error) if is_passing(&error) => {
+                    if error.raw_os_error() == Some(libc::ETOOMANYREFS) {
+                        self.refusals.delayed(process_name(socket), TOO_MANY_IN_FLIGHT);
+                    }
+                    return self.retry_later(id, None);
+                }
+                Err(error) => return self.hang_up(id, os::loss_of(&error)),
             }
-            Err(error) if is_passing(&error) => add_once(&mut self.retrying, id),
-            Err(error) => self.hang_up(id, os::loss_of(&error)),
         }
+        self.hand_over(id);
     }
 }

@@ -16,7 +16,7 @@ use selvedge_core::transport::{CopyJob, CopyStart, Direction, Invitation, Loan};
 use super::copy::Copier;
 use super::half::Word;
 use super::link::{Link, State};
-use super::{Settings, Shm, add_once, at};
+use super::{Settings, Shm, at};
 use crate::os::{self, process};
 
 /// The value of `Word::Writing` that means it. Other values, as in a scribbled file, do not.
@@ -173,7 +173,7 @@ impl Shm {
         let loan = link.lend(span).filter(|loan| loan.key != 0 || self.settings.cross_memory)?;
         link.exposed |= writable;
         if loan.key != 0 {
-            add_once(&mut self.laden, id);
+            self.laden.insert(id);
         }
         Some(loan)
     }
@@ -207,8 +207,8 @@ impl Shm {
         });
         let progress = if invitation.is_some() { Progress::Invited } else { Progress::Alone };
         link.job = Some(Job { copy: *copy, progress });
-        self.copying.push(id);
-        self.eventful = true;
+        self.copying.insert(id);
+        self.stir();
         CopyStart::Started(invitation)
     }
 

@@ -8,7 +8,8 @@ use selvedge_core::{Loss, Span};
 
 use super::half::{Inbound, LANE_BYTES, Word};
 use super::link::{Link, State};
-use super::{Shm, add_once, at};
+use super::{Shm, at};
+use crate::report;
 
 /// Longer bodies go in the lane, if the link can have one.
 const RING_BODY: usize = 480;
@@ -156,23 +157,21 @@ impl Shm {
         let out = &mut at(&mut self.links, id).out;
         if !out.has_lane() && self.lanes < MOST_LANES && out.map_lane(true) {
             self.lanes += 1;
-            add_once(&mut self.laden, id);
+            self.laden.insert(id);
         }
         out.has_lane()
     }
 
     #[cold]
     fn block(&mut self, id: u32, on_lane: bool) {
+        self.blocked.insert(id);
+        self.stir();
         let link = at(&mut self.links, id);
-        if !link.needs_ring && !link.needs_lane {
-            self.blocked.push(id);
-        }
         if on_lane {
             (link.needs_lane, link.lane_refused_at) = (true, link.out.lane_reported);
         } else {
             link.needs_ring = true;
         }
-        self.eventful = true;
         let out = &link.out;
         if out.ring.is_corrupt() || out.lane_at.wrapping_sub(out.lane_reported) > LANE_BYTES {
             self.reject(id);
@@ -244,7 +243,7 @@ impl Shm {
     /// A side that has sent a burst and now waits is likely to send another.
     #[inline(never)]
     fn prepare_burst(&mut self) {
-        for &id in &self.hot {
+        for &id in self.hot.iter() {
             let link = at(&mut self.links, id);
             let position = link.out.ring.position();
             let written = position.wrapping_sub(link.answered_at);
@@ -297,8 +296,10 @@ impl Shm {
                         rest: 0,
                     });
                 }
-                Ok(Some(_)) if !inbound.has_lane() => self.map_peer_lane(id)?,
-                Ok(Some(slot)) if slot.note & !WRAPS <= SEGMENT as u32 => {
+                Ok(Some(_)) if !inbound.has_lane() && inbound.may_have_lane => {
+                    self.map_peer_lane(id)?
+                }
+                Ok(Some(slot)) if inbound.has_lane() && slot.note & !WRAPS <= SEGMENT as u32 => {
                     let body;
                     let len = slot.note & !WRAPS;
                     (body, inbound.lane_at) = inbound.next_in_lane(len, slot.note & WRAPS != 0);
@@ -327,12 +328,20 @@ impl Shm {
                     }
                 }
             }
-            if at(&mut self.links, id).inbound.as_mut()?.map_lane(true) {
-                add_once(&mut self.laden, id);
+            let inbound = at(&mut self.links, id).inbound.as_mut()?;
+            if inbound.map_lane(true) || (keep == 0 && self.room.map_lane(inbound)) {
+                self.laden.insert(id);
+                self.cramped.remove(id);
                 return Some(());
             }
         }
-        self.drop_link(id, Loss::NoMemory);
+        // The sender has been told that the frame is sent, so it must wait for room.
+        if self.cramped.is_empty() {
+            report!("messages over shared memory must wait to be read: {}", Loss::NoMemory);
+        }
+        self.cramped.insert(id);
+        self.stop_polling(id);
+        self.armed = false;
         None
     }
 
@@ -367,16 +376,20 @@ impl Shm {
 
     pub(super) fn drop_link(&mut self, id: u32, loss: Loss) {
         self.abort(id, loss);
+        self.stop_polling(id);
+    }
+
+    fn stop_polling(&mut self, id: u32) {
         at(&mut self.links, id).hot = false;
-        self.hot.retain(|&other| other != id);
+        self.hot.remove(id);
     }
 }
 
 impl Link {
-    /// A frame must not count as sent while its ring has yet to leave with the welcome. The
+    /// A frame must not count as sent while its ring has yet to reach the peer. The
     /// shortcut need not ask: it declines until a first frame has been written the long way.
-    fn takes_frames(&self) -> bool {
-        self.state == State::Live && self.welcome.is_none()
+    pub(super) fn takes_frames(&self) -> bool {
+        self.state == State::Live && self.file.is_none()
     }
 
     /// A frame has come: notes whether, and how much, this side has written since the last.

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use selvedge_core::Span;
 use selvedge_core::link::ring::{self, RawWindow, Reader, Window, Writer};
 
-use crate::os::{self, Descriptor, Mapping};
+use crate::os::{self, Descriptor, Mapping, Resource};
 
 const RING_AT: usize = 256;
 const RING_END: usize = 12 << 10;
@@ -19,7 +19,7 @@ const LANE_AT: usize = 64 << 10;
 pub(super) const LANE_BYTES: u32 = 2 << 20;
 /// The part of a lane that is used until a stream has shown itself.
 const NARROW_LANE: u32 = 512 << 10;
-const FILE_BYTES: usize = LANE_AT + LANE_BYTES as usize;
+pub(super) const FILE_BYTES: usize = LANE_AT + LANE_BYTES as usize;
 
 const _: () = assert!(ring::body_limit(RING_END - RING_AT) >= super::TRAITS.frame_limit);
 
@@ -30,6 +30,8 @@ pub(super) enum Word {
     Closed = 0,
     /// Not zero if it can copy to and from the other process.
     Attaches = 4,
+    /// Not zero while it waits for the other side to open this file by name. That side clears it.
+    Named = 8,
     /// Marks the time in which it may be writing into the other side's buffers.
     Writing = 64,
     /// Changes whenever it reports on the other side's lane, so that that side can time a load.
@@ -129,14 +131,17 @@ pub(super) struct Half<E> {
     pub(super) lane_laps: u32,
     /// Empty while it is not mapped.
     lane: Span,
+    /// The file is long enough for a lane.
+    pub(super) may_have_lane: bool,
     control: RawWindow,
     mapping: Mapping,
 }
 
 impl Outbound {
-    /// A new file, and this side's view of it.
+    /// A new file, and this side's view of it. It has no lane if `ulimit -f` leaves no room.
     pub(super) fn create() -> io::Result<(Self, Descriptor)> {
-        let file = os::sealed_file(FILE_BYTES)?;
+        let fits = Resource::FileSize.limit().is_none_or(|limit| limit >= FILE_BYTES as u64);
+        let file = os::sealed_file(if fits { FILE_BYTES } else { RING_END })?;
         Ok((Self::map(&file)?, file))
     }
 
@@ -183,7 +188,7 @@ fn parts(mapping: &Mapping) -> (RawWindow, RingWindow, Span) {
 
 impl<E: End> Half<E> {
     pub(super) fn map(file: &Descriptor) -> io::Result<Self> {
-        let mapping = Mapping::shared(file, FILE_BYTES, RING_END)?;
+        let mapping = Mapping::shared(file, RING_END, RING_END)?;
         let (control, ring, lane) = parts(&mapping);
         Ok(Self {
             ring: E::over(ring),
@@ -193,6 +198,7 @@ impl<E: End> Half<E> {
             lane_end: NARROW_LANE,
             lane_laps: 0,
             lane,
+            may_have_lane: file.status()?.st_size as u64 >= FILE_BYTES as u64,
             control,
             mapping,
         })
@@ -209,7 +215,8 @@ impl<E: End> Half<E> {
 
     /// Maps or unmaps the lane, which may move the ring. False if there is no address space.
     pub(super) fn map_lane(&mut self, wanted: bool) -> bool {
-        let resized = self.mapping.resize(if wanted { FILE_BYTES } else { RING_END }).is_ok();
+        let resized = self.may_have_lane
+            && self.mapping.resize(if wanted { FILE_BYTES } else { RING_END }).is_ok();
         (self.control, *self.ring.window(), self.lane) = parts(&self.mapping);
         resized
     }

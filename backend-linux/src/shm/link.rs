@@ -12,8 +12,9 @@ use super::direct::{Job, WRITING};
 use super::distance::Distance;
 use super::half::{Inbound, Outbound, Word};
 use super::sharing::Sharing;
-use super::{Shm, add_once, at};
+use super::{Shm, at};
 use crate::os::{Descriptor, LocalSocket, process};
+use crate::report;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
@@ -105,8 +106,21 @@ impl Link {
         self.inbound.as_ref().map_or(0, |inbound| inbound.word(word).load(Ordering::Acquire))
     }
 
+    pub(super) fn has_input(&self) -> bool {
+        self.inbound.as_ref().is_some_and(|inbound| inbound.ring.has_input())
+    }
+
+    /// Why it ended, once it can be freed.
+    pub(super) fn has_ended(&self) -> Option<Loss> {
+        match self.state {
+            State::HungUp(loss) if !self.has_input() => Some(loss),
+            State::Closed(loss) if self.is_quiet() => Some(loss),
+            _ => None,
+        }
+    }
+
     /// Whether the peer is certain not to write into this side's buffers again.
-    pub(super) fn is_quiet(&self) -> bool {
+    fn is_quiet(&self) -> bool {
         !self.exposed || self.socket.is_none() || self.peer_word(Word::Writing) != WRITING
     }
 }
@@ -153,6 +167,25 @@ impl Shm {
             }
         }
         link.out.word(Word::Attaches).store(link.pid.is_some().into(), Ordering::Release);
+        if link
+            .inbound
+            .as_ref()
+            .is_some_and(|it| it.word(Word::Named).swap(0, Ordering::AcqRel) != 0)
+        {
+            link.wake_peer();
+        }
+    }
+
+    /// Lets an open link take frames, if the peer has its file by now.
+    pub(super) fn hand_over(&mut self, id: u32) {
+        let link = at(&mut self.links, id);
+        if link.file.is_some()
+            && (link.dial.is_none() && link.welcome.is_none())
+            && link.out.word(Word::Named).load(Ordering::Acquire) == 0
+        {
+            link.file = None;
+            self.announce(Event::Writable(LinkId(id)));
+        }
     }
 
     /// The peer's socket has closed, or could not be reached.
@@ -162,7 +195,8 @@ impl Shm {
             self.poller.remove(&socket);
         }
         if link.state == State::Live {
-            link.state = State::HungUp(loss);
+            // Its ring will never be taken now, and the descriptor may be needed.
+            (link.state, link.file) = (State::HungUp(loss), None);
             self.warm(id);
             self.end(id);
         }
@@ -181,40 +215,27 @@ impl Shm {
     }
 
     fn end(&mut self, id: u32) {
-        add_once(&mut self.ending, id);
-        self.retrying.retain(|&other| other != id);
-        self.eventful = true;
-    }
-
-    pub(super) fn has_ended(&self, id: u32) -> Option<Loss> {
-        let link = self.links[id as usize].as_ref()?;
-        match link.state {
-            State::HungUp(loss)
-                if link.inbound.as_ref().is_none_or(|inbound| !inbound.ring.has_input()) =>
-            {
-                Some(loss)
-            }
-            State::Closed(loss) if link.is_quiet() => Some(loss),
-            _ => None,
-        }
+        self.ending.insert(id);
+        self.retrying.remove(id);
+        self.stir();
     }
 
     /// Frees a link that has ended, and returns the event that says so.
     pub(super) fn bury(&mut self, id: u32, loss: Loss) -> Event {
         self.hang_up(id, loss);
-        let lists = [
-            &mut self.hot,
-            &mut self.blocked,
-            &mut self.copying,
-            &mut self.ending,
-            &mut self.dialling,
-            &mut self.laden,
-        ];
-        for list in lists {
-            list.retain(|&other| other != id);
+        self.lists().into_iter().for_each(|list| list.remove(id));
+        let dial = self.end_dial(id);
+        let link = at(&mut self.links, id);
+        if let (Some(dial), State::HungUp(_), 1..) = (dial, link.state, link.out.ring.position()) {
+            report!(
+                "{:?} never admitted this process, so messages whose sends have completed may \
+                 be lost: {loss}",
+                dial.address
+            );
         }
-        self.lanes -= usize::from(at(&mut self.links, id).out.has_lane());
+        self.lanes -= usize::from(link.out.has_lane());
         self.links[id as usize] = None;
+        let _ = self.room.fill_address_space();
         Event::Lost(LinkId(id), loss)
     }
 }

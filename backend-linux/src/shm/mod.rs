@@ -11,16 +11,18 @@ mod dial;
 mod direct;
 mod distance;
 mod frames;
+mod greeting;
 mod half;
 mod link;
 mod names;
 mod pace;
+mod room;
 mod sharing;
 mod signals;
 mod sleep;
 mod transport;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::path::PathBuf;
 
@@ -33,8 +35,11 @@ pub use self::direct::cross_memory_status;
 use self::link::Link;
 use self::names::Listener;
 use self::pace::Pace;
+use self::room::Room;
 use crate::Timeouts;
+use crate::id_set::IdSet;
 use crate::os::{self, Poller};
+use crate::refusals::Refusals;
 
 /// How shared memory is set up.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,34 +63,42 @@ pub struct Shm {
     /// By link id. Links of other transports are `None`.
     links: Vec<Option<Link>>,
     /// The links whose rings are polled. The others are parked.
-    hot: Vec<u32>,
+    hot: IdSet,
     /// The place in `hot` that is polled first.
     cursor: usize,
     pace: Pace,
     /// Whether any of the queues below may hold something for `next_event`.
     eventful: bool,
+    /// Whatever it waits for makes the descriptor readable, or is on a timer that sleepers know.
+    armed: bool,
     copier: Copier,
     events: VecDeque<Event>,
     /// Peers that have proved the secret; the first may have been offered to the engine.
     arrivals: VecDeque<Arrival>,
     /// Links that refused a frame.
-    blocked: Vec<u32>,
+    blocked: IdSet,
     /// Links with a direct copy under way.
-    copying: Vec<u32>,
+    copying: IdSet,
     /// Links on their way to being reported lost.
-    ending: Vec<u32>,
-    /// Links that this side dialled and that are not open yet.
-    dialling: Vec<u32>,
+    ending: IdSet,
+    /// Links to exact addresses that are not open yet: the port, the peer's life, and the link.
+    dialling: BTreeSet<(u32, u64, u32)>,
     /// Links whose greeting has yet to be sent or read, and is tried again on a timer.
-    retrying: Vec<u32>,
+    retrying: IdSet,
+    /// None of those is due before this.
+    next_retry: u64,
+    /// Links whose next frame lies in a lane that there is no address space for.
+    cramped: IdSet,
     /// Links that have a lane mapped, or memory shared.
-    laden: Vec<u32>,
+    laden: IdSet,
     /// How many lanes this side is filling.
     lanes: usize,
     strangers: VecDeque<Stranger>,
     ports: Vec<Option<Port>>,
     poller: Poller,
-    /// When to try listeners again, after running out of descriptors.
+    room: Room,
+    refusals: Refusals,
+    /// When to try listeners again, after running out of descriptors or memory.
     paused_until: Option<u64>,
     next_sweep: u64,
     next_tidy: u64,
@@ -131,29 +144,40 @@ const TRAITS: LinkTraits = {
     traits
 };
 
+/// The same before the peer has admitted the link, which it may yet refuse.
+const EARLY_TRAITS: LinkTraits = {
+    let mut traits = TRAITS;
+    traits.arrives_on_send = false;
+    traits
+};
+
 impl Shm {
     /// The transport, with no port open.
     pub fn new(settings: &Settings, timeouts: Timeouts) -> io::Result<Self> {
-        let list = || Vec::with_capacity(64);
         Ok(Self {
             links: Vec::new(),
-            hot: list(),
+            hot: IdSet::default(),
             cursor: 0,
             pace: Pace::default(),
             eventful: false,
+            armed: false,
             copier: Copier::for_this_cpu(),
             events: VecDeque::new(),
             arrivals: VecDeque::new(),
-            blocked: list(),
-            copying: list(),
-            ending: list(),
-            dialling: Vec::new(),
-            retrying: Vec::new(),
-            laden: list(),
+            blocked: IdSet::default(),
+            copying: IdSet::default(),
+            ending: IdSet::default(),
+            dialling: BTreeSet::new(),
+            retrying: IdSet::default(),
+            next_retry: 0,
+            cramped: IdSet::default(),
+            laden: IdSet::default(),
             lanes: 0,
             strangers: VecDeque::new(),
             ports: Vec::new(),
             poller: Poller::new()?,
+            room: Room::new(),
+            refusals: Refusals::default(),
             paused_until: None,
             next_sweep: 0,
             next_tidy: 0,
@@ -176,10 +200,21 @@ impl Shm {
         self.eventful
     }
 
-    /// Whether it has something to do that no descriptor will announce.
+    /// Whether a sleep that began after the last `prepare_sleep` may go on.
     #[inline]
-    pub fn is_eventful(&self) -> bool {
-        self.eventful || !self.retrying.is_empty()
+    pub fn is_armed(&self) -> bool {
+        self.armed
+    }
+
+    /// Notes that there is something to do that no descriptor will announce.
+    #[inline]
+    fn stir(&mut self) {
+        (self.eventful, self.armed) = (true, false);
+    }
+
+    fn announce(&mut self, event: Event) {
+        self.events.push_back(event);
+        self.stir();
     }
 
     /// The name of the routine that copies payloads on this CPU.
@@ -191,11 +226,15 @@ impl Shm {
         if self.links.len() <= id as usize {
             self.links.resize_with(id as usize + 1, || None);
             // So that the data path never grows a list.
-            for list in [&mut self.hot, &mut self.blocked, &mut self.copying, &mut self.laden] {
-                list.reserve(self.links.len() - list.len());
-            }
+            let count = self.links.len();
+            self.lists().into_iter().for_each(|list| list.cover(count));
         }
         self.links[id as usize] = Some(link);
+    }
+
+    fn lists(&mut self) -> [&mut IdSet; 7] {
+        let Self { hot, blocked, copying, ending, retrying, cramped, laden, .. } = self;
+        [hot, blocked, copying, ending, retrying, cramped, laden]
     }
 }
 
@@ -203,10 +242,4 @@ impl Shm {
 #[inline(always)]
 fn at(links: &mut [Option<Link>], id: u32) -> &mut Link {
     links[id as usize].as_mut().expect("the link exists")
-}
-
-fn add_once(list: &mut Vec<u32>, id: u32) {
-    if !list.contains(&id) {
-        list.push(id);
-    }
 }

@@ -11,8 +11,16 @@ use super::{Shm, at};
 use crate::os::{Descriptor, LocalSocket};
 
 /// The reasons for a refusal, by their code.
-const REFUSALS: [Loss; 6] =
-    [Loss::Failed, Loss::Refused, Loss::Version, Loss::TooManyPeers, Loss::HungUp, Loss::Nonsense];
+const REFUSALS: [Loss; 8] = [
+    Loss::PeerFailed,
+    Loss::Refused,
+    Loss::Version,
+    Loss::TooManyPeers,
+    Loss::HungUp,
+    Loss::Nonsense,
+    Loss::PeerNoDescriptors,
+    Loss::PeerNoMemory,
+];
 /// Signals read from one socket at a time, so that a flood of them delays nobody else.
 const MOST_SIGNALS: usize = 512;
 
@@ -90,6 +98,8 @@ impl Shm {
     /// Reads whatever has come on a link's sockets.
     pub(super) fn read_signals(&mut self, id: u32) {
         let Some(Some(link)) = self.links.get_mut(id as usize) else { return };
+        // A wake-up that a sleeper relies on may be among them.
+        self.armed = false;
         if link.dial.is_some() {
             return self.read_answer(id);
         }
@@ -101,14 +111,15 @@ impl Shm {
         if !link.drain(false) || (spare_ended && link.peer_word(Word::Closed) != 0) {
             self.hang_up(id, Loss::HungUp);
         }
+        self.hand_over(id);
         self.warm(id);
     }
 
     fn read_answer(&mut self, id: u32) {
         let link = at(&mut self.links, id);
         let mut first = [0; 24];
-        let peeked = link.socket.as_ref().and_then(|socket| socket.receive(&mut first, true).ok());
-        match peeked.and_then(|(len, _)| Signal::parse(&first[..len])) {
+        let peeked = link.socket.as_ref().and_then(|socket| socket.glance(&mut first).ok());
+        match peeked.and_then(|len| Signal::parse(&first[..len])) {
             // A peer that has joined crossed attempts sends no welcome: its greeting is waiting.
             Some(Signal::Wake | Signal::Share(..) | Signal::Unshare(_)) => {
                 link.drain(false);
@@ -129,7 +140,7 @@ mod tests {
     fn every_signal_of_one_or_two_bytes() {
         for [first, code] in (0..=u16::MAX).map(u16::to_le_bytes) {
             assert_eq!(Signal::parse(&[first]), Some(Signal::Wake));
-            let refusal = (code < 6).then(|| Signal::Refused(REFUSALS[usize::from(code)]));
+            let refusal = (code < 8).then(|| Signal::Refused(REFUSALS[usize::from(code)]));
             assert_eq!(Signal::parse(&[first, code]), refusal);
         }
     }

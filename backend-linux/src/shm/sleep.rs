@@ -16,10 +16,6 @@ impl Link {
         self.inbound.as_ref().map_or(0, |inbound| inbound.ring.position())
     }
 
-    fn has_input(&self) -> bool {
-        self.inbound.as_ref().is_some_and(|inbound| inbound.ring.has_input())
-    }
-
     /// Asks for a wake-up, and says whether that needs a barrier forced on the peer.
     fn park(&mut self) -> bool {
         self.parked_at = self.position();
@@ -47,14 +43,14 @@ impl Shm {
         if link.announced && !link.hot && !matches!(link.state, State::Closed(_)) {
             // A new link gets a whole sweep before it can be parked.
             (link.hot, link.swept_at) = (true, link.position().wrapping_sub(1));
-            self.hot.push(id);
+            self.hot.insert(id);
         }
     }
 
     /// Parks the chosen rings. False if that could not be made safe.
     fn park_where(&mut self, chosen: impl Fn(&Link) -> bool) -> bool {
         let mut relaxed = false;
-        for &id in &self.hot {
+        for &id in self.hot.iter() {
             let link = at(&mut self.links, id);
             relaxed |= chosen(link) && link.park();
         }
@@ -70,7 +66,7 @@ impl Shm {
         let count = self.hot.iter().filter(|&&id| silent(at(&mut self.links, id))).count();
         let parked =
             count > 0 && (count > FEW || count < self.hot.len()) && self.park_where(silent);
-        self.hot.retain(|&id| {
+        self.hot.retain(|id| {
             let link = at(&mut self.links, id);
             link.hot = !parked || !silent(link) || link.has_input();
             link.swept_at = link.position();
@@ -90,11 +86,11 @@ impl Shm {
         let due = outs.any(|out| {
             out.has_lane() && (out.lane_tidied != out.lane_at || out.ring.report() == out.lane_at)
         });
-        due.then_some(self.next_tidy.max(self.next_sweep))
+        (due || !self.cramped.is_empty()).then_some(self.next_tidy.max(self.next_sweep))
     }
 
     fn tidy(&mut self) {
-        self.laden.retain(|&id| {
+        self.laden.retain(|id| {
             let Link { out, inbound, socket, sharing, .. } = at(&mut self.links, id);
             let unused = std::mem::replace(&mut out.lane_tidied, out.lane_at) == out.lane_at;
             if unused && out.has_lane() && out.ring.report() == out.lane_at {
@@ -112,23 +108,30 @@ impl Shm {
             let shares = socket.as_ref().is_some_and(|socket| sharing.forget_freed(socket));
             out.has_lane() || reading || shares
         });
+        if !self.ports.is_empty() {
+            let _ = self.room.fill_address_space();
+        }
+        for nth in 0..self.cramped.len() {
+            self.warm(self.cramped[nth]);
+        }
     }
 
     /// Arranges to be woken for any frame and any room, and then looks again.
     pub(super) fn arm(&mut self) -> bool {
         let parked = self.park_where(|_| true);
-        for &id in &self.blocked {
+        for &id in self.blocked.iter() {
             at(&mut self.links, id).out.ring.await_room();
         }
         let any = |list: &[u32], test: fn(&Link) -> bool| {
             list.iter().any(|&id| self.links[id as usize].as_ref().is_some_and(test))
         };
-        parked
+        self.armed = parked
             && self.events.is_empty()
             && (self.arrivals.is_empty() || self.paused_until.is_some())
             && !self.has_input()
             && !any(&self.blocked, Link::may_have_room)
             && !any(&self.copying, Link::can_advance_copy)
-            && !self.ending.iter().any(|&id| self.has_ended(id).is_some())
+            && !any(&self.ending, |link| link.has_ended().is_some());
+        self.armed
     }
 }

@@ -11,9 +11,12 @@ use selvedge_core::transport::{
 };
 use selvedge_core::{Address, Loss, Span};
 
+use super::half::Outbound;
+use super::link::Link;
 use super::names::{self, Listener};
 use super::{Port, Shm, Watched, at};
 use crate::Backend;
+use crate::id_set::IdSet;
 use crate::os::{Interest, process};
 
 /// How often a closed link looks whether its peer has stopped writing, in nanoseconds.
@@ -35,24 +38,23 @@ impl Shm {
             }
             return Some(event);
         }
-        if let Some(place) =
-            self.blocked.iter().position(|&id| at(&mut self.links, id).may_have_room())
+        let (links, copier) = (&mut self.links, self.copier);
+        if let Some((id, ())) =
+            self.blocked.search(|id| at(links, id).may_have_room().then_some(()))
         {
-            let id = self.blocked.swap_remove(place);
-            let link = at(&mut self.links, id);
+            let link = at(links, id);
             (link.needs_ring, link.needs_lane) = (false, false);
             return Some(Event::Writable(LinkId(id)));
         }
-        for place in 0..self.copying.len() {
-            let link = at(&mut self.links, self.copying[place]);
-            if let Some(ok) = link.advance_copy(self.copier) {
-                return Some(Event::Copied { link: LinkId(self.copying.remove(place)), ok });
-            }
+        if let Some((id, ok)) = self.copying.search(|id| at(links, id).advance_copy(copier)) {
+            return Some(Event::Copied { link: LinkId(id), ok });
         }
-        if let Some((id, loss)) = self.ending.iter().find_map(|&id| Some((id, self.has_ended(id)?)))
-        {
+        if let Some((id, loss)) = self.ending.search(|id| at(links, id).has_ended()) {
             return Some(self.bury(id, loss));
         }
+        [&mut self.blocked, &mut self.copying, &mut self.ending]
+            .into_iter()
+            .for_each(IdSet::rewind);
         self.eventful =
             !(self.blocked.is_empty() && self.copying.is_empty() && self.ending.is_empty());
         None
@@ -149,6 +151,10 @@ impl Backend for Shm {
     fn open_port(&mut self, port: PortId, identity: &mut Identity) -> io::Result<()> {
         let folder = self.settings.folder.as_deref();
         let host = names::host_hash(folder)?;
+        // Under a limit that allows no link, peers must learn now to use another transport.
+        Outbound::create()?;
+        self.room.descriptors.fill()?;
+        self.room.fill_address_space()?;
         let addresses = [Some(identity.life.into()), identity.well_known].into_iter().flatten();
         let names = addresses.filter_map(|address| names::socket_name(folder, &address));
         let listeners = names.map(Listener::open).collect::<io::Result<Vec<_>>>()?;
@@ -199,6 +205,10 @@ impl Backend for Shm {
         }
     }
 
+    fn why_waiting(&self, link: LinkId) -> String {
+        self.links[link.0 as usize].as_ref().map(Link::why_waiting).unwrap_or_default()
+    }
+
     fn descriptor(&self) -> BorrowedFd<'_> {
         self.poller.as_fd()
     }
@@ -213,6 +223,9 @@ impl Backend for Shm {
                 Watched::Port(port) => self.accept_all(port),
                 Watched::Stranger(number) => self.hear_stranger(number, true),
             }
+        }
+        if readable {
+            let _ = self.room.descriptors.fill();
         }
         self.sweep(now);
         let closing = (!self.ending.is_empty()).then_some(now + CLOSING_POLL);

@@ -69,6 +69,8 @@ pub(super) struct Link {
     pub(super) has_refused: bool,
     /// It has been written to since the peer's host had last acknowledged everything.
     pub(super) is_unconfirmed: bool,
+    /// Dials to the same peer that wait for it to finish closing.
+    pub(super) successors: Vec<LinkId>,
 }
 
 impl Link {
@@ -85,6 +87,7 @@ impl Link {
             is_dirty: false,
             has_refused: false,
             is_unconfirmed: false,
+            successors: Vec::new(),
         }
     }
 

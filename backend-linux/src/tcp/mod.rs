@@ -14,7 +14,7 @@ mod upkeep;
 mod wire;
 mod writer;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -26,6 +26,7 @@ use self::buffer::Pools;
 use self::heat::Heat;
 use self::history::History;
 use self::link::{Ends, Link};
+use crate::id_set::IdSet;
 use crate::net::{Admission, Role, Settings};
 use crate::os::{Interest, Poller};
 use crate::{Backend, Timeouts};
@@ -55,8 +56,8 @@ pub struct Tcp {
     /// The connection that the last [`Event::Incoming`] announced.
     knocking: Option<Ends>,
     /// Dials that wait for an earlier link to the same peer to finish closing.
-    deferred: Vec<(LinkId, PortId, Address)>,
-    closing: Vec<LinkId>,
+    deferred: BTreeMap<u32, (PortId, Address)>,
+    closing: IdSet,
     history: History,
     timeouts: Timeouts,
     /// Whether any link is unconfirmed, and when they are next checked.
@@ -71,6 +72,8 @@ pub struct Tcp {
 struct Links {
     slots: Vec<Option<Box<Link>>>,
     count: usize,
+    /// Each link's port, its peer's life, and its id.
+    by_peer: BTreeSet<(u32, u64, u32)>,
 }
 
 impl Links {
@@ -82,12 +85,21 @@ impl Links {
     fn insert(&mut self, id: LinkId, link: Link) {
         let index = id.0 as usize;
         self.slots.resize_with(self.slots.len().max(index + 1), || None);
+        self.by_peer.insert((link.ends.port.0, link.ends.peer, id.0));
         self.slots[index] = Some(Box::new(link));
         self.count += 1;
     }
 
     fn remove(&mut self, id: LinkId) -> Option<Box<Link>> {
-        self.slots.get_mut(id.0 as usize)?.take().inspect(|_| self.count -= 1)
+        let link = self.slots.get_mut(id.0 as usize)?.take()?;
+        self.by_peer.remove(&(link.ends.port.0, link.ends.peer, id.0));
+        self.count -= 1;
+        Some(link)
+    }
+
+    /// The links from `port` to the life `peer`.
+    fn between(&self, port: PortId, peer: u64) -> Vec<u32> {
+        self.by_peer.range((port.0, peer, 0)..=(port.0, peer, u32::MAX)).map(|key| key.2).collect()
     }
 
     fn iter(&mut self) -> impl Iterator<Item = (LinkId, &mut Link)> {
@@ -114,8 +126,8 @@ impl Tcp {
             events: VecDeque::new(),
             admission,
             knocking: None,
-            deferred: Vec::new(),
-            closing: Vec::new(),
+            deferred: BTreeMap::new(),
+            closing: IdSet::default(),
             history: History::default(),
             timeouts,
             needs_audit: false,
@@ -155,6 +167,11 @@ impl Backend for Tcp {
 
     fn reaches(&self, port: PortId, address: &Address) -> Result<(), &'static str> {
         self.admission.reaches(port, address)
+    }
+
+    fn why_waiting(&self, link: LinkId) -> String {
+        let closing = "it has yet to read an earlier link to its end: have it make progress";
+        self.admission.why_waiting(link).unwrap_or_else(|| closing.into())
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {

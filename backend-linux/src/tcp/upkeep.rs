@@ -21,10 +21,19 @@ const TRIM_DELAY: u64 = 1_000_000_000;
 
 impl Tcp {
     pub(super) fn dial(&mut self, id: LinkId, port: PortId, address: &Address) -> Result<(), Loss> {
-        let mut closing = self.closing.iter().filter_map(|&id| Some(self.links.get(id)?.ends));
-        if closing.any(|ends| ends.may_be(port, address)) {
-            self.deferred.push((id, port, *address));
-            return Ok(());
+        let candidates = match address.life() {
+            Some(life) => &self.links.between(port, life.id),
+            None => &*self.closing,
+        };
+        for &earlier in candidates {
+            if let Some(link) = self.links.get(LinkId(earlier))
+                && matches!(link.state, State::Closing { .. })
+                && link.ends.may_be(port, address)
+            {
+                link.successors.push(id);
+                self.deferred.insert(id.0, (port, *address));
+                return Ok(());
+            }
         }
         self.admission.dial(id, port, address, self.history.parameters(port, address))
     }
@@ -60,12 +69,9 @@ impl Tcp {
         if peer.parameters == [0; PARAMETER_BYTES] {
             return false;
         }
-        let is_dead = |ends: Ends| {
-            (ends.port, ends.peer) == (port, peer.life.id)
-                && History::names(&peer.parameters, ends.connection)
-        };
-        let dead = self.links.iter().filter(|(_, link)| is_dead(link.ends));
-        let dead: Vec<_> = dead.map(|(id, _)| id).collect();
+        let is_dead = |link: &mut Link| History::names(&peer.parameters, link.ends.connection);
+        let dead = self.links.between(port, peer.life.id).into_iter().map(LinkId);
+        let dead: Vec<_> = dead.filter(|&id| self.links.get(id).is_some_and(is_dead)).collect();
         dead.iter().for_each(|&id| self.sever(id, Loss::HungUp));
         !dead.is_empty()
     }
@@ -98,8 +104,8 @@ impl Tcp {
     /// Closing ends when the peer's host has every byte. A reset after that discards nothing,
     /// and a peer that is busy does not hold this side up.
     pub(super) fn start_closing(&mut self, id: LinkId) {
-        let deferred = self.deferred.extract_if(.., |(link, ..)| *link == id).count();
-        if deferred > 0 || self.admission.cancel(id) {
+        let is_dialling = self.links.get(id).is_none();
+        if is_dialling && (self.deferred.remove(&id.0).is_some() || self.admission.cancel(id)) {
             return self.events.push_back(Event::Lost(id, Loss::Removed));
         }
         let Some(link) = self.links.get(id) else { return };
@@ -107,7 +113,7 @@ impl Tcp {
         link.state =
             State::Closing { until: now.saturating_add(self.timeouts.linger.as_nanos() as u64) };
         link.has_refused = false;
-        self.closing.push(id);
+        self.closing.insert(id.0);
         self.linger_at = Some(now);
         self.write(id, |link, pools| {
             link.writer.flush(&link.socket, pools).map(|()| link.finish_closing())
@@ -132,9 +138,13 @@ impl Tcp {
         self.poller.remove(&link.socket);
         self.heat.forget(id);
         self.reading.take_if(|reading| *reading == id);
-        self.ready.retain(|&other| other != id);
-        self.dirty.retain(|&other| other != id);
-        self.closing.retain(|&other| other != id);
+        if link.is_ready {
+            self.ready.retain(|&other| other != id);
+        }
+        if link.is_dirty {
+            self.dirty.retain(|&other| other != id);
+        }
+        self.closing.remove(id.0);
         self.history.record(link.ends);
         let loss = match link.state {
             State::Open => loss,
@@ -142,8 +152,10 @@ impl Tcp {
             State::Closing { .. } => Loss::Removed,
         };
         self.events.push_back(Event::Lost(id, loss));
-        for (id, port, address) in std::mem::take(&mut self.deferred) {
-            if let Err(loss) = self.dial(id, port, &address) {
+        for id in link.successors {
+            if let Some((port, address)) = self.deferred.remove(&id.0)
+                && let Err(loss) = self.dial(id, port, &address)
+            {
                 self.events.push_back(Event::Lost(id, loss));
             }
         }
@@ -171,14 +183,17 @@ impl Tcp {
 
     fn end_lingering(&mut self, now: u64) {
         for index in (0..self.closing.len()).rev() {
-            let id = self.closing[index];
+            let id = LinkId(self.closing[index]);
             let Some(link) = self.links.get(id) else { continue };
             // The end of the stream may go unacknowledged.
             let is_delivered = link.writer.is_empty() && link.socket.unacknowledged() <= 1;
             let is_late = matches!(link.state, State::Closing { until } if until <= now);
             if is_late && !is_delivered {
                 let peer = link.ends.peer;
-                log::warn!("closed before endpoint {peer:016x} had taken everything that was sent");
+                crate::report!(
+                    "closed before endpoint {peer:016x} had taken everything that was sent, so \
+                     messages may be lost: have it make progress, or raise `linger`"
+                );
             }
             if is_late || is_delivered {
                 self.end(id, Loss::Removed);

@@ -26,6 +26,7 @@ pub struct Udp {
     settings: Settings,
     /// Closed ports whose links are still delivering.
     closing: Vec<PortId>,
+    had_event: bool,
     /// What `service` last asked for.
     deadline: Option<u64>,
     /// What `links` lives in, so it is dropped later.
@@ -60,7 +61,14 @@ impl Udp {
         };
         let links = Datagrams::new(Sockets::new()?, config, storage, inbox, os::random()?);
         let links = links.map_err(io::Error::other)?;
-        Ok(Self { links, settings, closing: Vec::new(), deadline: None, _memory: memory })
+        Ok(Self {
+            links,
+            settings,
+            closing: Vec::new(),
+            had_event: false,
+            deadline: None,
+            _memory: memory,
+        })
     }
 
     fn close_unused_sockets(&mut self) {
@@ -80,13 +88,14 @@ impl Backend for Udp {
     }
 
     fn open_port(&mut self, port: PortId, identity: &mut Identity) -> io::Result<()> {
+        self.close_unused_sockets();
         let socket = net::bind(Role::Udp, &self.settings, identity)?;
         self.links.network_mut().open(port, socket)
     }
 
     fn publish(&mut self, port: PortId, identity: &Identity) {
         if let Err(error) = self.links.open_port(port, identity) {
-            log::warn!("an endpoint cannot use UDP: {error}");
+            crate::report!("an endpoint cannot use UDP: {error}");
         }
     }
 
@@ -98,6 +107,12 @@ impl Backend for Udp {
 
     fn reaches(&self, port: PortId, address: &Address) -> Result<(), &'static str> {
         self.links.network().reaches(port, net::destination(Role::Udp, address)?.ip())
+    }
+
+    fn why_waiting(&self, _: LinkId) -> String {
+        "it has not answered: check that it is running and making progress, and that no \
+         firewall drops UDP"
+            .into()
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {
@@ -112,7 +127,7 @@ impl Backend for Udp {
 
     #[inline]
     fn is_hot(&self) -> bool {
-        self.links.network().is_hot() || self.links.has_work()
+        self.links.network().is_hot() || self.links.has_work() || self.had_event
     }
 
     fn prepare_sleep(&mut self) -> bool {
@@ -177,6 +192,11 @@ unsafe impl Transport for Udp {
     }
 
     fn next_event(&mut self) -> Option<Event> {
-        self.links.next_event().inspect(|_| self.close_unused_sockets())
+        let event = self.links.next_event();
+        // Once for each burst of events, since it walks the connections.
+        if std::mem::replace(&mut self.had_event, event.is_some()) && event.is_none() {
+            self.close_unused_sockets();
+        }
+        event
     }
 }

@@ -15,6 +15,7 @@ use selvedge_core::transport::PortId;
 use super::calls::{self, PACKETS, Packet};
 use crate::net::Socket;
 use crate::os::{Interest, Poller};
+use crate::refusals::Refusals;
 
 /// Sockets cool after between one and two periods with no frame.
 const PERIOD: u64 = 500_000;
@@ -55,6 +56,7 @@ pub(super) struct Sockets {
     heat: u8,
     period_ends: u64,
     checksum: crc32fast::Hasher,
+    refusals: Refusals,
     discards: u64,
     second_ends: u64,
 }
@@ -70,6 +72,7 @@ impl Sockets {
             heat: 0,
             period_ends: 0,
             checksum: crc32fast::Hasher::new(),
+            refusals: Refusals::default(),
             discards: 0,
             second_ends: 0,
         })
@@ -307,8 +310,11 @@ impl Network for Sockets {
 
     fn discarded(&mut self, from: SocketAddr, why: Discard) {
         self.discards += 1;
-        if self.discards <= LOGGED {
-            log::warn!("dropped a datagram from {from}: {why}");
+        match why {
+            _ if self.discards > LOGGED => {}
+            Discard::Refused(refusal) => self.refusals.not_admitted(from, refusal),
+            Discard::Full => self.refusals.refused(from, Loss::TooManyPeers),
+            _ => log::warn!("dropped a datagram from {from}: {why}"),
         }
     }
 }

@@ -47,12 +47,8 @@ impl Window {
     }
 
     fn map(path: &Path, timeouts: Timeouts) -> io::Result<Self> {
-        let name = CString::new(path.as_os_str().as_bytes())?;
-        let flags = libc::O_RDWR | libc::O_CLOEXEC | libc::O_NONBLOCK;
-        // SAFETY: the name is a C string, and the call returns a new descriptor.
-        let file = unsafe { Descriptor::open(|| libc::open(name.as_ptr(), flags)) }?;
-        let len =
-            std::fs::File::from(file.as_fd().try_clone_to_owned()?).metadata()?.len() as usize;
+        let file = Descriptor::open_file(&CString::new(path.as_os_str().as_bytes())?)?;
+        let len = file.status()?.st_size as usize;
         if len < MIN_WINDOW_BYTES {
             let why = format!("it has {len} bytes, and a window has at least {MIN_WINDOW_BYTES}");
             return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
@@ -91,6 +87,11 @@ impl Window {
             self.held[lane] = Some(link);
             return Ok(lane);
         }
+        let lanes = self.lanes.count();
+        crate::report!(
+            "all {lanes} lanes of the card's window are in use: close an endpoint that uses the \
+             card, or give the card a larger window"
+        );
         Err(Loss::TooManyPeers)
     }
 

@@ -64,7 +64,7 @@ impl Driver {
                 }
             }
         };
-        std::thread::Builder::new().name("selvedge".into()).spawn(run).map(drop)
+        os::spawn("selvedge", run).map(drop)
     }
 
     #[cfg(feature = "tokio")]

@@ -63,7 +63,9 @@ impl raw::Domain {
         if pending.op != OpId::NONE && pending.context != 0 {
             write!(text, ", context {:#x}", pending.context)?;
         }
-        write!(text, ": waits for {}", pending.waits_for)
+        write!(text, ": waits for {}", pending.waits_for)?;
+        let why = direction.and_then(|_| self.why_waiting(pending.endpoint, pending.peer));
+        why.map_or(Ok(()), |why| write!(text, " ({why})"))
     }
 
     fn write_peer(&self, text: &mut String, endpoint: EndpointId, peer: PeerId) -> fmt::Result {

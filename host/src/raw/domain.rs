@@ -176,6 +176,11 @@ impl Domain {
         self.peer_link(endpoint, peer).map(|link| self.transports.route(link))
     }
 
+    /// What keeps the connection to a peer from opening, if work waits for that.
+    pub(crate) fn why_waiting(&self, endpoint: EndpointId, peer: PeerId) -> Option<String> {
+        self.transports.why_waiting(self.peer_link(endpoint, peer)?)
+    }
+
     /// An endpoint's figures for its present connection to one peer; or, with [`PeerId::ANY`], for
     /// every connection that it has had. It walks the pools, so it is not for the data path.
     pub fn statistics(&self, endpoint: EndpointId, peer: PeerId) -> Result<Statistics, ErrorKind> {

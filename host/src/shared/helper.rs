@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
-use super::{Bell, Mutex, NAP, Shared, State, borrow, lock, sleep, thread};
+use super::{Bell, Mutex, NAP, Shared, State, borrow, lock, sleep, spawn_thread, thread};
 use crate::wait::sealed::Key;
 use crate::wait::{Drive, Pace, Pacer};
 use crate::{Error, Result};
@@ -18,7 +18,7 @@ impl<D: Drive + 'static> Shared<D> {
         let (mut this, bell) = (Self::new(domain), Arc::new(Bell::new().map_err(failed)?));
         let (state, spin) = (this.state.clone(), this.spin);
         let run = move || make_progress(&state, &bell, spin);
-        let thread = thread::Builder::new().name("selvedge".into()).spawn(run).map_err(failed)?;
+        let thread = spawn_thread("selvedge", run).map_err(failed)?;
         this.thread = Mutex::new(Some(thread));
         Ok(this)
     }

@@ -56,6 +56,13 @@ pub(super) fn sleep<const N: usize>(fds: [BorrowedFd<'_>; N], limit: Option<u64>
     }
 }
 
+pub(super) fn spawn_thread(
+    _: &str,
+    run: impl FnOnce() + Send + 'static,
+) -> io::Result<thread::JoinHandle<()>> {
+    Ok(spawn(run))
+}
+
 type Job = Arc<Shared<Domain>>;
 
 fn spawn(action: impl FnOnce() + 'static + Send) -> thread::JoinHandle<()> {

@@ -5,6 +5,7 @@
 
 mod dispatch;
 mod routing;
+mod stalls;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -19,6 +20,7 @@ use selvedge_linux::tcp::Tcp;
 use selvedge_linux::udp::Udp;
 use selvedge_linux::window::Window;
 use selvedge_verbs::Verbs;
+use stalls::Stalls;
 
 use crate::{Config, Error, Result, TransportKind};
 
@@ -48,12 +50,15 @@ pub struct Transports {
     /// By link id.
     choices: Vec<Choice>,
     ports: Vec<Port>,
+    stalls: Stalls,
     /// The transport whose `Incoming` the engine is answering.
     offering: Number,
     poller: Poller,
     alarm: Alarm,
     /// Sleepers rely on the descriptor, and nothing has used up or escaped its wake-ups since.
     armed: bool,
+    /// The transports that were hot even so, because a timer polls them.
+    hot_when_armed: u32,
 }
 
 fn start(kind: TransportKind, config: &Config) -> io::Result<Option<Box<dyn Backend>>> {
@@ -114,10 +119,12 @@ impl Transports {
             unavailable,
             choices,
             ports,
+            stalls: Stalls::default(),
             offering: SHM,
             poller,
             alarm,
             armed: false,
+            hot_when_armed: 0,
         })
     }
 
@@ -168,11 +175,12 @@ impl Transports {
         if ready & 1 << ALARM != 0 {
             self.alarm.set(None);
         }
-        let numbers = self.numbers();
+        let (numbers, next_look) = (self.numbers(), self.look_for_stalls(now));
         numbers
             .filter_map(|number| {
                 self.with(number, |backend| backend.service(now, ready & 1 << number != 0))
             })
+            .chain(next_look)
             .min()
     }
 
@@ -184,6 +192,7 @@ impl Transports {
             self.numbers().all(|number| self.with(number, |backend| backend.prepare_sleep()));
         if self.armed {
             self.alarm.set(deadline);
+            self.hot_when_armed = self.hot;
         }
         self.armed
     }
@@ -192,7 +201,7 @@ impl Transports {
     pub(crate) fn is_armed(&self, deadline: Option<u64>) -> bool {
         let in_time = deadline
             .is_none_or(|deadline| self.alarm.time().is_some_and(|alarm| alarm <= deadline));
-        self.armed && in_time && self.hot == 0 && !self.shm.is_eventful()
+        self.armed && in_time && self.hot & !self.hot_when_armed == 0 && self.shm.is_armed()
     }
 
     pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {

@@ -26,10 +26,13 @@ pub struct Route {
 pub(super) struct Choice {
     pub(super) number: Number,
     /// Where it leads, if this side dialled.
-    dialled: Option<(PortId, Address)>,
+    pub(super) dialled: Option<(PortId, Address)>,
     /// Whether another transport may still be tried: nothing has been sent, and it is wanted.
     pub(super) open_to_change: bool,
     failures: Vec<(Number, Loss)>,
+    /// Whether its id is on the list of dials that may stall, and at how many looks it was.
+    pub(super) is_watched: bool,
+    pub(super) looks: u8,
 }
 
 #[derive(Default)]
@@ -38,12 +41,14 @@ pub(super) struct Port {
     open: Vec<Number>,
     /// The others, with the reason.
     closed: Vec<(&'static str, Error)>,
+    /// The last address that was reported to be out of their reach.
+    unreachable: Option<Address>,
 }
 
 impl Transports {
     /// Listens on every transport that can, and completes `identity`.
     pub(crate) fn open_port(&mut self, id: PortId, identity: &mut Identity) -> Result<()> {
-        let mut port = Port { open: Vec::new(), closed: self.unavailable.clone() };
+        let mut port = Port { closed: self.unavailable.clone(), ..Port::default() };
         let mut failure = None;
         for number in self.preferred.clone() {
             let (name, opened) =
@@ -108,7 +113,8 @@ impl Transports {
         if self.choices.len() <= link.0 as usize {
             self.choices.resize_with(link.0 as usize + 1, Choice::default);
         }
-        self.choices[link.0 as usize] = choice;
+        let place = &mut self.choices[link.0 as usize];
+        *place = Choice { is_watched: place.is_watched, ..choice };
         self.armed = false;
     }
 
@@ -119,7 +125,27 @@ impl Transports {
         address: &Address,
     ) -> Result<Option<LinkTraits>, Loss> {
         self.choose(link, Choice { dialled: Some((port, *address)), ..Choice::default() });
-        self.dial_next(link)
+        let started = self.dial_next(link);
+        match started {
+            Ok(None) => self.watch_dial(link),
+            Err(_) if self.choices[link.0 as usize].failures.is_empty() => {
+                self.report_no_transport(port, address)
+            }
+            _ => {}
+        }
+        started
+    }
+
+    /// Says why each transport cannot lead to `address`, unless that was the last thing said.
+    fn report_no_transport(&mut self, id: PortId, address: &Address) {
+        if self.ports[id.0 as usize].unreachable.replace(*address) != Some(*address) {
+            let reasons =
+                self.reasons(id, address, &Choice { number: Number::MAX, ..Choice::default() });
+            selvedge_linux::report!(
+                "no enabled transport leads to {address:?}: {reasons}see SELVEDGE_TRANSPORTS and \
+                 SELVEDGE_IFACE on both sides"
+            );
+        }
     }
 
     /// Connects by the most preferred transport that has not failed. If none is left, the first
@@ -150,7 +176,8 @@ impl Transports {
     pub(super) fn fall_back(&mut self, link: LinkId, loss: Loss) -> Option<Loss> {
         let choice = &mut self.choices[link.0 as usize];
         // On its own host, the kernel has vouched that the peer is gone.
-        if !choice.open_to_change || (choice.number == SHM && loss == Loss::HungUp) {
+        let may_change = std::mem::take(&mut choice.open_to_change);
+        if !may_change || (choice.number == SHM && loss == Loss::HungUp) {
             return Some(loss);
         }
         log::debug!("link {} could not connect: {loss}", link.0);
@@ -164,6 +191,13 @@ impl Transports {
         let Some((id, address)) = choice.dialled else {
             return Route { transport, reason: "the peer chose it".into() };
         };
+        let reason =
+            self.reasons(id, &address, choice) + "it is the first choice that reaches the peer";
+        Route { transport, reason }
+    }
+
+    /// Why the transports before the chosen one are not used, each with a semicolon after it.
+    fn reasons(&self, id: PortId, address: &Address, choice: &Choice) -> String {
         let (port, mut reason) = (&self.ports[id.0 as usize], String::new());
         for &number in port.open.iter().take_while(|&&number| number != choice.number) {
             let backend = self.backend(number);
@@ -173,14 +207,13 @@ impl Transports {
                     reason,
                     "not {}: {}; ",
                     backend.name(),
-                    backend.reaches(id, &address).err().unwrap_or_default()
+                    backend.reaches(id, address).err().unwrap_or_default()
                 ),
             };
         }
         for (_, error) in &port.closed {
             let _ = write!(reason, "{error}; ");
         }
-        reason.push_str("it is the first choice that reaches the peer");
-        Route { transport, reason }
+        reason
     }
 }

@@ -44,7 +44,7 @@ fn errors() -> impl Iterator<Item = Error> {
         Triggers Deadlines Lists Injects InjectBytes Buffers AtomicBytes NameBytes Storage Shares
         TotalBytes AtomicBuffers Window);
     let losses = variants!(Loss: HungUp Removed Silent Nonsense Absent Refused Version NoRoute
-        NoDescriptors NoMemory TooManyPeers Failed);
+        NoDescriptors NoMemory TooManyPeers Failed PeerNoDescriptors PeerNoMemory PeerFailed);
     let misuses = variants!(Misuse: NotEnabled Enabled Flags Lengths MultiList NoRights ReadOnly);
     let of_object = [Error::StaleHandle, Error::Busy, Error::Missing, Error::AlreadyBound];
     plain

@@ -3,13 +3,13 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use selvedge_core::address::Life;
 use selvedge_core::link::handshake::{Admitted, Next, Parameters};
 use selvedge_core::transport::{LinkId, PortId};
 use selvedge_core::{Address, Loss};
 
 use super::exchange::{Broken, Exchange};
 use super::{Admission, DIAL, Outcome};
+use crate::backend::{NOBODY_LISTENS, NOT_ACCEPTED};
 use crate::net::destination;
 use crate::os::{self, Interest};
 
@@ -32,6 +32,8 @@ pub(super) struct Dial {
     /// The listener dropped the last attempt, perhaps because this process came back to it too
     /// late. It would be as late for the next.
     was_dropped: bool,
+    /// Why the last attempt failed.
+    obstacle: Option<Loss>,
     state: State,
 }
 
@@ -49,8 +51,9 @@ enum Advance {
 }
 
 impl Dial {
-    pub(super) fn joins(&self, port: PortId, peer: &Life) -> bool {
-        self.port == port && self.address.life().is_some_and(|life| life.id == peer.id)
+    /// Its place among the dials that a guest may cross.
+    fn key(&self, link: LinkId) -> Option<(u32, u64, u32)> {
+        Some((self.port.0, self.address.life()?.id, link.0))
     }
 
     pub(super) fn has_sent_proof(&self) -> bool {
@@ -88,6 +91,7 @@ impl Admission {
             since,
             pause: FIRST_PAUSE,
             was_dropped: false,
+            obstacle: None,
             state,
         };
         self.dials.insert(link.0, dial);
@@ -95,22 +99,36 @@ impl Admission {
         Ok(())
     }
 
+    /// As [`Backend::why_waiting`](crate::Backend::why_waiting), if `link` is being dialled.
+    pub fn why_waiting(&self, link: LinkId) -> Option<String> {
+        let dial = self.dials.get(&link.0)?;
+        let why = match (&dial.state, dial.obstacle) {
+            (State::SaidHello(_) | State::SentProof(_), _) => NOT_ACCEPTED.into(),
+            (_, Some(Loss::HungUp)) if !dial.was_dropped => NOBODY_LISTENS.into(),
+            (_, Some(loss @ Loss::NoRoute)) => loss.to_string(),
+            _ => "its host does not answer: check the host, the network and firewalls".into(),
+        };
+        Some(format!("at {}, {why}", dial.to))
+    }
+
     pub(super) fn run_dial_timers(&mut self, now: u64) {
-        let paused = self.dials.iter().filter_map(|(&link, dial)| match dial.state {
-            State::Paused { until } => Some((LinkId(link), until)),
-            _ => None,
-        });
-        for (link, until) in paused.collect::<Vec<_>>() {
-            if until <= now { self.advance_dial(link, now) } else { self.wake_at(until) }
+        let due: Vec<_> = self.paused_dials.range(..=(now, u32::MAX)).map(|key| key.1).collect();
+        due.into_iter().for_each(|link| self.advance_dial(LinkId(link), now));
+        if let Some(&(until, _)) = self.paused_dials.first() {
+            self.wake_at(until);
         }
     }
 
     /// Removes a dial, and lets a guest that waited for its answer be decided on.
     pub(super) fn take_dial(&mut self, link: LinkId) -> Option<Dial> {
         let dial = self.dials.remove(&link.0)?;
-        if dial.has_sent_proof() {
-            let waiting = self.guests.iter().filter(|(_, guest)| guest.admitted().is_some());
-            self.proved.extend(waiting.map(|(&number, _)| number));
+        dial.key(link).map(|key| self.exact_dials.remove(&key));
+        if let State::Paused { until } = dial.state {
+            self.paused_dials.remove(&(until, link.0));
+        }
+        while let Some(&key) = self.crossed.range((link.0, 0)..=(link.0, u64::MAX)).next() {
+            self.crossed.remove(&key);
+            self.proved.push_back(key.1);
         }
         Some(dial)
     }
@@ -135,7 +153,10 @@ impl Admission {
         dial.state = match next {
             Ok(state) => state,
             Err(broken) => match self.verdict(&mut dial, &broken, now) {
-                None => dial.pause(now),
+                None => {
+                    dial.obstacle = matches!(broken, Broken::Io(_)).then(|| broken.loss());
+                    dial.pause(now)
+                }
                 Some(loss) => {
                     log::info!("cannot connect to {:?} by {}: {broken}", dial.address, dial.to);
                     return self.outcomes.push_back(Outcome::Failed(link, loss));
@@ -143,8 +164,10 @@ impl Admission {
             },
         };
         if let State::Paused { until } = dial.state {
+            self.paused_dials.insert((until, link.0));
             self.wake_at(until);
         }
+        self.exact_dials.extend(dial.key(link));
         self.dials.insert(link.0, dial);
     }
 

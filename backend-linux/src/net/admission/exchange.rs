@@ -16,13 +16,15 @@ use crate::os;
 /// share no secret; whoever could forge it could as well reset the connection.
 const NOTICE: [u8; 4] = *b"SLVN";
 /// What a notice's fifth byte stands for. `None` asks the dialler to try again.
-const NOTICES: [Option<Loss>; 6] = [
+const NOTICES: [Option<Loss>; 8] = [
     None,
-    Some(Loss::Failed),
+    Some(Loss::PeerFailed),
     Some(Loss::Refused),
     Some(Loss::Version),
     Some(Loss::HungUp),
     Some(Loss::TooManyPeers),
+    Some(Loss::PeerNoDescriptors),
+    Some(Loss::PeerNoMemory),
 ];
 
 /// Why an exchange cannot go on.
@@ -70,6 +72,8 @@ impl From<io::Error> for Broken {
 pub(super) struct Exchange {
     pub(super) socket: Socket,
     pub(super) handshake: Handshake,
+    /// The other end.
+    pub(super) peer: SocketAddr,
     greeting: Greeting,
     filled: usize,
     is_prompt: bool,
@@ -100,7 +104,14 @@ impl Exchange {
         if socket.local_address()? == to {
             return Err(io::Error::from_raw_os_error(libc::ECONNREFUSED).into());
         }
-        Ok(Self { socket, handshake, greeting: [0; GREETING_BYTES], filled: 0, is_prompt })
+        Ok(Self {
+            socket,
+            handshake,
+            peer: to,
+            greeting: [0; GREETING_BYTES],
+            filled: 0,
+            is_prompt,
+        })
     }
 
     pub(super) fn listen(
@@ -109,7 +120,8 @@ impl Exchange {
         from: SocketAddr,
     ) -> io::Result<Self> {
         let handshake = Handshake::listen(identity, channel(from), os::random()?);
-        Ok(Self { socket, handshake, greeting: [0; GREETING_BYTES], filled: 0, is_prompt: false })
+        let greeting = [0; GREETING_BYTES];
+        Ok(Self { socket, handshake, peer: from, greeting, filled: 0, is_prompt: false })
     }
 
     /// Whether the connection that [`dial`](Self::dial) started takes the hello now.
@@ -170,7 +182,7 @@ impl Exchange {
 
     /// Tells the dialler why it is dropped; without a loss, that it should try again.
     pub(super) fn turn_away(self, loss: Option<Loss>) {
-        let mut notice = [0; GREETING_BYTES];
+        let (mut notice, loss) = ([0; GREETING_BYTES], loss.map(Loss::for_peer));
         notice[..NOTICE.len()].copy_from_slice(&NOTICE);
         notice[NOTICE.len()] = NOTICES.iter().position(|&known| known == loss).unwrap_or(1) as u8;
         let _ = self.say(&notice);

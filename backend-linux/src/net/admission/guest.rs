@@ -7,13 +7,14 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use selvedge_core::Loss;
 use selvedge_core::link::handshake::{Admitted, Next, PARAMETER_BYTES, Refusal};
 use selvedge_core::transport::PortId;
 
 use super::exchange::{Broken, Exchange};
 use super::{Admission, LISTENER};
 use crate::net::Socket;
-use crate::os::Interest;
+use crate::os::{self, Interest};
 
 const MOST_STRANGERS: usize = 64;
 const MOST_GUESTS: usize = 1024;
@@ -26,7 +27,6 @@ const REST: u64 = 100_000_000;
 pub(super) struct Guest {
     pub(super) port: PortId,
     pub(super) exchange: Exchange,
-    from: SocketAddr,
     stage: Stage,
 }
 
@@ -55,7 +55,7 @@ impl Admission {
             let Some(port) = self.ports.get_mut(&id.0) else { return };
             let error = match port.listener.accept() {
                 Ok((socket, from)) => {
-                    port.starved = false;
+                    self.refusals.admitted();
                     if let Err(error) = self.add_guest(id, socket, from, now) {
                         log::warn!("dropped a connection from {from}: {error}");
                     }
@@ -66,17 +66,34 @@ impl Admission {
             match error.kind() {
                 io::ErrorKind::WouldBlock => return,
                 io::ErrorKind::ConnectionAborted => continue,
+                // A shortage is found before an empty queue is.
+                _ if !port.listener.is_readable() => return,
                 _ => {}
             }
-            if !std::mem::replace(&mut port.starved, true) {
-                log::warn!("cannot accept connections, which wait meanwhile: {error}");
+            let loss = os::loss_of(&error);
+            if !self.refusals.may_wait("a peer on the network", loss)
+                && self.refuse_caller(id, loss)
+            {
+                continue;
             }
+            let Some(port) = self.ports.get_mut(&id.0) else { return };
             // The listener stays readable, and would keep a sleeper awake.
             self.poller.remove(&port.listener);
             port.paused_until = Some(now + REST);
             self.wake_at(now + REST);
             return self.displace(Guest::is_stranger, 0);
         }
+    }
+
+    /// Accepts a connection only to say why it cannot be kept. False if even that is impossible.
+    fn refuse_caller(&mut self, id: PortId, loss: Loss) -> bool {
+        let port = &self.ports[&id.0];
+        let refused = self.reserve.spend(|| port.listener.accept()).and_then(|(socket, from)| {
+            self.refusals.refused(from, loss);
+            Exchange::listen(&port.identity, socket, from).map(|it| it.turn_away(Some(loss)))
+        });
+        let _ = self.reserve.fill();
+        refused.is_ok()
     }
 
     fn add_guest(
@@ -92,8 +109,7 @@ impl Admission {
         self.guests_seen += 1;
         self.poller.add(&exchange.socket, number, Interest::Read)?;
         let until = now + self.timeouts.peer.min(LONGEST_SILENCE).as_nanos() as u64;
-        self.guests
-            .insert(number, Guest { port, exchange, from, stage: Stage::Stranger { until } });
+        self.guests.insert(number, Guest { port, exchange, stage: Stage::Stranger { until } });
         self.advance_guest(number);
         if self.guests.get(&number).is_some_and(Guest::is_stranger) {
             self.wake_at(until);
@@ -112,7 +128,7 @@ impl Admission {
 
     fn send_away(&mut self, number: u64, why: &str) {
         if let Some(guest) = self.guests.remove(&number) {
-            log::warn!("dropped a connection from {}: {why}", guest.from);
+            log::warn!("dropped a connection from {}: {why}", guest.exchange.peer);
             guest.exchange.turn_away(None);
         }
     }
@@ -140,10 +156,11 @@ impl Admission {
             Err(broken) => broken,
         };
         let Some(guest) = self.guests.remove(&number) else { return };
-        // The loser of two crossed attempts hangs up in the ordinary course of things.
-        let level =
-            if matches!(broken, Broken::Io(_)) { log::Level::Debug } else { log::Level::Warn };
-        log::log!(level, "dropped a connection from {}: {broken}", guest.from);
+        match broken {
+            Broken::Refused(refusal) => self.refusals.not_admitted(guest.exchange.peer, refusal),
+            // The loser of two crossed attempts hangs up in the ordinary course of things.
+            _ => log::debug!("dropped a connection from {}: {broken}", guest.exchange.peer),
+        }
         if !matches!(broken, Broken::Io(_) | Broken::Refused(Refusal::NotSelvedge)) {
             guest.exchange.turn_away(Some(broken.loss()));
         }

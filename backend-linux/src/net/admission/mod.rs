@@ -12,7 +12,7 @@ mod exchange;
 mod guest;
 mod probe;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -26,7 +26,8 @@ use self::guest::Guest;
 pub use self::probe::{Failure, Step, probe};
 use super::{Role, Settings, Socket, bind, destination};
 use crate::Timeouts;
-use crate::os::{Interest, Poller};
+use crate::os::{Bell, Interest, Poller, Reserve};
+use crate::refusals::Refusals;
 
 // The poller's tokens. A guest's is its number, which counts up from zero.
 const LISTENER: u64 = 1 << 63;
@@ -64,8 +65,6 @@ struct Port {
     identity: Identity,
     /// When to accept again, while the process is out of descriptors.
     paused_until: Option<u64>,
-    /// Whether that shortage has been logged.
-    starved: bool,
 }
 
 impl Drop for Port {
@@ -85,13 +84,22 @@ pub struct Admission {
     poller: Poller,
     ports: BTreeMap<u32, Port>,
     dials: BTreeMap<u32, Dial>,
+    /// Those to exact addresses: the port, the peer's life, and the link.
+    exact_dials: BTreeSet<(u32, u64, u32)>,
+    /// Those that wait for their next attempt: its time, and the link.
+    paused_dials: BTreeSet<(u64, u32)>,
     /// Oldest first.
     guests: BTreeMap<u64, Guest>,
     guests_seen: u64,
     outcomes: VecDeque<Outcome>,
     /// Guests that have proved the secret and may be decided on.
     proved: VecDeque<u64>,
+    /// Those that wait instead for the answer to a dial: its link, and the guest.
+    crossed: BTreeSet<(u32, u64)>,
     knocking: Option<Exchange>,
+    /// A descriptor on which to tell a caller that there is no other.
+    reserve: Reserve<Bell>,
+    refusals: Refusals,
     /// No timer is due before this.
     alarm: Option<u64>,
 }
@@ -106,21 +114,27 @@ impl Admission {
             poller: Poller::new()?,
             ports: BTreeMap::new(),
             dials: BTreeMap::new(),
+            exact_dials: BTreeSet::new(),
+            paused_dials: BTreeSet::new(),
             guests: BTreeMap::new(),
             guests_seen: 0,
             outcomes: VecDeque::new(),
             proved: VecDeque::new(),
+            crossed: BTreeSet::new(),
             knocking: None,
+            reserve: Reserve::descriptors(1),
+            refusals: Refusals::default(),
             alarm: None,
         })
     }
 
     /// As [`Backend::open_port`](crate::Backend::open_port).
     pub fn open_port(&mut self, port: PortId, identity: &mut Identity) -> io::Result<()> {
+        self.reserve.fill()?;
         let listener = bind(self.role, &self.settings, identity)?;
         self.poller.add(&listener, LISTENER | u64::from(port.0), Interest::Read)?;
         let identity = *identity;
-        self.ports.insert(port.0, Port { listener, identity, paused_until: None, starved: false });
+        self.ports.insert(port.0, Port { listener, identity, paused_until: None });
         Ok(())
     }
 
@@ -147,12 +161,15 @@ impl Admission {
 
     /// Forgets a dial. True if there was one; no outcome follows for it.
     pub fn cancel(&mut self, link: LinkId) -> bool {
+        if self.take_dial(link).is_some() {
+            return true;
+        }
         let before = self.outcomes.len();
         self.outcomes.retain(|outcome| match outcome {
             Outcome::Open { link: other, .. } | Outcome::Failed(other, _) => *other != link,
             Outcome::Knock { .. } => true,
         });
-        self.take_dial(link).is_some() || self.outcomes.len() != before
+        self.outcomes.len() != before
     }
 
     /// As [`Backend::service`](crate::Backend::service).
@@ -202,7 +219,7 @@ impl Admission {
     /// Turns away the peer that knocked, whose dial then fails.
     pub fn refuse(&mut self, loss: Loss) {
         if let Some(exchange) = self.knocking.take() {
-            log::warn!("refused a peer: {loss}");
+            self.refusals.refused(exchange.peer, loss);
             exchange.turn_away(Some(loss));
         }
     }
@@ -220,9 +237,13 @@ impl Admission {
         let (port, peer) = (guest.port, guest.admitted()?);
         let own = self.ports.get(&port.0)?.identity.life;
         let can_cross = peer.exact && peer.life.id != own.id;
-        let crossed = self.dials.iter().find(|(_, dial)| can_cross && dial.joins(port, &peer.life));
-        let crossed = crossed.map(|(&link, dial)| (LinkId(link), dial.has_sent_proof()));
-        if matches!(crossed, Some((_, true))) && !keeps_own_attempt(&own, &peer.life) {
+        let key = |link| (port.0, peer.life.id, link);
+        let crossed = self.exact_dials.range(key(0)..=key(u32::MAX)).next().filter(|_| can_cross);
+        let crossed = crossed.map(|&(.., link)| (LinkId(link), self.dials[&link].has_sent_proof()));
+        if let Some((link, true)) = crossed
+            && !keeps_own_attempt(&own, &peer.life)
+        {
+            self.crossed.insert((link.0, number));
             return None;
         }
         let exchange = self.guests.remove(&number)?.exchange;

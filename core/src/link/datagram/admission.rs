@@ -233,7 +233,9 @@ impl<N: Network> Datagrams<'_, N> {
                 self.welcome(slot, link, &admitted, None);
             }
             _ => {
-                self.connections[slot].route.refuse(&mut self.network, Loss::TooManyPeers);
+                let route = self.connections[slot].route;
+                self.network.discarded(route.peer, Discard::Full);
+                route.refuse(&mut self.network, Loss::TooManyPeers);
                 self.vacate(slot);
             }
         }

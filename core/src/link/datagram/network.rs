@@ -69,6 +69,8 @@ pub enum Discard {
     Unfinished,
     /// An admitted peer sent an impossible frame length or acknowledgement, and loses its link.
     Nonsense,
+    /// A caller was refused, since there is no room for another link.
+    Full,
 }
 
 impl fmt::Display for Discard {
@@ -78,6 +80,7 @@ impl fmt::Display for Discard {
             Self::Refused(refusal) => refusal.fmt(f),
             Self::Unfinished => f.write_str("it did not finish its handshake"),
             Self::Nonsense => f.write_str("it has an impossible frame length or acknowledgement"),
+            Self::Full => f.write_str("the limit `connections` or `peers` is reached"),
         }
     }
 }
