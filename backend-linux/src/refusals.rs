@@ -1,4 +1,4 @@
-//! Telling the user of peers that a listener turns away, or keeps waiting.
+//! Telling the user of peers that a transport turns away, keeps waiting or leaves.
 
 use std::fmt::Display;
 
@@ -59,6 +59,18 @@ impl Refusals {
     pub(crate) fn delayed(&mut self, peer: impl Display, cause: &str) {
         if self.is_news((Loss::TooManyPeers, false)) {
             report!("{peer} must wait to connect: {cause}");
+        }
+    }
+
+    /// Notes that a link has closed with output that `peer` has not acknowledged.
+    pub(crate) fn undelivered(&mut self, peer: impl Display) {
+        let text = format!(
+            "closed before {peer} had taken everything that was sent, so messages may be lost: \
+             have it make progress, or raise `linger`"
+        );
+        match self.is_news((Loss::Removed, false)) {
+            true => report!("{text}"),
+            false => log::warn!("{text}"),
         }
     }
 

@@ -66,6 +66,28 @@ pub struct Completion {
 }
 
 impl Completion {
+    /// How `work` would end if it failed before it began.
+    #[doc(hidden)]
+    pub fn failed(work: &crate::Work<'_>, error: Error) -> Self {
+        let (kind, _) = work.action.kind_and_flags(work.flags);
+        let crate::Work { context, flags, tag, data, peer, .. } = *work;
+        let (status, op) = (Err(error), OpId::NONE);
+        Self {
+            context,
+            kind,
+            flags,
+            status,
+            len: 0,
+            cut_off: 0,
+            offset: 0,
+            address: 0,
+            tag,
+            data,
+            peer,
+            op,
+        }
+    }
+
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn of(op: &Op, id: OpId) -> Self {
         Self {

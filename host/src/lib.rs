@@ -25,6 +25,7 @@
 mod config;
 mod error;
 mod futures;
+mod inherited;
 mod inspect;
 pub mod offload;
 pub mod raw;

@@ -25,6 +25,7 @@ use {
 #[cfg(all(test, loom))]
 use self::model::{Bell, Mutex, MutexGuard, sleep, spawn_thread, thread};
 pub use self::watcher::Watcher;
+use crate::inherited::{self, Origin};
 use crate::wait::sealed::Key;
 use crate::wait::{Drive, Pace, Pacer};
 use crate::{CounterId, Counts, ErrorKind, Result};
@@ -91,6 +92,7 @@ fn lock<D>(state: &Mutex<State<D>>) -> MutexGuard<'_, State<D>> {
 pub struct Shared<D: Drive> {
     state: Arc<Mutex<State<D>>>,
     spin: Duration,
+    origin: Origin,
     thread: Mutex<Option<thread::JoinHandle<()>>>,
 }
 
@@ -110,21 +112,32 @@ impl<D: Drive + 'static> Shared<D> {
         let (sleepers, spare_bells) = Default::default();
         let state =
             State { domain, sleepers, spare_bells, helper: None, used: false, stopping: false };
-        Self { state: Arc::new(Mutex::new(state)), spin, thread: Mutex::new(None) }
+        let state = Arc::new(Mutex::new(state));
+        #[cfg(not(all(test, loom)))]
+        selvedge_linux::os::delay_forks_for(&state);
+        Self { state, spin, origin: Origin::here(), thread: Mutex::new(None) }
+    }
+
+    #[inline(always)]
+    fn enter(&self) -> MutexGuard<'_, State<D>> {
+        match self.origin.is_parent() {
+            true => inherited::lock(|| self.state.try_lock()),
+            false => lock(&self.state),
+        }
     }
 
     /// Takes the lock. Blocking calls made through the guard keep other threads out: wait with
     /// [`wait_until`](Self::wait_until) instead.
     #[inline]
     pub fn lock(&self) -> Guard<'_, D> {
-        Guard(lock(&self.state))
+        Guard(self.enter())
     }
 
     /// Makes progress once, and lets `look` read the domain and take completions. Unlike
     /// [`lock`](Self::lock), it wakes waiters only if something happened, so `look` must not post.
     #[inline]
     pub fn poll_with<T>(&self, look: impl FnOnce(&mut D) -> T) -> T {
-        let mut state = lock(&self.state);
+        let mut state = self.enter();
         state.used = true;
         state.step();
         let value = look(&mut state.domain);
@@ -141,7 +154,7 @@ impl<D: Drive + 'static> Shared<D> {
     ) -> Option<T> {
         let mut pacer = Pacer::new(timeout);
         loop {
-            let mut state = lock(&self.state);
+            let mut state = self.enter();
             state.used = true;
             let worked = state.step();
             if let Some(value) = condition(&mut state.domain) {
@@ -151,6 +164,8 @@ impl<D: Drive + 'static> Shared<D> {
             state.wake(false);
             match pacer.after_poll(worked, self.spin) {
                 Pace::Poll => {}
+                // Nothing will ever happen in a forked child.
+                _ if state.domain.raw(Key).is_inherited() => return None,
                 Pace::Yield => {
                     drop(state);
                     thread::yield_now();
@@ -168,11 +183,12 @@ impl<D: Drive + 'static> Shared<D> {
         threshold: u64,
         timeout: Option<Duration>,
     ) -> Result<Counts> {
-        let mut errors = Some(lock(&self.state).domain.raw(Key).counts(counter)?.errors);
+        let mut errors = Some(self.enter().domain.raw(Key).counts(counter)?.errors);
         let ended = self.wait_until(timeout, |domain| {
             domain.raw(Key).counter_outcome(counter, threshold, &mut errors)
         });
-        Ok(ended.unwrap_or(Err(ErrorKind::TimedOut))?)
+        let why = if self.origin.is_parent() { inherited::ERROR } else { ErrorKind::TimedOut };
+        Ok(ended.unwrap_or(Err(why))?)
     }
 
     fn sleep(&self, mut state: MutexGuard<'_, State<D>>, limit: Option<u64>) {
@@ -187,7 +203,7 @@ impl<D: Drive + 'static> Shared<D> {
         state.sleepers.push(bell.clone());
         drop(state);
         sleep([borrow(&descriptor), bell.as_fd()], limit);
-        let mut state = lock(&self.state);
+        let mut state = self.enter();
         state.forget(&bell);
         state.spare_bells.push(bell);
     }

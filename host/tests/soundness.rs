@@ -26,7 +26,7 @@ impl log::Log for Touchy {
     }
 
     fn log(&self, record: &log::Record<'_>) {
-        let is_refusal = record.args().to_string().starts_with("refused a peer");
+        let is_refusal = record.args().to_string().starts_with("refused ");
         assert!(!is_refusal || self.0.swap(true, Ordering::Relaxed), "the logger gives up");
     }
 

@@ -213,7 +213,7 @@ impl Shm {
     pub(super) fn retry(&mut self, now: u64) -> Option<u64> {
         if self.next_retry <= now && !self.retrying.is_empty() {
             self.next_retry = u64::MAX;
-            for id in self.retrying.to_vec() {
+            for id in Vec::from(&*self.retrying) {
                 self.retry_one(id, now);
             }
             // However many there are, they are walked no more often than one is first retried.

@@ -190,10 +190,7 @@ impl Tcp {
             let is_late = matches!(link.state, State::Closing { until } if until <= now);
             if is_late && !is_delivered {
                 let peer = link.ends.peer;
-                crate::report!(
-                    "closed before endpoint {peer:016x} had taken everything that was sent, so \
-                     messages may be lost: have it make progress, or raise `linger`"
-                );
+                self.admission.refusals.undelivered(format_args!("endpoint {peer:016x}"));
             }
             if is_late || is_delivered {
                 self.end(id, Loss::Removed);

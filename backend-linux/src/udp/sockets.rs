@@ -309,6 +309,9 @@ impl Network for Sockets {
     }
 
     fn discarded(&mut self, from: SocketAddr, why: Discard) {
+        if why == Discard::Undelivered {
+            return self.refusals.undelivered(from);
+        }
         self.discards += 1;
         match why {
             _ if self.discards > LOGGED => {}

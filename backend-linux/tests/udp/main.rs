@@ -102,7 +102,7 @@ fn a_wrong_key_is_refused_and_logged() {
     peers[0].dial(socket.into(), b"secret");
     until(&mut peers, |peers| peers[0].links[0].lost.is_some());
     assert_eq!((peers[0].links[0].lost, peers[1].links.len()), (Some(Loss::Refused), 0));
-    assert!(logged_about(peers[0].socket())[0].ends_with("the wrong token or job key"));
+    assert!(logged_about(peers[0].socket())[0].contains("the wrong token or job key"));
 }
 
 #[test]

@@ -22,6 +22,14 @@ pub struct PeerLost {
     pub error: Error,
 }
 
+impl PeerLost {
+    /// The news that the endpoint at `address` has lost every peer at once.
+    #[doc(hidden)]
+    pub fn of_all(address: Address, error: Error) -> Self {
+        Self { peer: PeerId::ANY, address, error }
+    }
+}
+
 impl Domain<'_> {
     /// Adds a peer, at no cost: the connection is made on first use. An address that the table
     /// knows, also from a message that came unannounced, gives the same handle again.

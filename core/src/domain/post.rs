@@ -22,7 +22,7 @@ const INITIATED: Flags = ANY_WORK.union(LEVELS).union(Flags::FENCE);
 
 impl Action<'_> {
     #[inline(always)]
-    fn kind_and_flags(&self, flags: Flags) -> (Kind, Flags) {
+    pub(crate) fn kind_and_flags(&self, flags: Flags) -> (Kind, Flags) {
         let receive = if flags.contains(Flags::MULTI) { Kind::Release } else { Kind::Receive };
         match self {
             Self::Send => (Kind::Send, INITIATED | Flags::TAGGED | Flags::DATA | Flags::INJECT),

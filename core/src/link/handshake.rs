@@ -328,6 +328,11 @@ pub(crate) fn parameters_of(greeting: &Greeting) -> Parameters {
     field(greeting, PARAMETERS)
 }
 
+/// The life id that a greeting claims to come from, before its seal is checked.
+pub(crate) fn sender_of(greeting: &Greeting) -> Option<u64> {
+    Some(Address::from_bytes(&greeting[SENDER..PARAMETERS]).ok()?.life()?.id)
+}
+
 /// SipHash-2-4 with a 128-bit result, over `parts` laid end to end.
 pub fn keyed_hash(key: &[u8; 16], parts: &[&[u8]]) -> [u8; 16] {
     let mut hasher = SipHasher24::new_with_key(key);

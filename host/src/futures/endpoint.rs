@@ -12,7 +12,7 @@ use super::driver::Driver;
 use super::state::{Event, Open};
 use crate::{
     Address, Buffer, Completion, CounterId, Counts, Endpoint, Error, Key, Payload, PeerId,
-    PeerLost, Range, Rejected, Request, Result,
+    PeerLost, Range, Rejected, Report, Request, Result, inherited,
 };
 
 /// An [`Endpoint`] for async programs. Clones share it, between tasks on any threads, and it makes
@@ -20,6 +20,9 @@ use crate::{
 ///
 /// It closes when its last clone and last [`Operation`] are dropped. That blocks while sends are
 /// under way, for at most the setting `linger`, so [`flush`](Self::flush) first.
+///
+/// In a forked child, every future ends at once, with
+/// [`Misuse::Inherited`](crate::Misuse::Inherited) where it has room for an error.
 #[derive(Clone)]
 pub struct AsyncEndpoint {
     open: Arc<Open>,
@@ -90,8 +93,9 @@ impl AsyncEndpoint {
     /// The completion has the request's context, but until then the engine knows the operation by
     /// a ticket above 2⁶³. Keep the contexts of work posted through [`with`](Self::with) below that.
     pub fn post(&self, request: Request<'_>) -> Result<Operation, Rejected> {
+        let if_inherited = Report::failed(&request.work, inherited::ERROR);
         let ticket = self.open.enter(|state| state.ledger.post(&mut state.endpoint, request))?;
-        Ok(Operation { open: self.open.clone(), ticket: Some(ticket) })
+        Ok(Operation { open: self.open.clone(), ticket: Some(ticket), if_inherited })
     }
 
     /// Posts an operation when first polled, or as soon as a full pool has room, and waits for it.
@@ -101,6 +105,7 @@ impl AsyncEndpoint {
     /// If the request's [`timeout`](Request::timeout) passes while the pool is still full, it is
     /// refused with [`TryAgain`](crate::ErrorKind::TryAgain), which names the pool.
     pub async fn call(&self, request: Request<'_>) -> Result<Completion, Rejected> {
+        let if_inherited = Report::failed(&request.work, inherited::ERROR);
         let mut waiting = Some(request);
         let posted = self.open.until(Event::Change, |state| {
             let request = waiting.take()?;
@@ -117,7 +122,7 @@ impl AsyncEndpoint {
             None
         });
         let ticket = posted.await?;
-        Ok(Operation { open: self.open.clone(), ticket: Some(ticket) }.await)
+        Ok(Operation { open: self.open.clone(), ticket: Some(ticket), if_inherited }.await)
     }
 
     /// Sends a tagged message. A long one waits for its receive.
@@ -173,7 +178,8 @@ impl AsyncEndpoint {
         let mut errors = Some(self.open.enter(|state| state.endpoint.counts(counter))?.errors);
         let event = Event::Counter { counter, threshold, errors };
         let ended = self.open.until(event, |state| {
-            state.endpoint.raw.counter_outcome(counter, threshold, &mut errors)
+            let outcome = state.endpoint.raw.counter_outcome(counter, threshold, &mut errors);
+            outcome.or_else(|| self.open.is_inherited().then_some(Err(inherited::ERROR)))
         });
         Ok(ended.await?)
     }
@@ -182,6 +188,10 @@ impl AsyncEndpoint {
     /// work that was posted through [`with`](Self::with).
     pub async fn next_completion(&self) -> Completion {
         let next = self.open.until(Event::Completion, |state| {
+            if self.open.is_inherited() {
+                let nothing = Request::receive(PeerId::ANY, Vec::<u8>::new());
+                return Some(Completion::bare(Report::failed(&nothing.work, inherited::ERROR)));
+            }
             let queue = state.endpoint.queue();
             state.endpoint.next_completion(queue).inspect(|_| state.changed = true)
         });
@@ -190,13 +200,18 @@ impl AsyncEndpoint {
 
     /// The next peer that is lost. Each loss is reported once.
     pub async fn next_loss(&self) -> PeerLost {
-        self.open.until(Event::Loss, |state| state.endpoint.next_loss()).await
+        let next = self.open.until(Event::Loss, |state| match self.open.is_inherited() {
+            true => Some(PeerLost::of_all(state.endpoint.address(), inherited::ERROR)),
+            false => state.endpoint.next_loss(),
+        });
+        next.await
     }
 
     /// Waits until no send or access is under way, those of dropped futures included.
     pub async fn flush(&self) {
         let flushed = self.open.until(Event::Change, |state| {
-            state.endpoint.raw.is_flushed(state.endpoint.id()).then_some(())
+            (self.open.is_inherited() || state.endpoint.raw.is_flushed(state.endpoint.id()))
+                .then_some(())
         });
         flushed.await
     }

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use super::ledger::Ticket;
 use super::state::Open;
-use crate::Completion;
+use crate::{Completion, Report};
 
 /// An operation that has been posted, as a future of its [`Completion`]. It borrows nothing, and
 /// keeps its endpoint open.
@@ -20,12 +20,14 @@ pub struct Operation {
     pub(super) open: Arc<Open>,
     /// None once it has given its completion.
     pub(super) ticket: Option<Ticket>,
+    /// How it ends in a forked child.
+    pub(super) if_inherited: Report,
 }
 
 impl Operation {
     /// Cancels it, and says whether that was still possible. It completes either way.
     pub fn cancel(&self) -> bool {
-        self.ticket.is_some_and(|ticket| {
+        self.ticket.filter(|_| !self.open.is_inherited()).is_some_and(|ticket| {
             self.open.enter(|state| state.ledger.cancel(&mut state.endpoint, ticket))
         })
     }
@@ -36,6 +38,10 @@ impl Future for Operation {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Completion> {
         let ticket = self.ticket.expect("an operation is not polled after its end");
+        if self.open.is_inherited() {
+            self.ticket = None;
+            return Poll::Ready(Completion::bare(self.if_inherited));
+        }
         let polled = self.open.poll(
             context,
             |state| state.ledger.take(&mut state.endpoint, ticket),
@@ -48,7 +54,7 @@ impl Future for Operation {
 
 impl Drop for Operation {
     fn drop(&mut self) {
-        if let Some(ticket) = self.ticket {
+        if let Some(ticket) = self.ticket.filter(|_| !self.open.is_inherited()) {
             // What it held is dropped outside the lock.
             self.open.enter(|state| state.ledger.abandon(&mut state.endpoint, ticket));
         }

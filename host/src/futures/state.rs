@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, Waker};
 
 use super::ledger::Ledger;
+use crate::inherited::{self, Origin};
 use crate::{CounterId, Endpoint, Result};
 
 /// What a task waits for, other than the end of an operation.
@@ -91,10 +92,14 @@ impl Event {
 
 /// The state behind its lock. It is empty once the endpoint has closed.
 #[derive(Clone)]
-pub(super) struct Locked(Arc<Mutex<Option<State>>>);
+pub(super) struct Locked(Arc<Mutex<Option<State>>>, Origin);
 
 impl Locked {
     pub(super) fn enter<T>(&self, action: impl FnOnce(&mut State) -> T) -> Option<T> {
+        if self.1.is_parent() {
+            // Every waker is of a task or a thread of the parent's.
+            return inherited::lock(|| self.0.try_lock()).as_mut().map(action);
+        }
         let mut guard = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let state = guard.as_mut()?;
         let value = action(state);
@@ -121,7 +126,14 @@ impl Open {
             sleeper: None,
             undriven: false,
         };
-        Ok(Self(Locked(Arc::new(Mutex::new(Some(state))))))
+        let state = Arc::new(Mutex::new(Some(state)));
+        selvedge_linux::os::delay_forks_for(&state);
+        Ok(Self(Locked(state, Origin::here())))
+    }
+
+    /// Whether this process is a fork of the one that drives it, so that no future may wait.
+    pub(super) fn is_inherited(&self) -> bool {
+        self.0.1.is_parent()
     }
 
     pub(super) fn enter<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
@@ -180,6 +192,9 @@ impl Open {
 
 impl Drop for Open {
     fn drop(&mut self) {
+        if self.is_inherited() {
+            return std::mem::forget(self.0.clone());
+        }
         let state = self.0.0.lock().unwrap_or_else(PoisonError::into_inner).take();
         if let Some(driver) = state.and_then(|state| state.sleeper) {
             driver.wake();
@@ -195,6 +210,7 @@ struct Waiter<'a> {
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        self.id.and_then(|id| self.open.enter(|state| state.waiters.remove(&id)));
+        let id = self.id.filter(|_| !self.open.is_inherited());
+        id.and_then(|id| self.open.enter(|state| state.waiters.remove(&id)));
     }
 }

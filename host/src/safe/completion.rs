@@ -43,6 +43,11 @@ impl Completion {
         Self { buffer: Some(buffer), report, address: None }
     }
 
+    /// Likewise, with no buffer.
+    pub(crate) fn bare(report: Report) -> Self {
+        Self { buffer: None, report, address: None }
+    }
+
     /// The same completion, with a copy of the bytes that were moved.
     pub(crate) fn duplicate(&self) -> Self {
         let mut copy = Buffer::from(vec![0; self.len]);

@@ -28,7 +28,8 @@ impl Memory {
     /// it, and from then on copies with no system call. A peer on RDMA gets a key to
     /// it that is made once. It costs one descriptor.
     ///
-    /// That peer can read and write all of the memory, and that cannot be withdrawn.
+    /// That peer can read and write all of the memory, and that cannot be withdrawn. A forked child
+    /// sees the parent's bytes as they change, and its own writes stay in the child.
     pub fn shareable(len: usize) -> Result<Self> {
         Self::allocate(len, true)
     }

@@ -5,7 +5,6 @@ use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use super::{Bell, Mutex, NAP, Shared, State, borrow, lock, sleep, spawn_thread, thread};
-use crate::wait::sealed::Key;
 use crate::wait::{Drive, Pace, Pacer};
 use crate::{Error, Result};
 
@@ -53,20 +52,26 @@ fn make_progress<D: Drive>(state: &Mutex<State<D>>, bell: &Arc<Bell>, spin: Dura
 impl<D: Drive> Drop for Shared<D> {
     fn drop(&mut self) {
         self.stop_progress_thread();
+        // A thread that this process lacks may have been changing it at the fork.
+        if self.origin.is_parent() && self.state.try_lock().is_err() {
+            std::mem::forget(self.state.clone());
+        }
     }
 }
 
 impl<D: Drive> Shared<D> {
     /// Ends the progress thread, if there is one, and waits for it.
     pub fn stop_progress_thread(&self) {
+        // A forked child has no such thread.
+        if self.origin.is_parent() {
+            return std::mem::forget(self.thread.try_lock().map(|mut thread| thread.take()).ok());
+        }
         let thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take();
         let Some(thread) = thread else { return };
         let mut state = lock(&self.state);
         state.stopping = true;
         state.helper.take().inspect(|bell| bell.ring());
-        // A forked child has no such thread.
-        let inherited = state.domain.raw(Key).is_inherited();
         drop(state);
-        if inherited { std::mem::forget(thread) } else { drop(thread.join()) }
+        drop(thread.join());
     }
 }

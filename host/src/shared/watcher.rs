@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use selvedge_linux::os::{Interest, Poller};
 
-use super::{Bell, Shared, lock};
+use super::{Bell, Shared};
 use crate::wait::Drive;
 use crate::wait::sealed::Key;
 use crate::{Error, Result};
@@ -27,7 +27,7 @@ impl<D: Drive + 'static> Shared<D> {
     pub fn watcher(&self) -> Result<Watcher> {
         let made = Poller::new().and_then(|poller| {
             let bell = Arc::new(Bell::new()?);
-            poller.add(lock(&self.state).domain.raw(Key), 0, Interest::Read)?;
+            poller.add(self.enter().domain.raw(Key), 0, Interest::Read)?;
             poller.add(&*bell, 1, Interest::Read)?;
             Ok(Watcher { poller, bell })
         });
@@ -37,7 +37,7 @@ impl<D: Drive + 'static> Shared<D> {
     /// Prepares to sleep on `watcher`. False if there was work to do, or if `ready` holds: then
     /// do not sleep.
     pub fn try_wait(&self, watcher: &Watcher, ready: impl FnOnce(&mut D) -> bool) -> bool {
-        let mut state = lock(&self.state);
+        let mut state = self.enter();
         state.forget(&watcher.bell);
         let idle = state.arm() && !ready(&mut state.domain);
         if idle {

@@ -3,4 +3,5 @@
 mod dropping;
 mod echo;
 mod frozen;
+mod quiet;
 mod waiting;

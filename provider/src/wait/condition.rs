@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use selvedge_linux::os::{self, Poller};
 
@@ -53,7 +53,7 @@ impl Condition {
             (libc::PTHREAD_MUTEX_INITIALIZER.into(), libc::PTHREAD_COND_INITIALIZER.into());
         let parts = Arc::new(Parts { mutex, cond, stop: os::Bell::new()?, stopping: false.into() });
         let ((sender, requests), theirs) = (mpsc::sync_channel(1), parts.clone());
-        let thread = thread::Builder::new().name("selvedge-wait".into()).spawn(move || {
+        let thread = os::spawn("selvedge-wait", move || {
             for () in requests {
                 os::sleep([watched.as_fd(), theirs.stop.as_fd()], None);
                 theirs.broadcast();

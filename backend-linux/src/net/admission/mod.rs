@@ -99,7 +99,7 @@ pub struct Admission {
     knocking: Option<Exchange>,
     /// A descriptor on which to tell a caller that there is no other.
     reserve: Reserve<Bell>,
-    refusals: Refusals,
+    pub(crate) refusals: Refusals,
     /// No timer is due before this.
     alarm: Option<u64>,
 }

@@ -16,7 +16,7 @@ use crate::address::{Address, Form};
 use crate::error::Loss;
 use crate::link::handshake::{
     Admitted, Channel, Greeting, Handshake, Identity, Next, Refusal, keeps_own_attempt, keyed_hash,
-    parameters_of,
+    parameters_of, sender_of,
 };
 use crate::transport::{Event, LinkId, PortId};
 
@@ -38,6 +38,7 @@ impl<N: Network> Datagrams<'_, N> {
         if life == 0 {
             connection.patience = Timer::After(self.config.connect);
         }
+        self.directory.file(slot, (life != 0).then_some(life));
         self.bind(slot, link);
         self.call(slot, attempt);
         self.repeat(slot);
@@ -73,7 +74,7 @@ impl<N: Network> Datagrams<'_, N> {
 
     /// Takes a hello or a proof that came by `back`.
     pub(super) fn on_caller(&mut self, kind: Kind, back: Route, greeting: &Greeting) {
-        let known = self.find(back.port, |connection| {
+        let known = self.find(back.port, sender_of(greeting), |connection| {
             connection.dialled.is_none()
                 && (connection.attempt, connection.route.peer_slot) == (back.number, back.peer_slot)
         });
@@ -104,19 +105,24 @@ impl<N: Network> Datagrams<'_, N> {
             self.network.discarded(back.peer, Discard::Refused(refusal));
             return back.refuse(&mut self.network, refusal.into());
         }
-        if self.strangers >= self.config.strangers {
-            let strangers = self.connections.iter().filter(|it| it.state == State::Stranger);
-            if let Some(oldest) = strangers.min_by_key(|it| it.born) {
-                self.dismiss(oldest.route.slot);
+        while let Some(oldest) = self.callers.first() {
+            if self.connections[oldest].state == State::Stranger {
+                if self.strangers < self.config.strangers {
+                    break;
+                }
+                self.dismiss(oldest);
             }
+            self.callers.pop();
         }
         let mut terms = Terms::default();
-        let is_open = |it: &&Connection| it.is_open_to(back.port, handshake.peer());
-        for (to, open) in terms.earlier.iter_mut().zip(self.connections.iter().filter(is_open)) {
-            *to = open.route.slot + 1;
-        }
+        let peer = handshake.peer();
+        let slots = self.directory.slots_of(peer.unwrap_or(0));
+        let open = slots.filter(|&slot| self.connections[slot].is_open_to(back.port, peer));
+        terms.earlier.iter_mut().zip(open).for_each(|(to, slot)| *to = slot + 1);
         let Some(slot) = self.occupy(State::Stranger, back, handshake) else { return };
         self.strangers += 1;
+        self.directory.file(slot, peer);
+        self.callers.push(slot);
         self.compose(slot, terms);
         let _ = self.connections[slot].greet(&mut self.network);
     }
@@ -127,7 +133,7 @@ impl<N: Network> Datagrams<'_, N> {
             let is_other_end =
                 |it: &Connection| it.route.peer_slot == *slot - 1 && it.handshake.peer() == peer;
             let is_in =
-                |state| self.find(port, |it| it.state == state && is_other_end(it)).is_some();
+                |state| self.find(port, peer, |it| it.state == state && is_other_end(it)).is_some();
             if is_in(State::Draining) {
                 return None;
             }
@@ -163,9 +169,11 @@ impl<N: Network> Datagrams<'_, N> {
                 // The hello is repeated meanwhile, and brings the challenge again.
                 let Some(earlier) = earlier else { return };
                 (connection.state, connection.route.peer_slot) = (State::Proving, back.peer_slot);
+                self.directory.file(slot, handshake.peer());
                 connection.handshake = handshake;
                 let life = connection.life;
-                let linked = self.find(back.port, |it| it.life == life && it.state == State::Open);
+                let linked = self
+                    .find(back.port, Some(life), |it| it.life == life && it.state == State::Open);
                 self.compose(
                     slot,
                     Terms { may_join: linked.is_none(), earlier, ..Terms::default() },
@@ -191,7 +199,7 @@ impl<N: Network> Datagrams<'_, N> {
             // Or a late proof of the dropped attempt would open a link that the peer lacks.
             let dropped =
                 |it: &Connection| it.state == State::Stranger && Some(it.attempt) == terms.dropped;
-            if let Some(stranger) = self.find(route.port, dropped) {
+            if let Some(stranger) = self.find(route.port, Some(admitted.life.id), dropped) {
                 self.vacate(stranger);
             }
             self.open(slot, &admitted);
@@ -199,7 +207,9 @@ impl<N: Network> Datagrams<'_, N> {
         }
         let own = self.identity(route.port)?.life;
         let crossed = self
-            .find(route.port, |it| it.state.is_dialling() && it.life == admitted.life.id)
+            .find(route.port, Some(admitted.life.id), |it| {
+                it.state.is_dialling() && it.life == admitted.life.id
+            })
             .filter(|_| admitted.exact && terms.may_join && own.id != admitted.life.id);
         match crossed {
             Some(_) if keeps_own_attempt(&own, &admitted.life) => {
@@ -280,11 +290,15 @@ impl<N: Network> Datagrams<'_, N> {
         Some(slot)
     }
 
-    pub(super) fn find(&self, port: PortId, wanted: impl Fn(&Connection) -> bool) -> Option<u32> {
-        let live = |it: &&Connection| !matches!(it.state, State::Vacant | State::Lost(_));
-        let found =
-            self.connections.iter().filter(live).find(|it| it.route.port == port && wanted(it));
-        found.map(|connection| connection.route.slot)
+    /// Looks among the connections from `port` to the life `peer`.
+    fn find(
+        &self,
+        port: PortId,
+        peer: Option<u64>,
+        wanted: impl Fn(&Connection) -> bool,
+    ) -> Option<u32> {
+        let is_it = |it: &Connection| it.is_live_at(port) && wanted(it);
+        self.directory.slots_of(peer?).find(|&slot| is_it(&self.connections[slot]))
     }
 
     fn identity(&self, port: PortId) -> Option<Identity> {

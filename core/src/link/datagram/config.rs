@@ -1,6 +1,7 @@
 //! Capacities and timeouts, and the storage that they need.
 
 use super::connection::Connection;
+use super::directory::Directory;
 use super::pool::Buffer;
 use crate::link::handshake::Identity;
 use crate::storage::room_for;
@@ -61,7 +62,9 @@ impl Config {
             + room_for(self.ports, size_of::<Option<Identity>>())
             + room_for(self.slots(), size_of::<Connection>())
             + room_for(self.link_ids, size_of::<u32>())
-            + room_for(self.slots(), size_of::<u32>()) * 4;
+            + room_for(Directory::chains_for(self.slots()), size_of::<u32>())
+            + room_for(self.slots(), size_of::<[u32; 2]>())
+            + room_for(self.slots(), size_of::<u32>()) * 5;
         if bytes > usize::MAX as u64 { usize::MAX } else { bytes as usize }
     }
 

@@ -106,6 +106,10 @@ impl Connection {
         (self.retries, self.silence) = (0, 0);
     }
 
+    pub fn is_live_at(&self, port: PortId) -> bool {
+        self.route.port == port && !matches!(self.state, State::Vacant | State::Lost(_))
+    }
+
     pub fn is_open_to(&self, port: PortId, life: Option<u64>) -> bool {
         self.state == State::Open && self.route.port == port && Some(self.life) == life
     }

@@ -7,6 +7,7 @@
 mod admission;
 mod config;
 mod connection;
+mod directory;
 mod intake;
 mod network;
 mod pace;
@@ -22,6 +23,7 @@ use core::mem::MaybeUninit;
 
 pub use config::Config;
 use connection::{Connection, State};
+use directory::Directory;
 use intake::Reading;
 pub use network::{Arrival, BATCH, Discard, Network};
 use pool::Pool;
@@ -44,7 +46,10 @@ pub struct Datagrams<'a, N> {
     connections: Table<'a, Connection>,
     /// The slot of each link.
     slots: Table<'a, u32>,
+    directory: Directory<'a>,
     vacant: Worklist<'a>,
+    /// Strangers, oldest first, among slots that have ceased to be.
+    callers: Worklist<'a>,
     /// Connections with something to send at the next flush.
     dirty: Worklist<'a>,
     /// Connections with a timer running.
@@ -90,7 +95,9 @@ impl<'a, N: Network> Datagrams<'a, N> {
             ports: Table::carve(arena, config.ports)?,
             connections: Table::carve(arena, slots)?,
             slots: Table::carve(arena, config.link_ids)?,
+            directory: Directory::carve(arena, slots)?,
             vacant: Worklist::carve(arena, slots)?,
+            callers: Worklist::carve(arena, slots)?,
             dirty: Worklist::carve(arena, slots)?,
             timed: Worklist::carve(arena, slots)?,
             notices: Worklist::carve(arena, slots)?,
@@ -140,7 +147,7 @@ impl<'a, N: Network> Datagrams<'a, N> {
 
     /// Whether the network is still needed for a port that has been closed.
     pub fn is_using(&self, port: PortId) -> bool {
-        self.find(port, |_| true).is_some()
+        self.connections.iter().any(|it| it.is_live_at(port))
     }
 
     /// Whether the engine should poll again before anybody sleeps.
@@ -191,6 +198,7 @@ impl<'a, N: Network> Datagrams<'a, N> {
         connection.state = State::Vacant;
         connection.sender.clear(&mut self.pool);
         connection.receiver.clear(&mut self.pool);
+        self.directory.file(slot, None);
         self.vacant.push(slot);
     }
 }

@@ -56,7 +56,7 @@ impl Arrival {
     }
 }
 
-/// Why input was dropped.
+/// Why a datagram was dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -71,6 +71,8 @@ pub enum Discard {
     Nonsense,
     /// A caller was refused, since there is no room for another link.
     Full,
+    /// It is this side's output, which the peer had not acknowledged when `linger` ran out.
+    Undelivered,
 }
 
 impl fmt::Display for Discard {
@@ -81,6 +83,7 @@ impl fmt::Display for Discard {
             Self::Unfinished => f.write_str("it did not finish its handshake"),
             Self::Nonsense => f.write_str("it has an impossible frame length or acknowledgement"),
             Self::Full => f.write_str("the limit `connections` or `peers` is reached"),
+            Self::Undelivered => f.write_str("it was not acknowledged before `linger` ran out"),
         }
     }
 }

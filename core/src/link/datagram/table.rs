@@ -108,6 +108,10 @@ impl<'a> Worklist<'a> {
         self.len += 1;
     }
 
+    pub fn first(&self) -> Option<u32> {
+        (self.len > 0).then_some(self.head)
+    }
+
     #[inline]
     pub fn pop(&mut self) -> Option<u32> {
         self.len = self.len.checked_sub(1)?;

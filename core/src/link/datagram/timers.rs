@@ -103,6 +103,9 @@ impl<N: Network> Datagrams<'_, N> {
             State::Proving | State::Open | State::Closing => u64::MAX,
         };
         if patience <= now {
+            if connection.state == State::Draining {
+                self.network.discarded(connection.route.peer, Discard::Undelivered);
+            }
             self.abort(slot, Loss::Absent);
             return u64::MAX;
         }
