@@ -125,15 +125,17 @@ fn a_waiter_does_not_sleep_through_an_error() {
 #[test]
 fn a_counter_that_another_threads_progress_raises_wakes_its_waiter() {
     explore(|mut domain, [first, second]| {
-        // The cancellation counts as an error, which leaves the addition due at the next progress.
-        let doomed = Request::counter_add(first, 0).after(Trigger::at(first, 9)).raise(first);
-        let doomed = domain.post(EndpointId::NONE, doomed).unwrap();
         let add = Request::counter_add(second, 1).after(Trigger::deferred(first, 1));
         domain.post(EndpointId::NONE, add).unwrap();
         let shared = Arc::new(Shared::new(domain));
         let waiter = waiter(&shared, second, 1);
         // A guard would wake the waiter, whose own progress could then do the addition.
-        super::lock(&shared.state).domain.cancel(doomed).unwrap();
+        // This leaves that addition due at the next progress.
+        let start = Request::counter_add(first, 1).silent();
+        let mut state = super::lock(&shared.state);
+        state.domain.post(EndpointId::NONE, start).unwrap();
+        assert_eq!(state.domain.counts(second).unwrap().successes, 0);
+        drop(state);
         shared.poll_with(|_| ());
         waiter.join().unwrap();
     });

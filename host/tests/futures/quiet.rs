@@ -16,7 +16,8 @@ use selvedge::{
 
 use crate::echo::{LIMIT, block_on, config};
 
-const SIZES: [usize; 6] = [8, 700, 16 << 10, 70_000, 1 << 20, 1 << 20];
+/// By seed. The second row uses no lane, whose timer would soon make up for a lost wake-up.
+const SIZES: [&[usize]; 2] = [&[8, 700, 16 << 10, 70_000, 1 << 20], &[8, 1 << 20, 1 << 20]];
 const ROUNDS: u64 = 60;
 
 #[derive(Default)]
@@ -109,8 +110,10 @@ async fn play(seed: u64, transport: &str, start: fn(Endpoint) -> Subject) {
     let (to, address) = subject.meet(&peer.address());
     let back = peer.add_peer(&address).unwrap();
     let (_, key) = peer.register(vec![0; 1 << 20], Registration::new(Rights::all())).unwrap();
+    // The news that shareable memory is freed would also wake the subject.
+    let mut kept = Vec::new();
     for round in 0..ROUNDS {
-        let len = dice.choice(SIZES).unwrap();
+        let len = *dice.choice(SIZES[seed as usize % 2]).unwrap();
         let (own, theirs) = (buffer(&mut dice, len), buffer(&mut dice, len));
         let ranges = [Range { key, address: 0, len: len as u64 }];
         let (request, mut answer) = match dice.u8(..6) {
@@ -124,18 +127,20 @@ async fn play(seed: u64, transport: &str, start: fn(Endpoint) -> Subject) {
         let mut is_peer_done = answer.is_none();
         let mut run_peer = || {
             answer.take().map(|answer| peer.post(answer).unwrap());
-            is_peer_done |= peer.poll().inspect(|done| done.result().unwrap()).is_some();
+            is_peer_done |= peer.poll().map(|done| kept.push(done.checked().unwrap())).is_some();
             is_peer_done
         };
         subject.post(request);
         let mut done = subject.take();
         for _ in 0..dice.u8(..8) {
-            match dice.u8(..4) {
+            match dice.u8(..6) {
                 0 => nap().await,
                 1 => _ = run_peer(),
                 2 => subject.poll_once(),
                 _ => {
                     nap().await;
+                    // After quick polls, the next one skips the clock and so the descriptors.
+                    (0..dice.u8(..24)).for_each(|_| subject.poll_once());
                     run_peer();
                     subject.poll_once();
                 }
@@ -158,8 +163,8 @@ fn play_everywhere(start: fn(Endpoint) -> Subject) {
     keep_one_core_until_asleep();
     let play = |seed, transport| play(seed, transport, start);
     block_on(1, async {
-        tokio::join!(play(1, "tcp"), play(2, "udp"));
-        for seed in 3..6 {
+        tokio::join!(play(0, "tcp"), play(2, "udp"));
+        for seed in 3..8 {
             play(seed, "shm").await;
         }
     });
