@@ -78,8 +78,9 @@ impl fmt::Debug for Life {
 
 impl Address {
     /// The well-known name `name`, which may hold no control character or `/`, and may not end in
-    /// a space, which the text form would lose.
+    /// a space, which the text form would lose. Spaces at its start are dropped.
     pub fn named(name: &str) -> Result<Self, Error> {
+        let name = name.trim_ascii_start();
         if name.len() > NAME_BYTES {
             return Err(Error::Exceeds(Limit::NameBytes));
         }
@@ -207,7 +208,7 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let text = text.trim_start_matches('\u{feff}').trim_ascii();
-        match text.split_once(':') {
+        match text.split_once(':').map(|(form, rest)| (form.trim_ascii(), rest.trim_ascii())) {
             Some((form, name)) if form.eq_ignore_ascii_case("name") => Self::named(name),
             Some((form, hex)) if form.eq_ignore_ascii_case("sv1") => {
                 if hex.len() != 2 * (ADDRESS_BYTES - 1) {

@@ -32,6 +32,7 @@ pub mod raw;
 mod safe;
 mod shared;
 mod transports;
+pub mod units;
 mod wait;
 
 pub use config::{Config, Setting, TransportKind};

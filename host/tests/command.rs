@@ -140,7 +140,8 @@ fn with_no_test_it_prints_a_row_for_each_size() {
 #[test]
 fn bad_arguments_are_refused_by_name() {
     assert_fails("bench latency --size 12q", "--size");
-    assert_fails("bench latency --size 99999999999999999999", "up to 1 GiB");
+    assert_fails("bench latency --size 99999999999999999999", "to 1073741824");
+    assert_fails("bench latency --size 1.000", "no point");
     assert_fails("bench --seconds nan", "--seconds");
     assert_fails("bench atomic --size 16", "--size must be 8");
     assert_fails("bench rate --waiting 5", "--waiting is for `trigger`");
@@ -148,6 +149,29 @@ fn bad_arguments_are_refused_by_name() {
     assert_fails("ping sv1:12", "malformed address");
     assert_fails("SELVEDGE_PORTS=high bench", "SELVEDGE_PORTS=high");
     assert_fails("SELVEDGE_RECEIVES=100 bench deep", "`receives`");
+}
+
+#[test]
+fn options_take_sizes_and_times_as_settings_do() {
+    let result = json("bench write --size 4Ki --seconds 2ms --regions 1k");
+    assert_eq!((&result["size"], &result["conditions"]["regions"]), (&4096.into(), &1024.into()));
+    assert_fails("ping name:nobody-holds-this --timeout 20ms --transport shm", "shm");
+}
+
+#[test]
+fn a_variable_that_sets_nothing_is_reported_once_with_the_nearest_name() {
+    for (typed, meant) in [
+        ("SELVEDGE_TRANSPORT", "SELVEDGE_TRANSPORTS"),
+        ("SELVEDGE_JOB_KEY", "SELVEDGE_KEY"),
+        ("selvedge_spin", "SELVEDGE_SPIN"),
+    ] {
+        let Ended { succeeded, stderr, .. } = start(&format!("{typed}=secret info")).end();
+        assert!(succeeded && stderr.lines().count() == 1 && !stderr.contains("secret"), "{stderr}");
+        assert!(stderr.contains(&format!("{typed} is ignored")), "{stderr}");
+        assert!(stderr.contains(&format!("the nearest is {meant},")), "{stderr}");
+    }
+    output("SELVEDGE=a SELVEDGE_HEADER=b SELVEDGE_HIL_SCRATCH=c SELVEDGE_EMPTY= info");
+    output("SELVEDGE_TRANSPORT=tcp SELVEDGE_LOG=off info");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::num::NonZeroU16;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
+use selvedge::units;
 use serde::de::{Error, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
@@ -53,7 +54,7 @@ pub struct Ethernet {
     #[serde(deserialize_with = "prefix")]
     pub prefix: u8,
     /// The host's interface on the board's network.
-    #[serde(deserialize_with = "filled")]
+    #[serde(deserialize_with = "word")]
     pub interface: String,
     /// Whether to run everything in a new network namespace.
     #[serde(default)]
@@ -63,15 +64,18 @@ pub struct Ethernet {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Window {
-    #[serde(deserialize_with = "filled")]
+    #[serde(deserialize_with = "word")]
     pub path: String,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Seconds {
+    #[serde(deserialize_with = "seconds")]
     pub boot: NonZeroU16,
+    #[serde(deserialize_with = "seconds")]
     pub test: NonZeroU16,
+    #[serde(deserialize_with = "seconds")]
     pub liveness: NonZeroU16,
 }
 
@@ -82,25 +86,54 @@ impl Default for Seconds {
     }
 }
 
-fn checked<'a, D: Deserializer<'a>, T: Deserialize<'a>>(
+/// A value with or without quotes round it.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a number or a string")]
+enum Scalar {
+    Number(f64),
+    Text(String),
+}
+
+/// Reads a scalar from its text, less the spaces round it.
+fn typed<'a, D: Deserializer<'a>, T>(
     from: D,
-    is_good: fn(&T) -> bool,
-    rule: &str,
+    read: impl FnOnce(&str) -> Result<T, String>,
 ) -> Result<T, D::Error> {
-    Some(T::deserialize(from)?).filter(is_good).ok_or_else(|| D::Error::custom(rule))
+    match Scalar::deserialize(from)? {
+        Scalar::Number(number) => read(&number.to_string()),
+        Scalar::Text(text) => read(text.trim()),
+    }
+    .map_err(D::Error::custom)
 }
 
 fn card_address<'a, D: Deserializer<'a>>(from: D) -> Result<SocketAddrV4, D::Error> {
     let is_good = |it: &SocketAddrV4| it.port() != 0 && !it.ip().is_unspecified();
-    checked(from, is_good, "the card needs an IP address and a port that are not zero")
+    let rule = "the card needs an IPv4 address and a port, neither zero, such as 10.77.0.2:7000";
+    typed(from, |text| text.parse().ok().filter(is_good).ok_or(rule.into()))
 }
 
 fn prefix<'a, D: Deserializer<'a>>(from: D) -> Result<u8, D::Error> {
-    checked(from, |&bits| bits <= 32, "a prefix has at most 32 bits")
+    typed(from, |text| {
+        let bits = text.trim_start_matches('/').parse().ok();
+        bits.filter(|&bits| bits <= 32).ok_or("a prefix is a number of bits, at most 32".into())
+    })
+}
+
+fn seconds<'a, D: Deserializer<'a>>(from: D) -> Result<NonZeroU16, D::Error> {
+    typed(from, |text| {
+        let whole = Some(units::time(text)?).filter(|time| time.subsec_nanos() == 0);
+        let seconds = whole.and_then(|time| NonZeroU16::new(time.as_secs().try_into().ok()?));
+        seconds.ok_or("give whole seconds, from 1 to 65535".into())
+    })
+}
+
+fn word<'a, D: Deserializer<'a>>(from: D) -> Result<String, D::Error> {
+    filled(from).map(|text| text.trim().into())
 }
 
 fn filled<'a, D: Deserializer<'a>>(from: D) -> Result<String, D::Error> {
-    checked(from, |text: &String| !text.trim().is_empty(), "this cannot be empty")
+    let text = Some(String::deserialize(from)?).filter(|text| !text.trim().is_empty());
+    text.ok_or_else(|| D::Error::custom("this cannot be empty"))
 }
 
 impl RigFile {
@@ -171,6 +204,25 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_value_is_the_same_however_it_is_typed() {
+        let plain = RigFile::parse(DEFAULT.as_bytes()).unwrap().describe();
+        for (right, typed) in [
+            ("boot = 60", "boot = '60s'"),
+            ("boot = 60", "boot = 60.0"),
+            ("test = 120", "test = '2 min'"),
+            ("liveness = 4", "liveness = '4'"),
+            ("prefix = 24", "prefix = '/24'"),
+            ("interface = \"card0\"", "interface = 'card0 '"),
+            ("path = \"window\"", "path = ' window'"),
+            ("address = \"10.77.0.2:7000\"", "address = '10.77.0.2:7000 '"),
+        ] {
+            assert!(DEFAULT.contains(right));
+            let file = RigFile::parse(DEFAULT.replace(right, typed).as_bytes());
+            assert_eq!(file.unwrap().describe(), plain, "{typed}");
+        }
+    }
+
     /// Every later release must read this text as it stands.
     #[test]
     fn a_file_of_the_first_version_is_read() {
@@ -211,6 +263,8 @@ mod tests {
             ("interface = \"card0\"", "interface = \"\""),
             ("address = \"10.77.0.2:7000\"", "address = \"10.77.0.2:0\""),
             ("test = 120", "test = 0"),
+            ("test = 120", "test = '1 2'"),
+            ("liveness = 4", "liveness = '1500ms'"),
             ("address = \"10.77.0.2:7000\"", "address = \"10.77.0.2\""),
         ] {
             let line = 1 + DEFAULT.lines().position(|line| line == right).unwrap();

@@ -1,5 +1,6 @@
 //! Settings. Each is a field here, a name for [`Config::set`], and a `SELVEDGE_*` variable.
 
+mod names;
 mod settings;
 mod values;
 
@@ -63,7 +64,8 @@ impl Default for Config {
 }
 
 impl Config {
-    /// The defaults, changed by every `SELVEDGE_*` variable that is set and not empty.
+    /// The defaults, changed by every `SELVEDGE_*` variable that is set and not empty. One that is
+    /// no setting's is reported, once.
     pub fn from_env() -> Result<Self> {
         let mut config = Self::default();
         config.read_env(PREFIX)?;
@@ -73,27 +75,33 @@ impl Config {
     /// Applies the variables named `prefix` and then a setting's name in capitals.
     pub fn read_env(&mut self, prefix: &str) -> Result<()> {
         for setting in Self::settings() {
-            let variable = format!("{prefix}{}", setting.name.to_uppercase());
+            let variable = setting.variable(prefix);
             if let Some(value) = std::env::var_os(&variable).filter(|value| !value.is_empty()) {
                 setting.apply(self, &variable, &value.to_string_lossy())?;
             }
+        }
+        if self.log != Some(LevelFilter::Off) {
+            names::report_unknown(prefix);
         }
         Ok(())
     }
 
     /// Changes one setting, by its name or its variable's. Letter case and spaces do not matter.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
-        let upper = name.trim().to_uppercase();
-        let short = upper.strip_prefix(PREFIX).unwrap_or(&upper);
-        let setting =
-            Self::settings().iter().find(|setting| setting.name.eq_ignore_ascii_case(short));
-        let unknown = || {
-            Error::new(
+        let upper = name.trim().to_uppercase().replace([' ', '-'], "_");
+        let short = upper.trim_start_matches("FI_").trim_start_matches(PREFIX);
+        let setting = names::nearest(short);
+        if !setting.name.eq_ignore_ascii_case(short) {
+            return Err(Error::new(
                 ErrorKind::BadSetting,
-                format_args!("there is no setting `{name}`: `selvedge info` lists them"),
-            )
-        };
-        setting.ok_or_else(unknown)?.apply(self, &format!("{PREFIX}{short}"), value)
+                format_args!(
+                    "there is no setting `{name}`: the nearest is `{}`, and `selvedge info` lists \
+                     them all",
+                    setting.name
+                ),
+            ));
+        }
+        setting.apply(self, &setting.variable(PREFIX), value)
     }
 
     /// As [`set`](Self::set), for chaining.

@@ -3,7 +3,7 @@
 use selvedge_core::link::handshake::JobKey;
 
 use super::{Config, values};
-use crate::{Error, ErrorKind, Limits, Result};
+use crate::{Error, ErrorKind, Limits, Result, units};
 
 /// One setting.
 #[derive(Debug)]
@@ -20,6 +20,10 @@ impl Setting {
     /// Its value in `config`, as text. A secret is not shown.
     pub fn value(&self, config: &Config) -> String {
         (self.show)(config)
+    }
+
+    pub(super) fn variable(&self, prefix: &str) -> String {
+        format!("{prefix}{}", self.name.to_uppercase())
     }
 
     pub(super) fn apply(&self, config: &mut Config, variable: &str, text: &str) -> Result<()> {
@@ -47,8 +51,8 @@ macro_rules! setting {
 }
 
 macro_rules! time {
-    ($name:literal, $($field:ident).+, $help:literal) => {
-        setting!($name, $($field).+, values::duration, |time| format!("{time:?}"), $help)
+    ($name:literal, $($field:ident).+, $read:expr, $help:literal) => {
+        setting!($name, $($field).+, $read, |time| format!("{time:?}"), $help)
     };
 }
 
@@ -110,11 +114,22 @@ pub(super) const ALL: &[Setting] = &[
     time!(
         "connect_timeout",
         timeouts.connect,
+        units::time,
         "How long a well-known address that nobody holds is retried"
     ),
-    time!("peer_timeout", timeouts.peer, "How long a host may be silent before its peers are lost"),
-    time!("linger", timeouts.linger, "How long closing waits for accepted messages to leave"),
-    time!("spin", spin, "How long a blocking call polls before it sleeps"),
+    time!(
+        "peer_timeout",
+        timeouts.peer,
+        values::silence,
+        "How long a host may be silent before its peers are lost"
+    ),
+    time!(
+        "linger",
+        timeouts.linger,
+        values::wait,
+        "How long closing waits for accepted messages to leave"
+    ),
+    time!("spin", spin, values::spin, "How long a blocking call polls before it sleeps"),
     setting!(
         "log",
         log,
@@ -125,7 +140,7 @@ pub(super) const ALL: &[Setting] = &[
     setting!(
         "dump_after",
         dump_after,
-        values::duration_or_off,
+        values::time_or_off,
         |time: &Option<_>| time.map_or("off".into(), |time| format!("{time:?}")),
         "List the pending operations on standard error when none has begun or ended for this long"
     ),

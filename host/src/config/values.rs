@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, units};
 
 /// A transport that the library has built in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -75,53 +75,40 @@ pub(super) fn transports(text: &str) -> Result<Vec<TransportKind>, String> {
     if kinds.is_empty() { Err("name at least one transport".into()) } else { Ok(kinds) }
 }
 
-/// A number and the unit after it, in lower case.
-fn quantity(text: &str) -> Option<(f64, String)> {
-    let text = text.replace(['_', ' '], "").to_lowercase();
-    let (number, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-    Some((number.parse().ok()?, unit.into()))
-}
-
-/// A count or a size. Units are powers of 1,024, however they are spelled.
 pub(super) fn count<T: TryFrom<u64>>(text: &str, least: u64, most: u64) -> Result<T, String> {
-    let scaled = quantity(text).and_then(|(number, unit)| {
-        let prefix = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(&unit);
-        Some(
-            number
-                * 1024f64
-                    .powi(["", "k", "m", "g"].iter().position(|&known| known == prefix)? as i32),
-        )
-    });
-    let fits = |&count: &f64| count.fract() == 0.0 && (least as f64..=most as f64).contains(&count);
-    let expected =
-        || format!("expected a whole number from {least} to {most}, such as 4096 or 64k");
-    scaled.filter(fits).and_then(|count| (count as u64).try_into().ok()).ok_or_else(expected)
+    units::size(text, least..=most)?.try_into().map_err(|_| "too large for this machine".into())
 }
 
-pub(super) fn duration(text: &str) -> Result<Duration, String> {
-    let seconds = quantity(text).and_then(|(number, unit)| match unit.as_str() {
-        "ns" => Some(number / 1e9),
-        "us" | "µs" | "μs" => Some(number / 1e6),
-        "ms" => Some(number / 1e3),
-        "" | "s" | "sec" | "second" | "seconds" => Some(number),
-        "m" | "min" => Some(number * 60.0),
-        "h" => Some(number * 3600.0),
-        _ => None,
-    });
-    let fitting = seconds.filter(|&seconds| seconds <= 1e9).map(Duration::from_secs_f64);
-    fitting.ok_or_else(|| "expected a time such as 30, 1.5s, 200ms or 50us".into())
+/// A time that may be `off`, which is zero.
+pub(super) fn wait(text: &str) -> Result<Duration, String> {
+    if switch(text) == Ok(false) { Ok(Duration::ZERO) } else { units::time(text) }
+}
+
+/// As [`wait`], but nobody means whole seconds of it without saying so.
+pub(super) fn spin(text: &str) -> Result<Duration, String> {
+    let time = wait(text)?;
+    if time.as_secs() > 0 && !text.trim().ends_with(char::is_alphabetic) {
+        let text = text.trim();
+        return Err(format!("a bare number is seconds: give a unit, such as {text}us"));
+    }
+    Ok(time)
+}
+
+/// How long a host may be silent. A healthy one must have time to answer.
+pub(super) fn silence(text: &str) -> Result<Duration, String> {
+    Some(wait(text)?).filter(|time| time.as_millis() >= 10).ok_or_else(|| {
+        "that would lose every peer: give at least 10ms, or a long time such as 24h".into()
+    })
 }
 
 /// Zero, too, is off.
-pub(super) fn duration_or_off(text: &str) -> Result<Option<Duration>, String> {
-    if text.is_empty() || switch(text) == Ok(false) {
-        return Ok(None);
-    }
-    duration(text).map(|time| Some(time).filter(|time| !time.is_zero()))
+pub(super) fn time_or_off(text: &str) -> Result<Option<Duration>, String> {
+    let time = if text.is_empty() { Duration::ZERO } else { wait(text)? };
+    Ok(Some(time).filter(|time| !time.is_zero()))
 }
 
 pub(super) fn level(text: &str) -> Result<log::LevelFilter, String> {
+    let text = text.trim();
     let text = if text.eq_ignore_ascii_case("warning") { "warn" } else { text };
     text.parse().map_err(|_| "expected off, error, warn, info or debug".into())
 }
@@ -131,6 +118,7 @@ pub(super) fn automatic<T>(
     text: &str,
     read: impl Fn(&str) -> Result<T, String>,
 ) -> Result<Option<T>, String> {
+    let text = text.trim();
     (!text.is_empty() && !text.eq_ignore_ascii_case("auto")).then(|| read(text)).transpose()
 }
 
@@ -139,12 +127,12 @@ pub(super) fn show_automatic(value: &Option<impl ToString>) -> String {
 }
 
 pub(super) fn byte(text: &str, least: u8, most: u8) -> Result<u8, String> {
-    let fitting = text.parse().ok().filter(|byte| (least..=most).contains(byte));
+    let fitting = text.trim().parse().ok().filter(|byte| (least..=most).contains(byte));
     fitting.ok_or_else(|| format!("expected a whole number from {least} to {most}"))
 }
 
 pub(super) fn switch(text: &str) -> Result<bool, String> {
-    match text.to_lowercase().as_str() {
+    match text.trim().to_lowercase().as_str() {
         "1" | "on" | "yes" | "y" | "true" => Ok(true),
         "0" | "off" | "no" | "n" | "false" => Ok(false),
         _ => Err("expected on or off".into()),

@@ -15,6 +15,8 @@ use crate::support::{BUILD_LIMIT, Run, root};
 #[allow(dead_code, reason = "only the description of the arguments is wanted here")]
 #[path = "../../../host/src/bin/selvedge/cli.rs"]
 mod cli;
+#[path = "../../../host/src/units.rs"]
+mod units;
 
 /// Where `/usr` and `/usr/local` differ.
 pub struct Layout<'a> {

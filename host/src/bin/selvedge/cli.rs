@@ -1,8 +1,10 @@
 //! The command line. `cargo xtask dist` makes the man page and the completions from this file,
-//! so it uses nothing of the library.
+//! so it uses nothing of the library but `units`.
 
 use clap::{Args, Parser, ValueEnum};
 use serde::{Deserialize, Serialize};
+
+use super::units;
 
 /// The largest `--size`, which keeps a mistyped one from filling memory.
 pub const MAX_SIZE: usize = 1 << 30;
@@ -35,7 +37,7 @@ pub struct Bench {
     /// Print one JSON object a line, the result last
     #[arg(long)]
     pub json: bool,
-    /// How long each measurement lasts
+    /// How long each measurement lasts, such as 0.2, 200ms or 1m
     #[arg(long, default_value_t = 0.2, value_parser = parse_seconds)]
     pub seconds: f64,
     #[command(flatten)]
@@ -72,10 +74,10 @@ pub struct Conditions {
     #[arg(long)]
     pub idle_tcp: bool,
     /// Have this many regions registered at the target, in all
-    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+    #[arg(long, value_name = "N", value_parser = parse_count, default_value_t = 0, hide_default_value = true)]
     pub regions: u32,
     /// In `trigger`, have this many triggers waiting on the counter, in all
-    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+    #[arg(long, value_name = "N", value_parser = parse_count, default_value_t = 0, hide_default_value = true)]
     pub waiting: u32,
 }
 
@@ -137,28 +139,20 @@ pub struct Ping {
     /// Use this transport alone [default: the best that reaches the peer]
     #[arg(long, ignore_case = true)]
     pub transport: Option<Transport>,
-    /// How long to wait for each answer
+    /// How long to wait for each answer, such as 5 or 500ms
     #[arg(long, value_name = "SECONDS", default_value_t = 5.0, value_parser = parse_seconds)]
     pub timeout: f64,
 }
 
-fn parse_size(text: &str) -> Result<usize, &'static str> {
-    let text = text.trim().to_ascii_lowercase();
-    let (digits, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let unit = match unit.trim_start() {
-        "" | "b" => Some(1),
-        "k" | "kb" | "kib" => Some(1 << 10),
-        "m" | "mb" | "mib" => Some(1 << 20),
-        "g" | "gb" | "gib" => Some(1 << 30),
-        _ => None,
-    };
-    let size =
-        digits.parse::<usize>().ok().zip(unit).and_then(|(count, unit)| count.checked_mul(unit));
-    size.filter(|&size| size <= MAX_SIZE)
-        .ok_or("give a whole number up to 1 GiB, such as 8, 64k or 1MiB")
+fn parse_size(text: &str) -> Result<usize, String> {
+    units::size(text, 0..=MAX_SIZE as u64).map(|size| size as usize)
 }
 
-fn parse_seconds(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|time| (0.001..=3600.0).contains(time)).ok_or("give 0.001 to 3600")
+fn parse_count(text: &str) -> Result<u32, String> {
+    units::size(text, 0..=u32::MAX.into()).map(|count| count as u32)
+}
+
+fn parse_seconds(text: &str) -> Result<f64, String> {
+    let seconds = Some(units::time(text)?.as_secs_f64());
+    seconds.filter(|time| (0.001..=3600.0).contains(time)).ok_or("give 1ms to 1h".into())
 }

@@ -10,7 +10,7 @@ use std::net::ToSocketAddrs;
 use std::process::ExitCode;
 
 use clap::Parser;
-use selvedge::{Address, Config};
+use selvedge::{Address, Config, units};
 
 use crate::cli::{Cli, Transport, name_of};
 
