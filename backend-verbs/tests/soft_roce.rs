@@ -5,12 +5,13 @@
 mod node;
 
 use std::process::Command;
+use std::sync::Mutex;
 use std::time::Duration;
 
-use node::{Node, open, settings, until};
-use selvedge::{Config, Endpoint, PeerId};
+use node::{Node, PORT, open, settings, until};
+use selvedge::{Config, Endpoint, PeerId, Request};
 use selvedge_core::Loss;
-use selvedge_linux::{Timeouts, net};
+use selvedge_linux::{Backend, Timeouts, net};
 use selvedge_verbs::Verbs;
 
 fn shell(script: &str) {
@@ -31,6 +32,37 @@ fn open_device(n: u8) -> std::io::Result<Verbs> {
     let mut settings = settings(8);
     settings.choice.device = Some(format!("rxe{n}"));
     open(&settings)
+}
+
+/// What the user is told by default: the log's errors.
+struct Reports(Mutex<Vec<String>>);
+
+impl Reports {
+    fn start() -> &'static Self {
+        static REPORTS: Reports = Reports(Mutex::new(Vec::new()));
+        let _ = log::set_logger(&REPORTS);
+        log::set_max_level(log::LevelFilter::Error);
+        REPORTS.0.lock().unwrap().clear();
+        &REPORTS
+    }
+
+    fn count(&self, words: &[&str]) -> usize {
+        let lines = self.0.lock().unwrap();
+        lines.iter().filter(|line| words.iter().all(|word| line.contains(word))).count()
+    }
+}
+
+impl log::Log for Reports {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        eprintln!("{}", record.args());
+        self.0.lock().unwrap().push(record.args().to_string());
+    }
+
+    fn flush(&self) {}
 }
 
 #[test]
@@ -106,4 +138,103 @@ fn the_host_library_prefers_verbs_and_falls_back_when_the_fabrics_differ() {
         drop(client);
         assert_eq!(server.join().unwrap().unwrap().0, 5);
     }
+}
+
+/// Sends 20,000 bytes over a new link, and returns the transport that carried them.
+fn exchange(client: &mut Endpoint, server: &mut Endpoint) -> &'static str {
+    let peer = client.add_peer(&server.address()).unwrap();
+    client.post(Request::send(peer, vec![9; 20_000])).unwrap();
+    server.post(Request::receive(PeerId::ANY, vec![0; 20_000])).unwrap();
+    let pause = Some(Duration::from_millis(1));
+    let (mut sent, mut received) = (None, None);
+    until(|| {
+        sent = sent.take().or(client.wait(pause));
+        received = received.take().or(server.wait(pause));
+        Some(()).filter(|()| sent.is_some() && received.is_some())
+    });
+    let (sent, received) = (sent.unwrap(), received.unwrap());
+    assert_eq!((sent.status, received.status, received.len), (Ok(()), Ok(()), 20_000));
+    let transport = client.route(peer).unwrap().transport;
+    client.remove_peer(peer).unwrap();
+    until(|| {
+        client
+            .wait(pause)
+            .map(drop)
+            .or(server.wait(pause).map(drop))
+            .or(server.next_loss().map(drop))
+    });
+    transport
+}
+
+fn endpoint(device: &str, mtu: &str) -> Endpoint {
+    let mut config = Config::from_env().unwrap();
+    for (name, value) in [("transports", "verbs,tcp"), ("verbs_device", device), ("verbs_mtu", mtu)]
+    {
+        config.set(name, value).unwrap();
+    }
+    Endpoint::with_config(&config).unwrap()
+}
+
+#[test]
+fn a_switch_with_a_small_mtu_is_found_once_and_tcp_carries_the_work() {
+    shell(
+        "ip link add switch type bridge; ip link set switch up
+         for n in 5 6; do
+             ip link add rig$n mtu 9000 type veth peer name port$n mtu 1500
+             ip link set port$n master switch up
+             echo 1 > /proc/sys/net/ipv4/conf/rig$n/accept_local
+             echo 1 > /proc/sys/net/ipv4/conf/rig$n/arp_ignore
+             ip address add 203.0.113.$n/24 dev rig$n; ip link set rig$n up
+             rdma link add rxe$n type rxe netdev rig$n
+         done",
+    );
+    until(|| open_device(5).and(open_device(6)).ok());
+    let reports = Reports::start();
+    let [mut client, mut server] = ["rxe5", "rxe6"].map(|device| endpoint(device, "1024"));
+    assert_eq!(exchange(&mut client, &mut server), "verbs");
+
+    let [mut client, mut server] = ["rxe5", "rxe6"].map(|device| endpoint(device, "auto"));
+    assert_eq!(exchange(&mut client, &mut server), "tcp");
+    let packets = || {
+        // The kernel keeps a counter's value for 10 ms.
+        std::thread::sleep(Duration::from_millis(50));
+        std::fs::read_to_string("/sys/class/infiniband/rxe5/ports/1/hw_counters/sent_pkts").unwrap()
+    };
+    let before = packets();
+    assert_eq!(exchange(&mut client, &mut server), "tcp");
+    assert_eq!(packets(), before, "the path was probed again");
+    assert_eq!(reports.count(&["rxe5", "packets of 4096 bytes", "SELVEDGE_VERBS_MTU"]), 1);
+}
+
+#[test]
+fn links_made_after_the_address_has_changed_use_the_new_gid() {
+    add_device(4);
+    let [mut near, mut far] = [(); 2].map(|()| Node::on(open_device(4).unwrap()));
+    let reports = Reports::start();
+    shell("ip address add 198.51.100.44/32 dev rig4; ip address del 198.51.100.4/32 dev rig4");
+    for node in [&mut near, &mut far] {
+        node.until(|node| node.verbs.device().to_string().contains("198.51.100.44").then_some(()));
+    }
+    let (link, _) = near.connect(&mut far);
+    near.check(link, &mut far);
+    assert_eq!(reports.count(&["rxe4", "198.51.100.44"]), 2);
+}
+
+#[test]
+fn a_port_that_goes_down_is_reported_and_passed_over_until_it_is_back() {
+    add_device(7);
+    let [mut near, mut far] = [(); 2].map(|()| Node::on(open_device(7).unwrap()));
+    let (reports, address) = (Reports::start(), far.address);
+    shell("ip link set rig7 down");
+    near.until(|near| near.verbs.reaches(PORT, &address).err());
+    assert_eq!(reports.count(&["port 1 of rxe7 is down"]), 1);
+    shell("ip link set rig7 up");
+    for node in [&mut near, &mut far] {
+        node.until(|node| {
+            let is_back = node.verbs.device().to_string().contains("198.51.100.7");
+            node.verbs.reaches(PORT, &address).ok().filter(|()| is_back)
+        });
+    }
+    let (link, _) = near.connect(&mut far);
+    near.check(link, &mut far);
 }

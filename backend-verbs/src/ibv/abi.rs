@@ -87,8 +87,8 @@ structs! {
     }
     ibv_port_attr == {
         state: u32, _max_mtu: u32, active_mtu: u32, gid_tbl_len: c_int, _flags: u32,
-        max_msg_sz: u32, _counters: [u32; 2], _pkeys: u16, lid: u16, _subnet: [u8; 10],
-        link_layer: u8, _rest: [u8; 5],
+        max_msg_sz: u32, _counters: [u32; 2], pkey_tbl_len: u16, lid: u16, _subnet: [u8; 10],
+        link_layer: u8, flags: u8, _rest: [u8; 4],
     }
     ibv_gid_entry == {
         gid: [u64; 2], gid_index: u32, _port: u32, gid_type: u32, _interface: u32,
@@ -131,6 +131,8 @@ constants! {
     IBV_TRANSPORT_IB: c_int = 0;
     IBV_PORT_ACTIVE: u32 = 4;
     IBV_LINK_LAYER_ETHERNET: u8 = 2;
+    IBV_QPF_GRH_REQUIRED: u8 = 1;
+    IBV_FORK_DISABLED: c_int = 0;
     IBV_GID_TYPE_ROCE_V2: u32 = 2;
     IBV_MTU_256: u32 = 1;
     IBV_MTU_4096: u32 = 5;
@@ -175,8 +177,14 @@ constants! {
     IBV_EVENT_QP_REQ_ERR: u32 = 2;
     IBV_EVENT_QP_ACCESS_ERR: u32 = 3;
     IBV_EVENT_DEVICE_FATAL: u32 = 8;
+    IBV_EVENT_PORT_ACTIVE: u32 = 9;
     IBV_EVENT_PORT_ERR: u32 = 10;
+    IBV_EVENT_LID_CHANGE: u32 = 11;
+    IBV_EVENT_PKEY_CHANGE: u32 = 12;
+    IBV_EVENT_SM_CHANGE: u32 = 13;
     IBV_EVENT_SRQ_ERR: u32 = 14;
     IBV_EVENT_SRQ_LIMIT_REACHED: u32 = 15;
     IBV_EVENT_QP_LAST_WQE_REACHED: u32 = 16;
+    IBV_EVENT_CLIENT_REREGISTER: u32 = 17;
+    IBV_EVENT_GID_CHANGE: u32 = 18;
 }

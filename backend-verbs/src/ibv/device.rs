@@ -4,12 +4,15 @@ use std::ffi::c_int;
 use std::net::Ipv6Addr;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, slice};
+
+use selvedge_linux::report;
 
 use super::abi::*;
 use super::error::{Error, checked, made};
+use super::fork;
 use super::library::{Library, text};
 use super::port::{Choice, Port, mtu_bytes};
 
@@ -23,7 +26,10 @@ pub struct Device(pub(super) Arc<Opened>);
 pub(super) struct Opened {
     pub context: Context,
     pub domain: NonNull<ibv_pd>,
-    pub port: Port,
+    choice: Choice,
+    /// As it was when it was last usable.
+    port: Mutex<Port>,
+    is_down: AtomicBool,
     broken: AtomicBool,
 }
 
@@ -87,6 +93,7 @@ impl Device {
                 continue;
             }
             names.push(name.clone());
+            fork::make_safe(library)?;
             if choice.device.as_ref().is_some_and(|wanted| *wanted != name) {
                 continue;
             }
@@ -116,7 +123,8 @@ impl Device {
         // SAFETY: the context is open.
         let domain =
             made("ibv_alloc_pd", unsafe { (context.library.ibv_alloc_pd)(context.raw()) })?;
-        Ok(Self(Arc::new(Opened { context, domain, port, broken: AtomicBool::new(false) })))
+        let (choice, port, (is_down, broken)) = (choice.clone(), port.into(), Default::default());
+        Ok(Self(Arc::new(Opened { context, domain, choice, port, is_down, broken })))
     }
 
     /// The device's name, such as `mlx5_0`.
@@ -133,7 +141,7 @@ impl Device {
     /// Records each waiting event with the queue that it concerns.
     pub(crate) fn take_events(&self) {
         let Context { library, name, .. } = &self.0.context;
-        let mut event = ibv_async_event::default();
+        let (mut event, mut has_port_news) = (ibv_async_event::default(), false);
         // SAFETY: the context is open, and its descriptor does not block.
         while unsafe { (library.ibv_get_async_event)(self.0.context.raw(), &mut event) } == 0 {
             // SAFETY: the event's type says what `element` is. A queue's `Notices` outlive it,
@@ -142,22 +150,25 @@ impl Device {
                 let of_pair = || &*(*event.element.cast::<ibv_qp>()).qp_context.cast::<Notices>();
                 let of_queue =
                     || &*(*event.element.cast::<ibv_srq>()).srq_context.cast::<Notices>();
-                let warn = || {
-                    log::warn!("{name}: {}", text((library.ibv_event_type_str)(event.event_type)));
-                };
+                let what = || text((library.ibv_event_type_str)(event.event_type));
                 let raise = |flag: &AtomicBool| flag.store(true, Ordering::Release);
                 match event.event_type {
                     IBV_EVENT_QP_LAST_WQE_REACHED => raise(&of_pair().last_receive),
                     IBV_EVENT_SRQ_LIMIT_REACHED => raise(&of_queue().low_water),
                     IBV_EVENT_QP_FATAL | IBV_EVENT_QP_REQ_ERR | IBV_EVENT_QP_ACCESS_ERR => {
-                        warn();
+                        log::warn!("{name}: {}", what());
                         raise(&of_pair().failed);
                     }
                     IBV_EVENT_DEVICE_FATAL | IBV_EVENT_CQ_ERR | IBV_EVENT_SRQ_ERR => {
-                        warn();
-                        raise(&self.0.broken);
+                        self.set_broken(&what());
                     }
-                    IBV_EVENT_PORT_ERR => warn(),
+                    IBV_EVENT_PORT_ACTIVE
+                    | IBV_EVENT_PORT_ERR
+                    | IBV_EVENT_LID_CHANGE
+                    | IBV_EVENT_PKEY_CHANGE
+                    | IBV_EVENT_SM_CHANGE
+                    | IBV_EVENT_CLIENT_REREGISTER
+                    | IBV_EVENT_GID_CHANGE => has_port_news = true,
                     _ => {}
                 }
                 (library.ibv_ack_async_event)(&mut event);
@@ -165,8 +176,49 @@ impl Device {
         }
         // The descriptor of a device that was unplugged stays readable, and fails.
         if std::io::Error::last_os_error().raw_os_error() == Some(libc::EIO) {
-            self.0.broken.store(true, Ordering::Release);
+            self.set_broken("it was removed");
+        } else if has_port_news {
+            self.query_port();
         }
+    }
+
+    /// Gives the device up, and tells the user once.
+    pub(crate) fn set_broken(&self, cause: &str) {
+        if !self.0.broken.swap(true, Ordering::AcqRel) {
+            report!(
+                "the RDMA device {} has failed ({cause}), and all its links with it: see `dmesg`, \
+                 and restart the program to use it again",
+                self.name()
+            );
+        }
+    }
+
+    /// Looks at the port again, so that new queue pairs have its present address.
+    pub(crate) fn query_port(&self) {
+        let before = self.port();
+        let found = Port::query(&self.0.context, before.number, &self.0.choice);
+        let was_down = self.0.is_down.swap(found.is_err(), Ordering::AcqRel);
+        match found {
+            Ok(port) => {
+                *self.locked_port() = port;
+                if !was_down && (port.gid, port.lid) != (before.gid, before.lid) {
+                    report!(
+                        "the RDMA port's address has changed, to {self}, LID {}: links at an \
+                         address that is gone fail, and work posted again uses the new one",
+                        port.lid
+                    );
+                }
+            }
+            Err(error) if !was_down => {
+                report!("RDMA links stall, and new peers get another transport: {error}");
+            }
+            Err(_) => {}
+        }
+    }
+
+    /// Whether the port was unusable when it was last looked at.
+    pub(crate) fn is_down(&self) -> bool {
+        self.0.is_down.load(Ordering::Acquire)
     }
 
     /// Whether an event has said that the device, or a queue that every link shares, has failed.
@@ -188,8 +240,12 @@ impl Device {
         self.limits().vendor_id == SOFTWARE_VENDOR
     }
 
-    pub(crate) fn port(&self) -> &Port {
-        &self.0.port
+    pub(crate) fn port(&self) -> Port {
+        *self.locked_port()
+    }
+
+    fn locked_port(&self) -> MutexGuard<'_, Port> {
+        self.0.port.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn limits(&self) -> &ibv_device_attr {
@@ -217,7 +273,7 @@ impl Device {
 /// The device, port, GID and MTU that were chosen.
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Port { number, gid, gid_index, mtu, ethernet, .. } = *self.port();
+        let Port { number, gid, gid_index, mtu, ethernet, .. } = self.port();
         let (name, kind) = (self.name(), if ethernet { "RoCE" } else { "InfiniBand" });
         let (gid, mtu) = (Ipv6Addr::from(gid), mtu_bytes(mtu));
         write!(f, "{name} port {number}, {kind}, GID {gid_index} ({gid}), MTU {mtu}")

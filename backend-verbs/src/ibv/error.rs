@@ -33,6 +33,10 @@ pub enum Error {
         /// The limit in bytes.
         limit: u64,
     },
+    /// The two ports of a link share no partition in which either is a full member.
+    NoPartition,
+    /// This kernel needs `ibv_fork_init`, and it failed: something has registered memory already.
+    ForkUnsafe,
     /// A call failed for another reason.
     Call {
         /// The function.
@@ -113,6 +117,14 @@ impl fmt::Display for Error {
                  device: raise it with `ulimit -l unlimited`",
                 limit / 1024
             ),
+            Self::NoPartition => f.write_str(
+                "the two ports share no partition in which either is a full member: check the \
+                 subnet manager's partitions",
+            ),
+            Self::ForkUnsafe => f.write_str(
+                "a fork could corrupt registered memory on this kernel, and ibv_fork_init failed, \
+                 as it does once another library has registered some: set RDMAV_FORK_SAFE=1",
+            ),
             Self::Call { name, cause } => write!(f, "{name} failed: {cause}"),
         }
     }
@@ -127,6 +139,8 @@ impl From<Error> for io::Error {
             Error::PortDown { .. } => io::ErrorKind::NetworkDown,
             Error::Setting { .. } => io::ErrorKind::InvalidInput,
             Error::LockedMemory { .. } => io::ErrorKind::QuotaExceeded,
+            Error::NoPartition => io::ErrorKind::NetworkUnreachable,
+            Error::ForkUnsafe => io::ErrorKind::Unsupported,
             Error::Call { cause, .. } => cause.kind(),
         };
         Self::new(kind, error)

@@ -9,7 +9,11 @@ use super::abi::*;
 macro_rules! functions {
     ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
         /// The exported functions. Posting and polling go through the context's own table.
-        pub struct Library { $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)* }
+        pub struct Library {
+            $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+            /// Older releases lack it.
+            pub ibv_is_fork_initialized: Option<unsafe extern "C" fn() -> c_int>,
+        }
 
         impl Library {
             fn resolve(handle: *mut c_void) -> Option<Self> {
@@ -19,7 +23,11 @@ macro_rules! functions {
                     Some(Self { $($name: std::mem::transmute::<
                         *mut c_void,
                         Option<unsafe extern "C" fn($($argument),*) $(-> $result)?>,
-                    >(libc::dlsym(handle, concat!(stringify!($name), "\0").as_ptr().cast()))?,)* })
+                    >(libc::dlsym(handle, concat!(stringify!($name), "\0").as_ptr().cast()))?,)*
+                    ibv_is_fork_initialized: std::mem::transmute::<
+                        *mut c_void,
+                        Option<unsafe extern "C" fn() -> c_int>,
+                    >(libc::dlsym(handle, c"ibv_is_fork_initialized".as_ptr())) })
                 }
             }
         }
@@ -30,11 +38,13 @@ functions! {
     ibv_get_device_list(*mut c_int) -> *mut *mut ibv_device;
     ibv_free_device_list(*mut *mut ibv_device);
     ibv_get_device_name(*mut ibv_device) -> *const c_char;
+    ibv_fork_init() -> c_int;
     ibv_open_device(*mut ibv_device) -> *mut ibv_context;
     ibv_close_device(*mut ibv_context) -> c_int;
     ibv_query_device(*mut ibv_context, *mut ibv_device_attr) -> c_int;
     ibv_query_port(*mut ibv_context, u8, *mut ibv_port_attr) -> c_int;
     _ibv_query_gid_ex(*mut ibv_context, u32, u32, *mut ibv_gid_entry, u32, usize) -> c_int;
+    ibv_query_pkey(*mut ibv_context, u8, c_int, *mut u16) -> c_int;
     ibv_get_async_event(*mut ibv_context, *mut ibv_async_event) -> c_int;
     ibv_ack_async_event(*mut ibv_async_event);
     ibv_event_type_str(u32) -> *const c_char;
@@ -42,6 +52,7 @@ functions! {
     ibv_alloc_pd(*mut ibv_context) -> *mut ibv_pd;
     ibv_dealloc_pd(*mut ibv_pd) -> c_int;
     ibv_reg_mr(*mut ibv_pd, *mut u8, usize, c_int) -> *mut ibv_mr;
+    ibv_reg_mr_iova(*mut ibv_pd, *mut u8, usize, u64, c_int) -> *mut ibv_mr;
     ibv_dereg_mr(*mut ibv_mr) -> c_int;
     ibv_create_comp_channel(*mut ibv_context) -> *mut ibv_comp_channel;
     ibv_destroy_comp_channel(*mut ibv_comp_channel) -> c_int;

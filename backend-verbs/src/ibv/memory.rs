@@ -12,6 +12,7 @@ use selvedge_core::Span;
 use super::Device;
 use super::abi::*;
 use super::error::{Error, made};
+use super::port::mtu_bytes;
 use crate::srq::Buffers;
 
 /// What a registration allows, beside reads by this side's device.
@@ -53,6 +54,11 @@ impl Registration {
         let (register, domain) = (device.library().ibv_reg_mr, device.0.domain.as_ptr());
         // SAFETY: the domain is alive, and the kernel checks the range.
         let raw = unsafe { register(domain, span.as_ptr(), span.len(), access.flags()) };
+        Self::own(device, raw)
+    }
+
+    /// Takes what a call to register memory has just returned.
+    fn own(device: &Device, raw: *mut ibv_mr) -> Result<Self, Error> {
         let raw = made("ibv_reg_mr", raw).map_err(Error::or_locked_memory)?;
         // SAFETY: the region was just made.
         let ibv_mr { lkey, rkey, .. } = *unsafe { raw.as_ref() };
@@ -120,6 +126,28 @@ impl Device {
         let block = Arc::new(Block { registration: ManuallyDrop::new(registration), span });
         let cut = |at| Buffer { block: block.clone(), span: span.skip(at * len).take(len) };
         Ok((0..count).map(cut).collect())
+    }
+}
+
+/// A packet's worth of bytes that peers may read and write, and that nothing here looks at.
+pub(crate) struct Pad {
+    // First, so that it ends before its memory.
+    pub registration: Registration,
+    _bytes: Vec<Buffer>,
+}
+
+impl Pad {
+    /// Where every pad is, under its keys. A multiple of any page size, as the kernel asks.
+    pub const ADDRESS: u64 = 1 << 30;
+
+    pub fn new(device: &Device) -> Result<Self, Error> {
+        let bytes = device.buffers(1, mtu_bytes(IBV_MTU_4096))?;
+        let (register, span) = (device.library().ibv_reg_mr_iova, bytes[0].span);
+        let access = Access::RemoteRead.flags() | Access::RemoteWrite.flags();
+        let domain = device.0.domain.as_ptr();
+        // SAFETY: the domain is alive, and no reference to the bytes is ever made.
+        let raw = unsafe { register(domain, span.as_ptr(), span.len(), Self::ADDRESS, access) };
+        Ok(Self { registration: Registration::own(device, raw)?, _bytes: bytes })
     }
 }
 

@@ -27,22 +27,28 @@
 
 pub(crate) mod abi;
 mod completion;
+mod contact;
 mod device;
 mod error;
+mod fork;
 #[cfg(all(test, feature = "rig"))]
 mod layout;
 mod library;
 mod memory;
+mod partition;
 mod port;
 mod queue_pair;
 mod receive_queue;
 
 pub use completion::{Completion, CompletionQueue, Status, Work};
+pub use contact::Contact;
+pub(crate) use contact::Path;
 pub use device::Device;
 pub use error::Error;
 pub use memory::Buffer;
-pub(crate) use memory::{Access, Registration};
+pub(crate) use memory::{Access, Pad, Registration};
 pub use port::Choice;
+pub(crate) use port::Port;
 pub(crate) use queue_pair::MAX_INLINE;
-pub use queue_pair::{Contact, QueuePair};
+pub use queue_pair::QueuePair;
 pub use receive_queue::{DeviceQueue, ReceiveQueue};

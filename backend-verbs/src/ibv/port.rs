@@ -1,10 +1,11 @@
-//! Chooses a device's port, GID and MTU by asking it.
+//! Chooses a device's port, GID, MTU and partitions by asking it.
 
 use std::net::Ipv6Addr;
 
 use super::abi::*;
 use super::device::Context;
 use super::error::{Error, checked};
+use super::partition::Partitions;
 
 /// Which device to use, and how. Whatever is `None` is chosen by query.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,10 +26,13 @@ pub struct Choice {
 }
 
 /// The port in use.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Port {
     pub number: u8,
     pub ethernet: bool,
+    /// Whether its packets must carry a global route header, as a virtual function's must.
+    pub needs_grh: bool,
+    pub(super) partitions: Partitions,
     pub lid: u16,
     pub gid: [u8; 16],
     pub gid_index: u8,
@@ -59,7 +63,13 @@ impl Port {
         }
     }
 
-    fn query(context: &Context, number: u8, choice: &Choice) -> Result<Self, Error> {
+    /// Whether a link that was made on this cannot work, `now` that the port has changed. A LID
+    /// that is gone never comes back. A GID may, so there the device's retries decide.
+    pub(crate) fn is_lost_in(&self, now: &Self) -> bool {
+        !self.ethernet && self.lid != now.lid
+    }
+
+    pub(super) fn query(context: &Context, number: u8, choice: &Choice) -> Result<Self, Error> {
         let mut port = ibv_port_attr::default();
         // SAFETY: the context is open, and `port` is a valid place for the result.
         checked("ibv_query_port", || unsafe {
@@ -89,9 +99,17 @@ impl Port {
             let problem = format!("port {number} of {name} has no such GID: see `ibv_devinfo -v`");
             Error::setting("verbs_gid_index", problem)
         })?;
+        let key = |index: u16| {
+            let (query, mut key) = (context.library.ibv_query_pkey, 0);
+            // SAFETY: as above. A failure leaves zero, which is no key.
+            unsafe { query(context.raw(), number, index.into(), &mut key) };
+            u16::from_be(key)
+        };
         Ok(Self {
             number,
             ethernet,
+            needs_grh: port.flags & IBV_QPF_GRH_REQUIRED != 0,
+            partitions: Partitions::of((0..port.pkey_tbl_len).map(key)),
             lid: port.lid,
             gid: gid_bytes(&gid),
             gid_index: gid.gid_index as u8,
@@ -126,6 +144,13 @@ fn choose_mtu(wanted: Option<usize>, active: u32) -> Result<u32, Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_new_lid_ends_the_links_and_a_new_gid_does_not() {
+        let port = Port { lid: 3, ..Port::default() };
+        assert!(port.is_lost_in(&Port { lid: 4, ..port }));
+        assert!(!port.is_lost_in(&Port { gid: [1; 16], ..port }));
+    }
 
     #[test]
     fn routable_roce_v2_is_preferred() {

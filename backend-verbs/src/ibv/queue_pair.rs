@@ -4,19 +4,23 @@ use std::ffi::c_int;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
-use selvedge_linux::os;
+use selvedge_linux::{Timeouts, os};
 
 use super::abi::*;
 use super::device::Notices;
 use super::error::{Error, checked, made};
-use super::{CompletionQueue, Device, ReceiveQueue, completion, receive_queue};
+use super::port::Port;
+use super::{CompletionQueue, Contact, Device, ReceiveQueue, completion, receive_queue};
 use crate::srq::{Buffers, Piece};
 
 /// The most bytes that a send may carry inside its request.
 pub(crate) const MAX_INLINE: usize = 220;
-/// 4.096 µs × 2¹⁶, or 0.27 s, before a packet is sent again.
-const ACK_TIMEOUT: u8 = 16;
+/// The code for 67 ms. Any sooner, a congested fabric would pass for a dead one.
+const LEAST_ACK_TIMEOUT: u8 = 14;
+/// The code for 0.27 s. Soft-RoCE takes seven retries for "for ever", so it need wait no longer.
+const SOFTWARE_ACK_TIMEOUT: u8 = 16;
 /// The most that the field holds. For a receiver with no buffer it means "for ever".
 const RETRIES: u8 = 7;
 /// The code for 0.64 ms, which a sender waits when this side has no buffer.
@@ -33,6 +37,8 @@ const SOFTWARE_NO_BUFFER_WAIT: u8 = 28;
 pub struct QueuePair {
     raw: NonNull<ibv_qp>,
     device: Device,
+    /// As it was when the contact was made.
+    port: Port,
     contact: Contact,
     inline_limit: usize,
     notices: Arc<Notices>,
@@ -41,48 +47,6 @@ pub struct QueuePair {
 
 // SAFETY: every libibverbs call is thread-safe.
 unsafe impl Send for QueuePair {}
-
-/// What the other end needs in order to connect to a queue pair.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Contact {
-    gid: [u8; 16],
-    number: u32,
-    first_packet: u32,
-    lid: u16,
-    mtu: u8,
-    ethernet: bool,
-}
-
-impl Contact {
-    /// The length of the wire form.
-    pub const BYTES: usize = 28;
-
-    /// The wire form.
-    pub fn to_bytes(self) -> [u8; Self::BYTES] {
-        let mut bytes = [0; Self::BYTES];
-        bytes[..16].copy_from_slice(&self.gid);
-        bytes[16..20].copy_from_slice(&self.number.to_le_bytes());
-        bytes[20..24].copy_from_slice(&self.first_packet.to_le_bytes());
-        bytes[24..26].copy_from_slice(&self.lid.to_le_bytes());
-        bytes[26..].copy_from_slice(&[self.mtu, self.ethernet.into()]);
-        bytes
-    }
-
-    /// Reads and checks the wire form from the start of `bytes`.
-    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        let (&gid, bytes) = bytes.split_first_chunk()?;
-        let (&number, bytes) = bytes.split_first_chunk()?;
-        let (&first_packet, bytes) = bytes.split_first_chunk()?;
-        let (&lid, bytes) = bytes.split_first_chunk()?;
-        let &[mtu, ethernet] = bytes.first_chunk()?;
-        let [number, first_packet] = [number, first_packet].map(u32::from_le_bytes);
-        let sound = (number | first_packet) < 1 << 24
-            && (IBV_MTU_256..=IBV_MTU_4096).contains(&mtu.into())
-            && ethernet <= 1;
-        let lid = u16::from_le_bytes(lid);
-        sound.then_some(Self { gid, number, first_packet, lid, mtu, ethernet: ethernet == 1 })
-    }
-}
 
 impl QueuePair {
     /// A queue pair with room for `send_depth` sends, on two queues.
@@ -123,18 +87,12 @@ impl QueuePair {
         // No query tells the inline limit.
         let created = create(MAX_INLINE).or_else(|_| create(64)).or_else(|_| create(0));
         let (raw, inline_limit) = created.map_err(Error::or_locked_memory)?;
-        let port = *device.port();
-        let contact = Contact {
-            gid: port.gid,
-            // SAFETY: the queue pair was just made.
-            number: unsafe { raw.as_ref().qp_num },
-            first_packet: u32::from_le_bytes(random) >> 8,
-            lid: port.lid,
-            mtu: port.mtu as u8,
-            ethernet: port.ethernet,
-        };
+        let port = device.port();
+        // SAFETY: the queue pair was just made.
+        let number = unsafe { raw.as_ref().qp_num };
+        let contact = Contact::new(&port, number, u32::from_le_bytes(random) >> 8);
         let inline_limit = inline_limit.min(MAX_INLINE);
-        let mut this = Self { raw, device, contact, inline_limit, notices, _queues: queues };
+        let mut this = Self { raw, device, port, contact, inline_limit, notices, _queues: queues };
         let qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
         let attr = ibv_qp_attr { port_num: port.number, qp_access_flags, ..Default::default() };
         this.enter(IBV_QPS_INIT, attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)?;
@@ -158,48 +116,39 @@ impl QueuePair {
         self.inline_limit
     }
 
-    /// Connects to the other end. Neither may send until both have done so.
+    /// The port, as the other end knows it.
+    pub(crate) fn port(&self) -> &Port {
+        &self.port
+    }
+
+    /// Connects to the other end. Neither may send until both have done so. The device repeats a
+    /// packet for the default peer timeout.
     pub fn connect(&mut self, peer: &Contact) -> Result<(), Error> {
-        let port = *self.device.port();
-        if peer.ethernet != port.ethernet {
-            let problem = "one side uses InfiniBand and the other RoCE";
-            return Err(Error::setting("verbs_device", problem));
-        }
-        let (dgid, _) = peer.gid.as_chunks();
-        let grh = ibv_global_route {
-            dgid: [dgid[0], dgid[1]].map(u64::from_ne_bytes),
-            sgid_index: port.gid_index,
-            hop_limit: 64,
-            traffic_class: port.traffic_class,
-            ..Default::default()
-        };
+        self.connect_with_patience(peer, Timeouts::default().peer)
+    }
+
+    /// As [`connect`](Self::connect), with a device that repeats a packet for `patience` or more.
+    pub fn connect_with_patience(
+        &mut self,
+        peer: &Contact,
+        patience: Duration,
+    ) -> Result<(), Error> {
+        let is_software = self.device.is_software();
         let attr = ibv_qp_attr {
-            ah_attr: ibv_ah_attr {
-                grh,
-                dlid: peer.lid,
-                sl: port.service_level,
-                is_global: port.ethernet.into(),
-                port_num: port.number,
-                ..Default::default()
-            },
-            path_mtu: port.mtu.min(peer.mtu.into()),
             dest_qp_num: peer.number,
             rq_psn: peer.first_packet,
             sq_psn: self.contact.first_packet,
             // A link has one direct copy under way at a time.
             max_dest_rd_atomic: 1,
             max_rd_atomic: 1,
-            min_rnr_timer: if self.device.is_software() {
-                SOFTWARE_NO_BUFFER_WAIT
-            } else {
-                NO_BUFFER_WAIT
-            },
-            timeout: ACK_TIMEOUT,
+            min_rnr_timer: if is_software { SOFTWARE_NO_BUFFER_WAIT } else { NO_BUFFER_WAIT },
+            timeout: if is_software { SOFTWARE_ACK_TIMEOUT } else { ack_timeout(patience) },
             retry_cnt: RETRIES,
             rnr_retry: RETRIES,
-            ..Default::default()
+            ..peer.attributes(&self.port)?
         };
-        let path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+        let path =
+            IBV_QP_AV | IBV_QP_PKEY_INDEX | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
         self.enter(IBV_QPS_RTR, attr, path | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)?;
         let retries = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
         self.enter(IBV_QPS_RTS, attr, retries | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC)
@@ -282,26 +231,25 @@ impl Drop for QueuePair {
     }
 }
 
+/// The code for how long a packet waits before it is sent again, which is 4.096 µs × 2^code: the
+/// least with which the device's tries outlast `patience`.
+fn ack_timeout(patience: Duration) -> u8 {
+    let lasts = |code: u8| (u128::from(RETRIES) + 1) * (4096 << code);
+    (LEAST_ACK_TIMEOUT..31).find(|&code| lasts(code) >= patience.as_nanos()).unwrap_or(31)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_contact_is_checked_when_it_is_read() {
-        let contact = Contact {
-            gid: [9; 16],
-            number: 17,
-            first_packet: 0xff_ffff,
-            lid: 3,
-            mtu: 5,
-            ethernet: true,
-        };
-        assert_eq!(Contact::from_bytes(&contact.to_bytes()), Some(contact));
-        assert_eq!(Contact::from_bytes(&contact.to_bytes()[..27]), None);
-        for (at, byte) in [(19, 1), (23, 1), (26, 0), (26, 6), (27, 2)] {
-            let mut bytes = contact.to_bytes();
-            bytes[at] = byte;
-            assert_eq!(Contact::from_bytes(&bytes), None, "byte {at}");
+    fn retries_last_for_the_peer_timeout_and_less_than_twice_it() {
+        for seconds in [1, 3, 30, 600, 36_000] {
+            let code = ack_timeout(Duration::from_secs(seconds));
+            let lasts = 8.0 * 4.096e-6 * 2f64.powi(code.into()) / seconds as f64;
+            assert!((1.0..2.0).contains(&lasts), "{seconds} s: code {code}");
         }
+        // Zero would mean for ever, and the field has five bits.
+        assert_eq!([Duration::ZERO, Duration::MAX].map(ack_timeout), [14, 31]);
     }
 }

@@ -44,6 +44,9 @@ impl Backend for Verbs {
         if self.broken {
             return Err("the RDMA device has failed");
         }
+        if self.device.is_down() {
+            return Err("the RDMA port is down");
+        }
         self.admission.reaches(port, address)
     }
 

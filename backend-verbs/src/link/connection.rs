@@ -9,7 +9,7 @@ use selvedge_linux::net::Socket;
 use super::copy::Copies;
 use super::sending::SendQueue;
 use super::window::Window;
-use crate::ibv::QueuePair;
+use crate::ibv::{Path, QueuePair};
 
 /// Where a connection is in its life. `lifecycle` makes every transition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,8 +18,8 @@ pub(super) enum Stage {
     Dialling,
     /// The queue pair is connected, and the peer has yet to say that its own is.
     Greeting,
-    /// An empty write is under way, to show that the fabric joins the two.
-    Probing,
+    /// The `probe` is under way, and has been nudged this often.
+    Probing(u8),
     Open,
     /// Frames already taken are still leaving.
     Closing,
@@ -37,6 +37,9 @@ pub(super) struct Connection {
     pub deadline: Option<u64>,
     pub port: PortId,
     pub address: Address,
+    /// The way to the peer's port, and the key to its pad, from the handshake.
+    pub path: Path,
+    pub pad_key: u32,
     /// None until the engine has accepted an incoming connection.
     pub link: Option<LinkId>,
     /// Whether the engine was told that it is open.
@@ -56,6 +59,8 @@ impl Connection {
             deadline: None,
             port,
             address,
+            path: Path::default(),
+            pad_key: 0,
             link: None,
             announced: false,
             window,

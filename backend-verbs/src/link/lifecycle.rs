@@ -12,17 +12,19 @@ use selvedge_core::transport::{Event, LinkId, PortId};
 use selvedge_core::{Address, Loss};
 use selvedge_linux::net::{Outcome, Socket};
 use selvedge_linux::os::{self, Interest};
+use selvedge_linux::report;
 
 use super::Verbs;
 use super::connection::{Connection, Stage};
+use super::probe::{NO_PATH, TOO_NARROW};
 use super::sending::SEND_DEPTH;
 use super::window::Window;
 use crate::ibv::{Contact, Error, QueuePair};
 
-/// The one byte that each side writes to the socket: "my queue pair is connected".
+/// What each side writes to the socket: "my queue pair is connected".
 const READY: u8 = b'R';
-/// Longer than a device goes on retrying.
-const PROBE_LIMIT: Duration = Duration::from_secs(3);
+/// Where the pad's key is in the handshake's parameters, after the number, window and contact.
+const PAD_KEY: usize = 5 + Contact::BYTES;
 /// How long a stopped queue pair may take over each step of draining.
 const DRAIN_LIMIT: Duration = Duration::from_secs(1);
 /// Soft-RoCE has no last-WQE event. It lets go in a task that stopping has scheduled already.
@@ -89,20 +91,41 @@ impl Verbs {
         if self.broken {
             return Err(Loss::Failed);
         }
+        if self.device.is_down() {
+            return Err(Loss::NoRoute);
+        }
         self.asleep = false;
         let count = self.connections.len() + 1;
         // When a queue pair fails, even its unsignalled sends complete.
         let completions = self.inbox.depth() + count * SEND_DEPTH as usize;
         self.completions.reserve(completions).map_err(|error| {
-            log::warn!("{} cannot serve {count} links: {error}", self.device.name());
+            self.report_shortage(&address, count, &error);
             Loss::TooManyPeers
         })?;
-        self.outbox.reserve(&self.device, count).map_err(loss_of)?;
         self.events.reserve(4 * count);
-        let pair =
-            QueuePair::new(self.inbox.queue(), &self.completions, SEND_DEPTH).map_err(loss_of)?;
+        let reserved = self.outbox.reserve(&self.device, count);
+        let pair = reserved
+            .and_then(|()| QueuePair::new(self.inbox.queue(), &self.completions, SEND_DEPTH))
+            .map_err(|error| {
+                self.report_shortage(&address, count, &error);
+                if matches!(error, Error::LockedMemory { .. }) {
+                    Loss::NoMemory
+                } else {
+                    Loss::Failed
+                }
+            })?;
         let window = Window::new(self.inbox.depth());
         Ok(self.connections.insert(Connection::new(pair, port, address, window)))
+    }
+
+    fn report_shortage(&mut self, peer: &Address, count: usize, error: &Error) {
+        if !std::mem::replace(&mut self.has_reported_shortage, true) {
+            report!(
+                "{} has no room for link {count}, so {peer:?} and later peers get the next \
+                 transport, if there is one: {error}",
+                self.device.name()
+            );
+        }
     }
 
     fn parameters(&self, number: u32) -> Parameters {
@@ -111,6 +134,7 @@ impl Verbs {
         let Connection { pair, window, .. } = &self.connections[number];
         parameters[4] = window.size;
         parameters[5..][..Contact::BYTES].copy_from_slice(&pair.contact().to_bytes());
+        parameters[PAD_KEY..][..4].copy_from_slice(&self.pad.registration.remote_key.to_le_bytes());
         parameters
     }
 
@@ -121,12 +145,25 @@ impl Verbs {
         let connection = &mut self.connections[number];
         connection.window.open(u32::from_le_bytes([a, b, c, 0]), size);
         connection.address = peer.life.into();
-        connection.pair.connect(&Contact::from_bytes(&contact).ok_or(Loss::Nonsense)?).map_err(
-            |error| {
-                log::warn!("no RDMA path to {:?}: {error}", connection.address);
-                Loss::NoRoute
-            },
-        )
+        let contact = Contact::from_bytes(&contact).ok_or(Loss::Nonsense)?;
+        let (port, now) = (*connection.pair.port(), os::now());
+        connection.path = contact.path(&port);
+        connection.pad_key =
+            u32::from_le_bytes(std::array::from_fn(|at| peer.parameters[PAD_KEY + at]));
+        if self.bad_paths.has(&port, &connection.path, now) {
+            return Err(Loss::NoRoute);
+        }
+        connection.pair.connect_with_patience(&contact, self.timeouts.peer).map_err(|error| {
+            if self.bad_paths.add(&port, connection.path, now) {
+                report!(
+                    "there is no RDMA path from {} to {:?}, so links to its port get the next \
+                     transport, if there is one: {error}",
+                    self.device,
+                    connection.address
+                );
+            }
+            Loss::NoRoute
+        })
     }
 
     fn greet(&mut self, number: u32, socket: Socket) {
@@ -144,12 +181,10 @@ impl Verbs {
         else {
             return;
         };
-        let mut bytes = [0; 2];
+        let mut bytes = [0; 1];
         match socket.receive(&mut bytes).map(|len| &bytes[..len]) {
-            Ok([READY]) if *stage == Stage::Greeting => {
-                self.enter(number, Stage::Probing, Some(PROBE_LIMIT));
-                self.post_marker(number);
-            }
+            Ok([READY]) if *stage == Stage::Greeting => self.start_probe(number),
+            Ok(&[verdict @ (NO_PATH | TOO_NARROW)]) => self.give_up_path(number, verdict),
             // The peer's first frame overtook it.
             Ok([READY]) => {}
             Ok([]) => self.stop(number, Loss::HungUp),
@@ -166,6 +201,7 @@ impl Verbs {
         let (traits, connection) = (self.traits(), &mut self.connections[number]);
         let Connection { port, address, link, .. } = *connection;
         connection.announced = true;
+        self.bad_paths.forget(&connection.path);
         let event = match link {
             Some(link) => Event::Opened { link, address, traits },
             None => Event::Incoming { port, address, traits },
@@ -177,7 +213,7 @@ impl Verbs {
     /// Everything that the connection has posted has completed.
     pub(super) fn on_idle(&mut self, number: u32) {
         match self.connections[number].stage {
-            Stage::Probing => self.announce(number),
+            Stage::Probing(_) => self.announce(number),
             Stage::Closing => self.stop(number, Loss::Removed),
             Stage::Draining(loss) => self.finish(number, loss),
             _ => {}
@@ -238,16 +274,32 @@ impl Verbs {
         if self.device.is_broken() {
             return self.break_down();
         }
+        let port = self.device.port();
         for number in self.connections.numbers() {
             let Some(connection) = self.connections.get(number) else { continue };
             match connection.stage {
                 Stage::Stopping(loss) if connection.pair.saw_last_receive() => {
                     self.drain(number, loss)
                 }
-                _ if connection.pair.has_failed() => self.stop(number, Loss::Failed),
+                Stage::Stopping(_) | Stage::Draining(_) => {}
+                Stage::Probing(_) if connection.pair.has_failed() => self.fail_probe(number),
+                _ if connection.pair.has_failed() => {
+                    self.report_failure(number, &"the device stopped its queue pair");
+                    self.stop(number, Loss::Failed);
+                }
+                _ if connection.pair.port().is_lost_in(&port) => self.stop(number, Loss::Failed),
                 _ => {}
             }
         }
+    }
+
+    /// Gives the cause of a link's failure, which its `Loss` has no room for.
+    pub(super) fn report_failure(&self, number: u32, cause: &dyn std::fmt::Display) {
+        report!(
+            "the RDMA link to {:?} has failed ({cause}): check both ports with `ibv_devinfo`, and \
+             `dmesg` on both hosts",
+            self.connections[number].address
+        );
     }
 
     /// What all links share has failed.
@@ -271,7 +323,7 @@ impl Verbs {
         let settled =
             self.arrival.is_none() && self.announcements == 0 && self.completions.is_empty();
         for number in self.connections.numbers() {
-            let Some(&Connection { stage, deadline: Some(deadline), address, .. }) =
+            let Some(&Connection { stage, deadline: Some(deadline), .. }) =
                 self.connections.get(number)
             else {
                 continue;
@@ -282,15 +334,13 @@ impl Verbs {
                 Stage::Stopping(loss) => self.drain(number, loss),
                 _ if !settled => self.wake_at(now),
                 Stage::Draining(loss) => self.finish(number, loss),
-                _ => {
-                    log::warn!("{address:?} answers on TCP but not through {}", self.device);
-                    self.stop(number, Loss::NoRoute);
-                }
+                Stage::Probing(nudges) => self.nudge(number, nudges + 1),
+                Stage::Dialling | Stage::Greeting | Stage::Open => {}
             }
         }
     }
 
-    fn enter(&mut self, number: u32, stage: Stage, limit: Option<Duration>) {
+    pub(super) fn enter(&mut self, number: u32, stage: Stage, limit: Option<Duration>) {
         let nanos = |limit: Duration| limit.as_nanos().try_into().unwrap_or(u64::MAX);
         let deadline = limit.map(|limit| os::now().saturating_add(nanos(limit)));
         let connection = &mut self.connections[number];
@@ -304,9 +354,4 @@ impl Verbs {
         self.alarm_is_news = true;
         self.alarm = Some(self.alarm.map_or(time, |alarm| alarm.min(time)));
     }
-}
-
-fn loss_of(error: Error) -> Loss {
-    log::warn!("cannot make a verbs link: {error}");
-    if matches!(error, Error::LockedMemory { .. }) { Loss::NoMemory } else { Loss::Failed }
 }

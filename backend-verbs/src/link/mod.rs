@@ -8,6 +8,7 @@ mod backend;
 mod connection;
 mod copy;
 mod lifecycle;
+mod probe;
 mod receiving;
 mod registrar;
 mod sending;
@@ -25,10 +26,11 @@ use selvedge_linux::net::{self, Admission, Role};
 use selvedge_linux::os::{Interest, Poller};
 
 use self::connection::Connections;
+use self::probe::BadPaths;
 use self::receiving::{Arrival, Inbox};
 use self::registrar::Registrar;
 use self::sending::Outbox;
-use crate::ibv::{Choice, CompletionQueue, Device, Error};
+use crate::ibv::{Choice, CompletionQueue, Device, Error, Pad};
 
 /// The length of every send and receive buffer. It is part of the wire format.
 const BUFFER_BYTES: usize = 8192 + 256;
@@ -63,6 +65,12 @@ pub struct Verbs {
     inbox: Inbox,
     outbox: Outbox,
     registrar: Registrar,
+    /// What probes write to and read from.
+    pad: Pad,
+    bad_paths: BadPaths,
+    /// The most bytes in one direct copy.
+    copy_limit: usize,
+    has_reported_shortage: bool,
     completions: CompletionQueue,
     /// The frame that is being offered, or that waits for its link to be announced.
     arrival: Option<Arrival>,
@@ -113,6 +121,11 @@ impl Verbs {
             inbox: Inbox::new(&device, settings.receive_depth)?,
             outbox: Outbox::new(&device)?,
             registrar: Registrar::new(&device),
+            pad: Pad::new(&device)?,
+            bad_paths: BadPaths::default(),
+            // Frames queue behind a copy, and a region cannot be removed during one.
+            copy_limit: device.port().max_message.min(4 << 20),
+            has_reported_shortage: false,
             completions,
             arrival: None,
             events: VecDeque::new(),
@@ -138,8 +151,7 @@ impl Verbs {
 
     fn traits(&self) -> LinkTraits {
         let mut traits = LinkTraits::new(BUFFER_BYTES - HEADER_BYTES, 32 << 10);
-        // Frames queue behind a copy, and a region cannot be removed during one.
-        traits.copy_limit = self.device.port().max_message.min(4 << 20);
+        traits.copy_limit = self.copy_limit;
         traits
     }
 

@@ -82,7 +82,7 @@ impl Verbs {
                         rest: 0,
                     });
                 }
-                (_, Stage::Greeting | Stage::Probing) => self.announce(*number),
+                (_, Stage::Greeting | Stage::Probing(_)) => self.announce(*number),
                 _ => self.release_frame(),
             }
         }
@@ -135,7 +135,7 @@ impl Verbs {
     #[inline]
     fn recycle(&mut self, receive: Receive<Buffer>) {
         if let Err(error) = self.inbox.put_back(receive) {
-            log::warn!("cannot refill the receive queue of {}: {error}", self.device.name());
+            self.device.set_broken(&format!("its receive queue cannot be refilled: {error}"));
             self.break_down();
         }
     }
@@ -150,7 +150,7 @@ impl Verbs {
         let connection = &self.connections[number];
         let loss = match (connection.stage, status.map(|status| status.0)) {
             (Stage::Stopping(_) | Stage::Draining(_), _) => return,
-            (Stage::Probing, Some(IBV_WC_RETRY_EXC_ERR)) => Loss::NoRoute,
+            (Stage::Probing(_), Some(IBV_WC_RETRY_EXC_ERR)) => return self.fail_probe(number),
             (_, Some(IBV_WC_RETRY_EXC_ERR)) => Loss::Silent,
             (
                 _,
@@ -159,9 +159,7 @@ impl Verbs {
             _ => Loss::Failed,
         };
         match status {
-            Some(status) => {
-                log::warn!("the queue pair to {:?} failed: {status}", connection.address)
-            }
+            Some(status) => self.report_failure(number, &status),
             None => log::warn!("{:?} sent something that is not a frame", connection.address),
         }
         self.stop(number, loss);

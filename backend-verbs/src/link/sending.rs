@@ -16,7 +16,7 @@ use crate::srq::Piece;
 
 /// The requests that a queue pair holds.
 pub(super) const SEND_DEPTH: u32 = 128;
-/// Frames leave room for a copy and for the markers that probe, close and drain.
+/// Frames leave room for a copy and for the markers that close and drain.
 const FRAME_DEPTH: u32 = SEND_DEPTH - 4;
 const SIGNAL_EVERY: u32 = 32;
 const CHAIN: usize = 16;
@@ -271,7 +271,7 @@ impl Verbs {
     fn on_post_failed(&mut self, number: u32, error: &Error) {
         let connection = &self.connections[number];
         if !matches!(connection.stage, Stage::Stopping(_) | Stage::Draining(_)) {
-            log::warn!("cannot send to {:?}: {error}", connection.address);
+            self.report_failure(number, error);
             self.stop(number, Loss::Failed);
         }
     }

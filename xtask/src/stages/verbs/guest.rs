@@ -22,6 +22,8 @@ const MODULES: &[&str] = &[
     "overlay",
     "crc32_generic",
     "dummy",
+    "veth",
+    "bridge",
     "ib_uverbs",
     "rdma_rxe",
 ];
@@ -43,7 +45,8 @@ impl Guest {
             return Err(Unavailable("needs an x86-64 host, or `--device`".into()).into());
         }
         tools.debian(PACKAGES, "boot a guest with Soft-RoCE")?;
-        let kernel = cache_dir().join("verbs-guest");
+        // A folder that was unpacked for fewer modules is not taken for this one.
+        let kernel = cache_dir().join(format!("verbs-guest-{}", MODULES.len()));
         if !kernel.is_dir() {
             tools.may_install("Debian's kernel package, unpacked in the cache")?;
             tools.apt_update()?;
