@@ -16,8 +16,11 @@ const VERSION: u16 = 1;
 /// What is read before all else, so that a later format is not taken for a mistake.
 #[derive(Deserialize)]
 struct Preamble {
-    version: Option<Spanned<NonZeroU16>>,
+    version: Option<Spanned<Version>>,
 }
+
+#[derive(Deserialize)]
+struct Version(#[serde(deserialize_with = "version")] NonZeroU16);
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -106,6 +109,10 @@ fn typed<'a, D: Deserializer<'a>, T>(
     .map_err(D::Error::custom)
 }
 
+fn version<'a, D: Deserializer<'a>>(from: D) -> Result<NonZeroU16, D::Error> {
+    typed(from, |text| text.parse().map_err(|_| "a version is a whole number from 1".into()))
+}
+
 fn card_address<'a, D: Deserializer<'a>>(from: D) -> Result<SocketAddrV4, D::Error> {
     let is_good = |it: &SocketAddrV4| it.port() != 0 && !it.ip().is_unspecified();
     let rule = "the card needs an IPv4 address and a port, neither zero, such as 10.77.0.2:7000";
@@ -152,6 +159,8 @@ impl RigFile {
     fn parse(bytes: &[u8]) -> Result<Self> {
         // A carriage return would otherwise reach the shell, inside a multi-line command.
         let text = decode(bytes)?.replace("\r\n", "\n").replace('\r', "\n");
+        // So would the no-break spaces of a command that was pasted from a web page.
+        let text = text.replace('\u{a0}', " ");
         let text = text.trim_start_matches('\u{feff}');
         let at = |offset: usize| {
             let line = text[..offset].matches('\n').count();
@@ -162,7 +171,7 @@ impl RigFile {
             None => anyhow!("{}", error.message()),
         };
         let Preamble { version } = toml::from_str(text).map_err(locate)?;
-        if let Some(later) = version.filter(|version| version.get_ref().get() > VERSION) {
+        if let Some(later) = version.filter(|version| version.get_ref().0.get() > VERSION) {
             let line = at(later.span().start);
             bail!(
                 "{line}: this release reads rig files up to version {VERSION}, so use a later one"
@@ -210,6 +219,8 @@ mod tests {
         for (right, typed) in [
             ("boot = 60", "boot = '60s'"),
             ("boot = 60", "boot = 60.0"),
+            ("version = 1", "version = '1'"),
+            (" ", "\u{a0}"),
             ("test = 120", "test = '2 min'"),
             ("liveness = 4", "liveness = '4'"),
             ("prefix = 24", "prefix = '/24'"),
