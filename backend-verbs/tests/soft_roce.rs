@@ -177,11 +177,13 @@ fn endpoint(device: &str, mtu: &str) -> Endpoint {
 
 #[test]
 fn a_switch_with_a_small_mtu_is_found_once_and_tcp_carries_the_work() {
+    // Two switches with a narrow trunk: Soft-RoCE spins for ever if its own interface drops a packet.
     shell(
-        "ip link add switch type bridge; ip link set switch up
+        "ip link add trunk5 mtu 1500 type veth peer name trunk6 mtu 1500
          for n in 5 6; do
-             ip link add rig$n mtu 9000 type veth peer name port$n mtu 1500
-             ip link set port$n master switch up
+             ip link add switch$n type bridge; ip link set switch$n up
+             ip link add rig$n mtu 9000 type veth peer name port$n mtu 9000
+             ip link set port$n master switch$n up; ip link set trunk$n master switch$n up
              echo 1 > /proc/sys/net/ipv4/conf/rig$n/accept_local
              echo 1 > /proc/sys/net/ipv4/conf/rig$n/arp_ignore
              ip address add 203.0.113.$n/24 dev rig$n; ip link set rig$n up
