@@ -27,6 +27,14 @@ pub struct Timeouts {
     pub linger: Duration,
 }
 
+impl Timeouts {
+    /// How long to call a well-known address, where only silence says that nobody holds it. One
+    /// that is held needs time to answer, however short `connect` is.
+    pub(crate) fn calling(&self) -> Duration {
+        self.connect.max(Duration::from_secs(1))
+    }
+}
+
 impl Default for Timeouts {
     fn default() -> Self {
         let seconds = Duration::from_secs;

@@ -1,8 +1,9 @@
 //! Settings as people type them: what is accepted, with its value, and what is refused, with why.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use selvedge::{Address, Config, ErrorKind};
+use selvedge::{Address, Config, Endpoint, ErrorKind, Level, Request};
 
 #[track_caller]
 fn with(name: &str, value: &str) -> Config {
@@ -116,4 +117,24 @@ fn each_prefix_reports_its_unknown_names_once_and_a_programs_own_reports_none() 
     let [first, second] = said.lines().collect::<Vec<_>>()[..] else { panic!("{said}") };
     assert!(first.contains("SELVEDGE_SEND is") && first.contains("SELVEDGE_SENDS,"), "{said}");
     assert!(second.contains("FI_SELVEDGE_PORT is") && second.contains("FI_SELVEDGE_PORTS,"));
+}
+
+#[test]
+fn with_no_time_to_retry_a_server_that_is_there_is_still_reached() {
+    for transport in ["tcp", "udp"] {
+        let mut config = with("transports", transport);
+        for (name, value) in [("iface", "lo"), ("key", "k"), ("connect_timeout", "0")] {
+            config.set(name, value).unwrap();
+        }
+        let mut addresses = (20_000..20_050).map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
+        let (mut server, address) = addresses
+            .find_map(|it| Some((Endpoint::listen(&config, &it.into()).ok()?, it.into())))
+            .unwrap();
+        let mut client = Endpoint::with_config(&config).unwrap();
+        let peer = client.add_peer(&address).unwrap();
+        client.post(Request::send(peer, vec![1]).level(Level::Delivered)).unwrap();
+        let pause = Some(Duration::from_millis(1));
+        let done = (0..30_000).find_map(|_| client.wait(pause).or(server.poll()));
+        assert_eq!(done.unwrap().status, Ok(()), "{transport}");
+    }
 }

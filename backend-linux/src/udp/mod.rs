@@ -46,7 +46,7 @@ impl Udp {
         (config.ports, config.link_ids, config.strangers) = (endpoints, connections, 1024);
         (config.window, config.send_buffers, config.reorder_buffers) = (512, 4096, 2048);
         config.eager_limit = 64 << 10;
-        config.connect = nanos(timeouts.connect);
+        config.connect = nanos(timeouts.calling());
         config.liveness = nanos(timeouts.peer);
         config.linger = nanos(timeouts.linger);
 

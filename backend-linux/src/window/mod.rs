@@ -57,7 +57,7 @@ impl Window {
         // SAFETY: only `lanes` uses the span, and it is dropped before the mapping.
         let window = RawWindow::new(unsafe { mapping.span() });
         let nanos = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
-        let (connect, liveness) = (nanos(timeouts.connect), nanos(timeouts.peer));
+        let (connect, liveness) = (nanos(timeouts.calling()), nanos(timeouts.peer));
         Ok(Self {
             lanes: Lanes::host(window, connect, liveness, os::random()?),
             held: [None; MAX_LANES],
