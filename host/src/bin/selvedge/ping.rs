@@ -16,6 +16,8 @@ pub fn run(args: &Ping) -> Result {
     let mut config = config_for(args.transport)?;
     config.timeouts.connect = Duration::from_secs_f64(args.timeout);
     config.timeouts.linger = Duration::ZERO;
+    // This names each failure itself, and its read is meant to fail.
+    config.log.get_or_insert(log::LevelFilter::Off);
     say(format_args!("{address:?}"))?;
 
     let mut failures = Vec::new();
