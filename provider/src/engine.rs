@@ -4,14 +4,17 @@ use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use selvedge::{Config, EndpointId, Guard, PeerId, raw};
+use selvedge_linux::os::Interruptible;
 
-use crate::abi::FI_EBUSY;
+use crate::abi::{FI_EBUSY, FI_EINTR, FI_ETIMEDOUT};
 use crate::errno::{Errno, Result};
+use crate::gate::{Gate, Pass};
+use crate::origin::Origin;
 use crate::threads::{self, Threaded};
+use crate::wait::Courtesy;
 
 /// Hears of a lost peer, and its context.
 type Listener = Box<dyn Fn(PeerId, u64)>;
@@ -19,14 +22,16 @@ type Listener = Box<dyn Fn(PeerId, u64)>;
 pub struct Engine {
     /// What `shared` guards.
     domain: NonNull<raw::Domain>,
-    /// False only while the program lets one thread in at a time, the provider has no thread of
+    /// It opens only if the program makes one data call at a time, the provider has no thread of
     /// its own, and nobody sleeps outside the provider.
-    locked: AtomicBool,
+    gate: Gate,
+    pub courtesy: Courtesy,
+    pub origin: Origin,
     pub shared: raw::Shared,
     listeners: RefCell<Vec<(EndpointId, Listener)>>,
 }
 
-// SAFETY: `domain` and `listeners` are used under the lock, or by one thread at a time.
+// SAFETY: `domain` and `listeners` are used by one thread at a time, as `gate` and the lock see to.
 unsafe impl Send for Engine {}
 // SAFETY: as above.
 unsafe impl Sync for Engine {}
@@ -35,11 +40,18 @@ unsafe impl Sync for Engine {}
 pub struct Entered<'a> {
     engine: &'a Engine,
     domain: NonNull<raw::Domain>,
-    _guard: Option<Guard<'a, raw::Domain>>,
+    _right: Right<'a>,
+}
+
+#[expect(dead_code, reason = "each is held until it is dropped")]
+enum Right<'a> {
+    Passed(Pass<'a>),
+    Locked(Guard<'a, raw::Domain>),
 }
 
 impl Engine {
     pub fn new(config: &Config, thread_safe: bool, automatic: bool) -> Result<Arc<Self>> {
+        let gate = Gate::new(!thread_safe && !automatic);
         // SAFETY: nothing in the provider moves the engine out of its domain.
         let domain = unsafe { raw::Domain::new(config) }?;
         let shared = match automatic {
@@ -47,75 +59,97 @@ impl Engine {
             false => raw::Shared::new(domain),
         };
         let domain = NonNull::from(&mut *shared.lock());
-        let locked = AtomicBool::new(thread_safe || automatic);
-        let engine = Arc::new(Self { domain, locked, shared, listeners: RefCell::default() });
+        let (courtesy, origin, listeners) = (Courtesy::new(), Origin::here(), RefCell::default());
+        let engine = Arc::new(Self { domain, gate, courtesy, origin, shared, listeners });
         if automatic {
             threads::record(&engine);
         }
         Ok(engine)
     }
 
-    /// Takes the lock from now on, because leaving it is what wakes those who sleep.
-    pub fn always_lock(&self) {
-        self.locked.store(true, Relaxed);
+    #[inline(always)]
+    fn entered<'a>(&'a self, right: Right<'a>) -> Entered<'a> {
+        Entered { engine: self, domain: self.domain, _right: right }
     }
 
-    /// Enters if that takes no lock. No caller enters twice at once.
+    #[inline(always)]
+    fn lock(&self) -> Result<Entered<'_>> {
+        self.origin.check()?;
+        Ok(self.entered(Right::Locked(self.shared.lock())))
+    }
+
+    /// Enters for a data call, if that takes no lock. No caller enters twice at once.
     #[inline(always)]
     pub fn enter_unlocked(&self) -> Option<Entered<'_>> {
-        let entered = || Entered { engine: self, domain: self.domain, _guard: None };
-        (!self.locked.load(Relaxed)).then(entered)
+        Some(self.entered(Right::Passed(self.gate.pass()?)))
     }
 
+    /// Enters for a data call, which the threading level may keep apart from other data calls.
     #[inline(always)]
-    pub fn enter(&self) -> Entered<'_> {
-        let locked =
-            || Entered { engine: self, domain: self.domain, _guard: Some(self.shared.lock()) };
-        self.enter_unlocked().unwrap_or_else(locked)
+    pub fn enter(&self) -> Result<Entered<'_>> {
+        match self.enter_unlocked() {
+            Some(entered) => Ok(entered),
+            None => self.lock().inspect(|_| self.gate.count_locked_call()),
+        }
     }
 
-    /// Makes progress once, and lets `look` read the domain and take completions.
+    /// Enters for a control call, which any thread may make at any time.
+    pub fn control(&self) -> Result<Entered<'_>> {
+        self.lock().inspect(|_| self.gate.shut())
+    }
+
+    /// A data call that makes progress once, and lets `look` read the domain and take completions.
     #[inline(always)]
-    pub fn poll<T>(&self, look: impl FnOnce(&mut raw::Domain) -> T) -> T {
+    pub fn poll<T>(&self, look: impl FnOnce(&mut raw::Domain) -> T) -> Result<T> {
         let Some(mut entered) = self.enter_unlocked() else { return self.poll_locked(look) };
         entered.progress();
         self.tell_losses(&mut entered);
-        look(&mut entered)
+        Ok(look(&mut entered))
     }
 
     #[inline(never)]
-    fn poll_locked<T>(&self, look: impl FnOnce(&mut raw::Domain) -> T) -> T {
-        self.shared.poll_with(|domain| {
+    fn poll_locked<T>(&self, look: impl FnOnce(&mut raw::Domain) -> T) -> Result<T> {
+        self.origin.check()?;
+        Ok(self.shared.poll_with(|domain| {
+            self.gate.count_locked_call();
             self.tell_losses(domain);
             look(domain)
-        })
+        }))
     }
 
+    /// A data call that blocks. It fails with `FI_ETIMEDOUT`, or with `FI_EINTR` once a signal
+    /// handler has run on this thread.
     pub fn wait_until<T>(
         &self,
         timeout: Option<Duration>,
         mut condition: impl FnMut(&mut raw::Domain) -> Option<T>,
-    ) -> Option<T> {
-        self.shared.wait_until(timeout, |domain| {
+    ) -> Result<T> {
+        self.origin.check()?;
+        let mut wait = Interruptible::begin();
+        let ended = self.shared.wait_until(timeout, |domain| {
             self.tell_losses(domain);
-            condition(domain)
-        })
+            let value = condition(domain).map(Ok);
+            value.or_else(|| wait.is_interrupted().then_some(Err(Errno(FI_EINTR))))
+        });
+        ended.unwrap_or(Err(Errno(FI_ETIMEDOUT)))
     }
 
     /// Discards an endpoint's unfinished work, and waits only for injects, which the program cannot
     /// wait for itself. While a stopped peer may still write to a buffer, it fails with
     /// `FI_EBUSY`, and can be called again.
     pub fn close(&self, endpoint: EndpointId) -> Result {
-        let entered = self.enter();
+        let entered = self.control()?;
         self.listeners.borrow_mut().retain(|&(owner, _)| owner != endpoint);
         let (linger, patience) = (entered.config().timeouts.linger, entered.close_patience());
+        // Other threads go on between this one's polls, with the lock.
+        self.gate.hold();
         drop(entered);
-        self.wait_until(Some(linger), |it| {
-            (it.is_inherited() || it.is_drained(endpoint)).then_some(())
-        });
+        self.shared.wait_until(Some(linger), |it| it.is_drained(endpoint).then_some(()));
         // A second call finds it closed already.
-        let _ = self.enter().abort_endpoint(endpoint, false);
-        let released = self.wait_until(Some(patience), |it| it.is_released(endpoint).then_some(()));
+        let _ = self.shared.lock().abort_endpoint(endpoint, false);
+        let released =
+            self.shared.wait_until(Some(patience), |it| it.is_released(endpoint).then_some(()));
+        self.gate.release();
         released.ok_or_else(|| {
             log::error!("cannot close an endpoint: a stopped peer may still write to its buffers");
             Errno(FI_EBUSY)
@@ -145,6 +179,11 @@ impl Threaded for Engine {
 }
 
 impl Entered<'_> {
+    /// In a control call: has every later call take the lock, since leaving it wakes those who sleep.
+    pub fn always_lock(&self) {
+        self.engine.gate.hold();
+    }
+
     /// Calls `listener` for each peer that is lost, until the endpoint is closed.
     pub fn listen(&mut self, endpoint: EndpointId, listener: impl Fn(PeerId, u64) + 'static) {
         self.engine.listeners.borrow_mut().push((endpoint, Box::new(listener)));

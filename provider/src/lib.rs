@@ -19,8 +19,10 @@ macro_rules! table {
 mod abi;
 mod engine;
 mod errno;
+mod gate;
 mod info;
 mod objects;
+mod origin;
 mod settings;
 mod threads;
 mod transfer;

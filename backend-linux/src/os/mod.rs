@@ -2,6 +2,7 @@
 
 mod descriptor;
 pub(crate) mod fork;
+mod interruption;
 mod local;
 mod mapping;
 mod poller;
@@ -16,6 +17,7 @@ use std::io;
 
 pub use descriptor::Descriptor;
 pub use fork::delay_forks_for;
+pub use interruption::Interruptible;
 pub(crate) use local::LocalSocket;
 pub use mapping::Mapping;
 pub(crate) use mapping::sealed_file;

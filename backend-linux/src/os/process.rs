@@ -59,6 +59,8 @@ pub(crate) fn force_barrier() -> bool {
 pub enum Resource {
     /// Bytes of address space.
     AddressSpace,
+    /// Bytes of private, writable memory.
+    Data,
     /// Open descriptors.
     Descriptors,
     /// Bytes of locked memory.
@@ -97,6 +99,7 @@ impl Resource {
     fn code(self) -> i64 {
         i64::from(match self {
             Self::AddressSpace => libc::RLIMIT_AS,
+            Self::Data => libc::RLIMIT_DATA,
             Self::Descriptors => libc::RLIMIT_NOFILE,
             Self::LockedMemory => libc::RLIMIT_MEMLOCK,
             Self::FileSize => libc::RLIMIT_FSIZE,

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::ptr;
 
-use super::Descriptor;
+use super::{Descriptor, interruption};
 
 fn timespec(nanoseconds: u64) -> libc::timespec {
     libc::timespec {
@@ -19,8 +19,10 @@ pub fn sleep<const N: usize>(fds: [BorrowedFd<'_>; N], nanoseconds: Option<u64>)
         fds.map(|fd| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 });
     let timeout = nanoseconds.map(timespec);
     let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
-    // SAFETY: the entries and the timeout outlive the call.
-    unsafe { libc::ppoll(watches.as_mut_ptr(), N as _, timeout, ptr::null()) };
+    interruption::admit_signals(|mask| {
+        // SAFETY: the entries, the timeout and the mask outlive the call.
+        unsafe { libc::ppoll(watches.as_mut_ptr(), N as _, timeout, mask) }
+    });
 }
 
 /// A descriptor that is readable from [`ring`](Self::ring) until [`clear`](Self::clear).

@@ -22,7 +22,7 @@ const PREFIX: &str = "SELVEDGE_";
 pub struct Config {
     /// The transports to use, the most preferred first.
     pub transports: Vec<TransportKind>,
-    /// How much the domain can hold. The large pools shrink to fit `RLIMIT_AS`.
+    /// How much the domain can hold. Large pools at their defaults shrink to fit `ulimit -v` and `-d`.
     pub limits: Limits,
     /// How long to wait for peers.
     pub timeouts: Timeouts,

@@ -8,6 +8,7 @@ pub use domain::Domain;
 pub use selvedge_core::{Action, Completion, Span, Work};
 pub use selvedge_linux::Backend;
 pub use selvedge_linux::os::now;
+pub use storage::fitted_limits;
 
 #[doc(hidden)]
 pub use crate::transports::Transports;

@@ -2,6 +2,7 @@
 
 use selvedge_core::{Domain, Limits};
 use selvedge_linux::os::{self, Mapping, Resource};
+use selvedge_linux::report;
 
 use crate::{Error, Result};
 
@@ -15,10 +16,9 @@ pub(super) struct Engine {
     _storage: Mapping,
 }
 
-/// Halves the large pools. False once they are as small as they get.
-fn shrink(limits: &mut Limits) -> bool {
-    let before = *limits;
-    for limit in [
+/// The pools that may shrink, apart from `unexpected_bytes`.
+fn large_pools(limits: &mut Limits) -> [&mut u32; 12] {
+    [
         &mut limits.sends,
         &mut limits.receives,
         &mut limits.unexpected,
@@ -31,7 +31,13 @@ fn shrink(limits: &mut Limits) -> bool {
         &mut limits.deadlines,
         &mut limits.lists,
         &mut limits.injects,
-    ] {
+    ]
+}
+
+/// Halves the large pools. False once they are as small as they get.
+fn shrink(limits: &mut Limits) -> bool {
+    let before = *limits;
+    for limit in large_pools(limits) {
         *limit = (*limit / 2).max(FLOOR.min(*limit));
     }
     let bytes = limits.unexpected_bytes;
@@ -39,14 +45,33 @@ fn shrink(limits: &mut Limits) -> bool {
     *limits != before
 }
 
+/// The limits that a domain gets under this process's `RLIMIT_AS` and `RLIMIT_DATA`. Only pools
+/// that are at their defaults shrink, so that raising one works under any limit.
+pub fn fitted_limits(wanted: &Limits) -> Limits {
+    let allowed = [Resource::AddressSpace, Resource::Data].into_iter().filter_map(Resource::limit);
+    // Leave most of it to the program.
+    let budget = allowed.min().map_or(u64::MAX, |limit| limit / 8);
+    let (mut usual, mut fitted) = (Limits::HOST, Limits::HOST);
+    while fitted.storage_bytes() as u64 > budget && shrink(&mut fitted) {}
+
+    // Links over shared memory are early.
+    let mut limits = wanted.for_early_links();
+    if limits.unexpected_bytes == usual.unexpected_bytes {
+        limits.unexpected_bytes = fitted.unexpected_bytes;
+    }
+    let sizes = large_pools(&mut usual).into_iter().zip(large_pools(&mut fitted));
+    for (limit, (usual, fitted)) in large_pools(&mut limits).into_iter().zip(sizes) {
+        if limit == usual {
+            *limit = *fitted;
+        }
+    }
+    limits
+}
+
 impl Engine {
     pub(super) fn new(wanted: &Limits) -> Result<Self> {
-        // Links over shared memory are early.
-        let wanted = wanted.for_early_links();
-        let mut limits = wanted;
-        // Leave most of a limited address space to the program.
-        let budget = Resource::AddressSpace.limit().map_or(u64::MAX, |limit| limit / 8);
-        while limits.storage_bytes() as u64 > budget && shrink(&mut limits) {}
+        let fitted = fitted_limits(wanted);
+        let mut limits = fitted;
         let storage = loop {
             match Mapping::private(limits.storage_bytes()) {
                 Ok(storage) => break storage,
@@ -56,7 +81,14 @@ impl Engine {
                 }
             }
         };
-        if limits != wanted {
+        if limits != fitted {
+            report!(
+                "a domain's {} bytes of storage cannot be reserved, so its pools are smaller, with \
+                 room for {} unexpected messages: raise `ulimit -v` and `ulimit -d`",
+                fitted.storage_bytes(),
+                limits.unexpected
+            );
+        } else if limits != wanted.for_early_links() {
             log::info!("the address space is limited, so the limits are now {limits:?}");
         }
         storage.avoid_huge_pages();

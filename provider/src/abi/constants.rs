@@ -194,6 +194,7 @@ constants! {
     // Errors.
     c_int {
         FI_ENOENT = libc::ENOENT,
+        FI_EINTR = libc::EINTR,
         FI_EIO = libc::EIO,
         FI_EAGAIN = libc::EAGAIN,
         FI_ENOMEM = libc::ENOMEM,

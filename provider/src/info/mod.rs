@@ -5,13 +5,16 @@ pub mod offer;
 
 use std::ffi::{c_char, c_int};
 use std::mem::offset_of;
+use std::sync::Once;
 
-use selvedge::Address;
+use selvedge::{Address, raw};
+use selvedge_linux::report;
 
 use self::names::Format;
 use self::offer::Attributes;
 use crate::abi::*;
 use crate::errno::{Errno, Required, Result, ensure, status};
+use crate::objects::opened;
 use crate::{NAME, settings};
 
 pub extern "C" fn getinfo(
@@ -30,11 +33,19 @@ pub extern "C" fn getinfo(
         let names = [hints.domain.name, hints.fabric.name];
         ensure(names.into_iter().filter_map(Ptr::text).all(|name| name == NAME), FI_ENODATA)?;
         let places = Places::find(node, service, flags, &hints.info).ok_or(Errno(FI_ENODATA))?;
-        let config = settings::read()?;
-        let answer = offer::answer(&hints, api, places.format, &config.limits).map_err(|hint| {
+        let mut config = settings::read()?;
+        config.limits = raw::fitted_limits(&config.limits);
+        let mut answer = offer::answer(&hints, api, places.format, &config).map_err(|hint| {
             log::debug!("fi_getinfo: the hint `{hint}` cannot be met");
+            if hints.info.caps & FI_REMOTE_COMM != 0 && !offer::reaches_other_hosts(&config) {
+                static TOLD: Once = Once::new();
+                TOLD.call_once(|| report!("the program asks for FI_REMOTE_COMM, which shared memory alone cannot give: set FI_SELVEDGE_TRANSPORTS=shm,tcp"));
+            }
             Errno(FI_ENODATA)
         })?;
+        let open = |class, hint| opened::find(class, hint).ok_or(Errno(FI_ENODATA));
+        answer.fabric.fabric = open(FI_CLASS_FABRIC, hints.fabric.fabric)?;
+        answer.domain.domain = open(FI_CLASS_DOMAIN, hints.domain.domain)?;
         *out = hand_over(answer, &places)?;
         Ok(())
     })
@@ -68,7 +79,20 @@ struct Places {
 
 impl Places {
     fn find(node: Ptr<c_char>, service: Ptr<c_char>, flags: u64, hints: &fi_info) -> Option<Self> {
-        let format = Format::of(hints.addr_format)?;
+        let format = Format::of(hints)?;
+        // `FI_SOCKADDR` leaves the family to the addresses.
+        let other = (hints.addr_format == FI_SOCKADDR).then_some(Format::V6);
+        let mut formats = [format].into_iter().chain(other);
+        formats.find_map(|format| Self::find_in(format, node, service, flags, hints))
+    }
+
+    fn find_in(
+        format: Format,
+        node: Ptr<c_char>,
+        service: Ptr<c_char>,
+        flags: u64,
+        hints: &fi_info,
+    ) -> Option<Self> {
         let mut source = format.decode_given(hints.src_addr, hints.src_addrlen).ok()?;
         let mut destination = format.decode_given(hints.dest_addr, hints.dest_addrlen).ok()?;
         if !node.is_null() || !service.is_null() {

@@ -20,9 +20,12 @@ pub enum Format {
 }
 
 impl Format {
-    pub fn of(number: u32) -> Option<Self> {
-        match number {
+    pub fn of(info: &fi_info) -> Option<Self> {
+        let given = [(info.src_addr, info.src_addrlen), (info.dest_addr, info.dest_addrlen)];
+        let is_v6 = |(address, len)| matches!(Self::V6.decode_given(address, len), Ok(Some(_)));
+        match info.addr_format {
             FI_FORMAT_UNSPEC => Some(Self::Native),
+            FI_SOCKADDR if given.into_iter().any(is_v6) => Some(Self::V6),
             FI_SOCKADDR | FI_SOCKADDR_IN => Some(Self::V4),
             FI_SOCKADDR_IN6 => Some(Self::V6),
             _ => None,
@@ -103,33 +106,55 @@ impl Format {
         bytes
     }
 
-    /// A host and a port, or a node alone that is an address in its text form.
+    /// A host and a port, or a node alone that is an address in our text form or in libfabric's.
     pub fn resolve(
         self,
         node: Option<&CStr>,
         service: Option<&CStr>,
         flags: u64,
     ) -> Result<Address> {
-        let written = node.and_then(|node| node.to_str().ok()?.parse::<Address>().ok());
+        let [node, service] = [node, service].map(|text| text.map(CStr::to_str).transpose().ok());
+        let (node, service) = node.zip(service).required()?;
+        let written = node.and_then(|node| node.parse::<Address>().ok());
         if let Some(address) = written {
             let fits = |address: &Address| {
                 self.decode(Ptr::to(self.encode(address).as_ptr())) == Ok(*address)
             };
             return Some(address).filter(fits).required();
         }
-        let found = look_up(node, service, flags).into_iter().flatten();
-        let found = found.filter(|at| self == Self::Native || at.is_ipv4() == (self == Self::V4));
+        let (family, node, port) = node.and_then(split_uri).unwrap_or((Self::Native, node, None));
+        let found = look_up(node, port.or(service), flags).into_iter().flatten();
+        let found = found.filter(|at| self.holds(at) && family.holds(at));
         // Two sides must agree on what a name means, so IPv4 comes first.
         found.min_by_key(SocketAddr::is_ipv6).map(Address::from).ok_or(Errno(FI_EADDRNOTAVAIL))
     }
+
+    fn holds(self, address: &SocketAddr) -> bool {
+        self == Self::Native || address.is_ipv4() == (self == Self::V4)
+    }
 }
 
-fn look_up(node: Option<&CStr>, service: Option<&CStr>, flags: u64) -> Option<Vec<SocketAddr>> {
+/// The family, host and port of `FORMAT://[HOST][:PORT][/FIELD][?KEY=VALUE]`, from `fi_getinfo(3)`.
+fn split_uri(text: &str) -> Option<(Format, Option<&str>, Option<&str>)> {
+    let (family, rest) = match text.split_once("://")? {
+        ("fi_sockaddr", rest) => (Format::Native, rest),
+        ("fi_sockaddr_in", rest) => (Format::V4, rest),
+        ("fi_sockaddr_in6", rest) => (Format::V6, rest),
+        _ => return None,
+    };
+    let place = rest.split(['/', '?']).next()?;
+    let (host, port) =
+        place.rsplit_once(':').filter(|_| !place.ends_with(']')).unwrap_or((place, ""));
+    let [host, port] =
+        [host.trim_matches(['[', ']']), port].map(|it| Some(it).filter(|it| !it.is_empty()));
+    Some((family, host, port))
+}
+
+fn look_up(node: Option<&str>, service: Option<&str>, flags: u64) -> Option<Vec<SocketAddr>> {
     let flag = |ours: u64, theirs| if flags & ours != 0 { theirs } else { 0 };
     let flags = flag(FI_SOURCE, libc::AI_PASSIVE) | flag(FI_NUMERICHOST, libc::AI_NUMERICHOST);
     let hints = AddrInfoHints { flags, socktype: libc::SOCK_STREAM, ..AddrInfoHints::default() };
-    let [node, service] = [node, service].map(|text| text.map(CStr::to_str).transpose().ok());
-    let found = dns_lookup::getaddrinfo(node?, service?, Some(hints)).ok()?;
+    let found = dns_lookup::getaddrinfo(node, service, Some(hints)).ok()?;
     Some(found.flatten().map(|entry| entry.sockaddr).collect())
 }
 
@@ -144,6 +169,9 @@ mod tests {
             (Format::V4, c"127.0.0.1", "127.0.0.1:258"),
             (Format::V6, c"::1", "[::1]:258"),
             (Format::Native, c"name:store", "name:store"),
+            (Format::V4, c"fi_sockaddr_in://127.0.0.1:7/path", "127.0.0.1:7"),
+            (Format::V6, c"fi_sockaddr_in6://[::1]", "[::1]:258"),
+            (Format::Native, c"fi_sockaddr://[::1]:7?qos=3", "[::1]:7"),
         ] {
             let address = format.resolve(Some(node), Some(c"258"), FI_NUMERICHOST).unwrap();
             let bytes = format.encode(&address);
@@ -154,7 +182,7 @@ mod tests {
 
     #[test]
     fn an_address_that_the_format_cannot_hold_is_refused() {
-        for node in [c"::1", c"[::1]:9", c"name:store"] {
+        for node in [c"::1", c"[::1]:9", c"name:store", c"fi_sockaddr_in6://127.0.0.1:9"] {
             assert!(Format::V4.resolve(Some(node), None, FI_NUMERICHOST).is_err(), "{node:?}");
         }
     }

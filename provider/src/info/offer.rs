@@ -1,6 +1,6 @@
 //! What the provider offers, and whether a caller's hints fit inside it.
 
-use selvedge::{Limits, MAX_BUFFERS};
+use selvedge::{Config, Limits, MAX_BUFFERS, TransportKind};
 
 use super::names::Format;
 use crate::abi::*;
@@ -10,6 +10,8 @@ use crate::transfer::{RECEIVE_DEFAULTS, TRANSMIT_DEFAULTS};
 pub const MAX_MESSAGE: usize = isize::MAX as usize;
 /// The longest text of an error, with its terminator.
 pub const ERROR_TEXT: usize = 256;
+/// The top bit marks a provider's own protocol, and the rest spells "SLV".
+const PROTOCOL: u32 = 1 << 31 | 0x53_4c_56;
 /// Programs size their own pools by the depth of a queue, so only a hint raises it to the limit.
 const USUAL_DEPTH: usize = 16384;
 
@@ -51,7 +53,7 @@ pub fn answer(
     hints: &Attributes,
     api: u32,
     format: Format,
-    limits: &Limits,
+    config: &Config,
 ) -> Result<Attributes, &'static str> {
     let mut offered = if api >= version(2, 0) { ALL | SINCE_2 } else { ALL };
     if format != Format::Native {
@@ -62,11 +64,14 @@ pub fn answer(
             offered &= !DIRECTED;
         }
     }
-    let mut answer = best(offered, limits);
+    if !reaches_other_hosts(config) {
+        offered &= !FI_REMOTE_COMM;
+    }
+    let mut answer = best(offered, &config.limits);
     answer.info.addr_format = format.number();
     check(hints, &answer)?;
 
-    let Attributes { info, tx, rx, ep, domain, fabric } = &mut answer;
+    let Attributes { info, tx, rx, ep, domain, .. } = &mut answer;
     info.caps &= granted(hints.info.caps, hints.tx.caps | hints.rx.caps);
     (tx.caps, rx.caps) = (info.caps & TRANSMIT, info.caps & RECEIVE);
     (tx.op_flags, rx.op_flags) = (hints.tx.op_flags, hints.rx.op_flags);
@@ -86,12 +91,15 @@ pub fn answer(
     if [FI_MR_BASIC, FI_MR_SCALABLE].contains(&hints.domain.mr_mode) {
         domain.mr_mode = hints.domain.mr_mode;
     }
-    (domain.domain, fabric.fabric) = (hints.domain.domain, hints.fabric.fabric);
     Ok(answer)
 }
 
+pub fn reaches_other_hosts(config: &Config) -> bool {
+    config.transports.iter().any(|&kind| kind != TransportKind::Shm)
+}
+
 /// Primary capabilities come only when asked for, with all their roles unless some are named.
-fn granted(asked: u64, in_contexts: u64) -> u64 {
+pub fn granted(asked: u64, in_contexts: u64) -> u64 {
     let mut caps = if asked == 0 { ALL } else { asked } | in_contexts;
     if caps & (MESSAGES | ACCESSES) == 0 {
         caps |= MESSAGES | ACCESSES;
@@ -128,6 +136,7 @@ fn best(caps: u64, limits: &Limits) -> Attributes {
         },
         ep: fi_ep_attr {
             r#type: FI_EP_RDM,
+            protocol: PROTOCOL,
             protocol_version: 1,
             max_msg_size: MAX_MESSAGE,
             max_order_raw_size: usize::MAX,
@@ -151,7 +160,7 @@ fn best(caps: u64, limits: &Limits) -> Attributes {
             max_ep_srx_ctx: objects,
             cntr_cnt: limits.counters as usize,
             mr_iov_limit: MAX_BUFFERS,
-            caps: REACH,
+            caps: caps & REACH,
             max_err_data: ERROR_TEXT,
             mr_cnt: limits.regions as usize,
             max_cntr_value: u64::MAX,
@@ -179,12 +188,12 @@ fn check(hints: &Attributes, best: &Attributes) -> Result<(), &'static str> {
     each!(|asked, offered| asked <= offered;
         tx: inject_size size iov_limit rma_iov_limit;
         rx: size iov_limit;
-        ep: protocol protocol_version max_msg_size tx_ctx_cnt auth_key_size;
+        ep: protocol_version max_msg_size tx_ctx_cnt auth_key_size;
         domain: resource_mgmt mr_key_size cq_data_size cq_cnt ep_cnt tx_ctx_cnt rx_ctx_cnt
             max_ep_tx_ctx max_ep_rx_ctx max_ep_stx_ctx max_ep_srx_ctx cntr_cnt mr_iov_limit
             auth_key_size mr_cnt max_ep_auth_key max_group_id;
     );
-    each!(|asked, offered| asked == 0 || asked == offered; ep: r#type;);
+    each!(|asked, offered| asked == 0 || asked == offered; ep: r#type protocol;);
     each!(|asked, _| asked <= 1 || asked == FI_SHARED_CONTEXT as u64; ep: rx_ctx_cnt;);
     each!(|asked, _| asked <= FI_THREAD_ENDPOINT as u64; domain: threading;);
     each!(|asked, _| asked <= FI_PROGRESS_CONTROL_UNIFIED as u64; domain: control_progress data_progress;);
@@ -199,7 +208,7 @@ mod tests {
     fn ask(change: impl FnOnce(&mut Attributes)) -> Result<Attributes, &'static str> {
         let mut hints = Attributes::default();
         change(&mut hints);
-        answer(&hints, version(2, 6), Format::Native, &Limits::HOST)
+        answer(&hints, version(2, 6), Format::Native, &Config::default())
     }
 
     #[test]

@@ -14,6 +14,7 @@ use super::{Close, Object, Out, copy_out, inspect, object};
 use crate::abi::*;
 use crate::engine::Entered;
 use crate::errno::{Errno, Required, Result, counted, ensure, only, status};
+use crate::origin::Origin;
 
 #[repr(C)]
 pub struct AddressVector {
@@ -38,8 +39,12 @@ object!(AddressVector, FI_CLASS_AV, {});
 static OPS: fi_ops_av = table!(fi_ops_av { insert, insertsvc, insertsym, remove, lookup, straddr });
 
 impl Close for AddressVector {
+    fn origin(&self) -> Origin {
+        self.domain.engine.origin
+    }
+
     fn close(&self) -> Result {
-        Ok(self.domain.engine.enter().close_address_table(self.id)?)
+        Ok(self.domain.engine.control()?.close_address_table(self.id)?)
     }
 }
 
@@ -59,7 +64,7 @@ pub extern "C" fn open(
         }
         Ok(AddressVector {
             c: fid_av { fid, ops: Ptr::to(&OPS) },
-            id: domain.engine.enter().open_address_table()?,
+            id: domain.engine.control()?.open_address_table()?,
             domain: domain.share(),
             entries: RefCell::default(),
             free: RefCell::default(),
@@ -104,8 +109,8 @@ impl AddressVector {
             let errors = if flags & FI_SYNC_ERR != 0 { errors } else { Ptr::default() };
             let mut inserted = 0;
             for (at, address) in addresses.enumerate() {
-                let added =
-                    address.and_then(|address| self.add(&mut self.domain.engine.enter(), &address));
+                let added = address
+                    .and_then(|address| self.add(&mut self.domain.engine.control()?, &address));
                 out.at(at).set(added.unwrap_or(FI_ADDR_NOTAVAIL));
                 errors.at(at).set(added.map_or_else(|Errno(number)| number, |_| 0));
                 inserted += usize::from(added.is_ok());
@@ -187,7 +192,7 @@ fn count_on(first: &CStr, steps: usize) -> Option<CString> {
 extern "C" fn remove(av: &AddressVector, addresses: Ptr<u64>, count: usize, flags: u64) -> c_int {
     status(|| {
         only(flags, 0)?;
-        let mut engine = av.domain.engine.enter();
+        let mut engine = av.domain.engine.control()?;
         let mut entries = av.entries.borrow_mut();
         let mut all_known = true;
         for &address in addresses.slice(count).required()? {
@@ -213,7 +218,7 @@ extern "C" fn lookup(
     len: Option<&mut usize>,
 ) -> c_int {
     status(|| {
-        let engine = av.domain.engine.enter();
+        let engine = av.domain.engine.control()?;
         let address = engine.peer_address(av.peer(address).required()?)?;
         copy_out(&av.domain.format.encode(&address), to, len).map(drop)
     })

@@ -16,6 +16,7 @@ use crate::abi::*;
 use crate::engine::Engine;
 use crate::errno::{Errno, Required, Result, counted, ensure, only, status};
 use crate::info::offer::ERROR_TEXT;
+use crate::origin::Origin;
 use crate::wait::{self, Member, Source, WaitObject};
 
 #[repr(C)]
@@ -57,8 +58,12 @@ static DATA: fi_ops_cq = operations::<{ size_of::<fi_cq_data_entry>() }>();
 static TAGGED: fi_ops_cq = operations::<{ size_of::<fi_cq_tagged_entry>() }>();
 
 impl Close for CompletionQueue {
+    fn origin(&self) -> Origin {
+        self.engine.origin
+    }
+
     fn close(&self) -> Result {
-        self.engine.enter().close_completion_queue(self.id)?;
+        self.engine.control()?.close_completion_queue(self.id)?;
         self.wait.leave(Member::InDomain(&self.engine, Source::Queue(self.id)));
         Ok(())
     }
@@ -81,10 +86,11 @@ pub extern "C" fn open(
             FI_CQ_FORMAT_TAGGED => &TAGGED,
             _ => return Err(Errno(FI_EINVAL)),
         };
-        let id = domain.engine.enter().open_completion_queue()?;
+        let id = domain.engine.control()?.open_completion_queue()?;
         let member = Member::InDomain(&domain.engine, Source::Queue(id));
-        let wait = WaitObject::new(attr.wait_obj, attr.wait_set, member)
-            .inspect_err(|_| _ = domain.engine.enter().close_completion_queue(id))?;
+        let wait = WaitObject::new(attr.wait_obj, attr.wait_set, member).inspect_err(|_| {
+            _ = domain.engine.control().map(|mut it| it.close_completion_queue(id))
+        })?;
         Ok(CompletionQueue {
             c: fid_cq { fid, ops: Ptr::to(ops) },
             engine: domain.engine.clone(),
@@ -121,7 +127,10 @@ fn entry(completion: &Completion) -> fi_cq_tagged_entry {
     let &Completion { context, kind, flags, len, data, tag, address, .. } = completion;
     fi_cq_tagged_entry {
         op_context: context as usize,
-        flags: ENTRY_FLAGS[kind as usize % 16][usize::from(flags.bits() % 4)],
+        flags: match flags.contains(Flags::ATOMIC) {
+            true => FI_ATOMIC | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
+            false => ENTRY_FLAGS[kind as usize % 16][usize::from(flags.bits() % 4)],
+        },
         len: if kind == Kind::Release { 0 } else { len },
         buf: address,
         data,
@@ -213,10 +222,12 @@ impl CompletionQueue {
 
     #[inline(always)]
     fn poll<const ENTRY: usize>(&self, to: Ptr<u8>, count: usize, sources: Ptr<u64>) -> isize {
-        self.engine.poll(
+        let taken = self.engine.poll(
             #[inline(always)]
             move |domain| self.take::<ENTRY>(domain, to, count, sources),
-        )
+        );
+        self.engine.courtesy.after_poll(taken != Ok(EMPTY));
+        taken.unwrap_or_else(|Errno(number)| -number as isize)
     }
 }
 
@@ -269,15 +280,16 @@ extern "C" fn sreadfrom<const ENTRY: usize>(
         queue.signals_taken.set(queue.signals.load(Ordering::Acquire));
         (queue.signals_taken.get() != before).then_some(EMPTY)
     });
-    ended.unwrap_or(EMPTY)
+    ended.unwrap_or_else(|Errno(number)| match number {
+        FI_ETIMEDOUT | FI_EINTR => EMPTY,
+        _ => -number as isize,
+    })
 }
 
 extern "C" fn signal(queue: &CompletionQueue) -> c_int {
     queue.signals.fetch_add(1, Ordering::Release);
-    // Leaving the lock wakes every waiter. This call alone may overlap others at any threading level.
-    drop(queue.engine.shared.lock());
-    queue.wait.ring();
-    0
+    // Leaving the engine wakes every waiter.
+    status(|| queue.engine.control().map(drop).map(|()| queue.wait.ring()))
 }
 
 extern "C" fn readerr(queue: &CompletionQueue, to: Ptr<fi_cq_err_entry>, flags: u64) -> isize {
@@ -288,7 +300,7 @@ extern "C" fn readerr(queue: &CompletionQueue, to: Ptr<fi_cq_err_entry>, flags: 
             false => offset_of!(fi_cq_err_entry, src_addr),
         };
         let given = to.get_start(size).required()?;
-        let mut engine = queue.engine.enter();
+        let mut engine = queue.engine.enter()?;
         let head = engine.peek_completion(queue.id);
         let failure = head.and_then(|head| Some((head, head.status.err()?)));
         let (completion, error) = failure.ok_or(Errno(FI_EAGAIN))?;

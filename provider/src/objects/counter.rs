@@ -9,6 +9,7 @@ use super::domain::Domain;
 use super::{Close, Object, Out, object};
 use crate::abi::*;
 use crate::errno::{Required, Result, ensure, only, status};
+use crate::origin::Origin;
 use crate::wait::{self, Member, Seen, Source, WaitObject};
 
 #[repr(C)]
@@ -26,8 +27,12 @@ object!(Counter, FI_CLASS_CNTR, { control });
 static OPS: fi_ops_cntr = table!(fi_ops_cntr { read, readerr, add, set, wait, adderr, seterr });
 
 impl Close for Counter {
+    fn origin(&self) -> Origin {
+        self.domain.engine.origin
+    }
+
     fn close(&self) -> Result {
-        self.domain.engine.enter().close_counter(self.id)?;
+        self.domain.engine.control()?.close_counter(self.id)?;
         let source = Source::Counter(self.id, self.seen.clone());
         self.wait.leave(Member::InDomain(&self.domain.engine, source));
         Ok(())
@@ -44,10 +49,10 @@ pub extern "C" fn open(
         let attr = attr.copied().unwrap_or_default();
         only(attr.flags, 0)?;
         ensure(attr.events == FI_CNTR_EVENTS_COMP, FI_ENOSYS)?;
-        let (id, seen) = (domain.engine.enter().open_counter()?, Arc::<Seen>::default());
+        let (id, seen) = (domain.engine.control()?.open_counter()?, Arc::<Seen>::default());
         let member = Member::InDomain(&domain.engine, Source::Counter(id, seen.clone()));
         let wait = WaitObject::new(attr.wait_obj, attr.wait_set, member)
-            .inspect_err(|_| _ = domain.engine.enter().close_counter(id))?;
+            .inspect_err(|_| _ = domain.engine.control().map(|mut it| it.close_counter(id)))?;
         Ok(Counter {
             c: fid_cntr { fid, ops: Ptr::to(&OPS) },
             domain: domain.share(),
@@ -66,13 +71,15 @@ impl Counter {
     }
 
     fn counts(&self) -> Counts {
-        self.domain.engine.poll(|domain| {
-            domain.counts(self.id).inspect(|&counts| self.seen.set(counts)).unwrap_or_default()
-        })
+        let engine = &self.domain.engine;
+        let read = engine.poll(|domain| self.seen.update(domain, self.id));
+        let (counts, is_news) = read.unwrap_or_default();
+        engine.courtesy.after_poll(is_news);
+        counts
     }
 
     fn change(&self, change: Change) -> c_int {
-        status(|| Ok(self.domain.engine.enter().change_counter(self.id, change)?))
+        status(|| Ok(self.domain.engine.enter()?.change_counter(self.id, change)?))
     }
 }
 
@@ -102,9 +109,12 @@ extern "C" fn seterr(counter: &Counter, value: u64) -> c_int {
 
 extern "C" fn wait(counter: &Counter, threshold: u64, timeout: c_int) -> c_int {
     status(|| {
-        let shared = &counter.domain.engine.shared;
-        let counts = shared.wait_counter(counter.id, threshold, wait::timeout(timeout));
-        counts.map(drop).map_err(|error| error.kind().into())
+        let engine = &counter.domain.engine;
+        let mut errors = Some(engine.enter()?.counts(counter.id)?.errors);
+        let ended = engine.wait_until(wait::timeout(timeout), |domain| {
+            domain.counter_outcome(counter.id, threshold, &mut errors)
+        });
+        Ok(ended?.map(drop)?)
     })
 }
 

@@ -1,11 +1,10 @@
 //! A domain: one engine, and the choices that its objects share.
 
-use std::cell::OnceCell;
 use std::ffi::c_int;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use selvedge::Limits;
+use selvedge::Config;
 
 use super::event_queue::EventQueue;
 use super::fabric::Fabric;
@@ -17,6 +16,7 @@ use crate::engine::Engine;
 use crate::errno::{Errno, Required, Result, ensure, only, status};
 use crate::info::names::Format;
 use crate::info::offer::{self, Attributes};
+use crate::origin::Origin;
 use crate::transfer::{atomic, deferred};
 use crate::{NAME, settings};
 
@@ -27,8 +27,9 @@ pub struct Domain {
     pub fabric: Arc<Fabric>,
     pub format: Format,
     pub mr_mode: c_int,
-    pub limits: Limits,
-    pub events: OnceCell<Arc<EventQueue>>,
+    /// As it was set. The engine's pools may have shrunk to fit the process.
+    pub config: Config,
+    pub events: OnceLock<Arc<EventQueue>>,
 }
 
 object!(Domain, FI_CLASS_DOMAIN, { bind, control: deferred::control });
@@ -43,7 +44,11 @@ static OPS: fi_ops_domain = table!(fi_ops_domain {
     query_atomic: atomic::query,
 });
 
-impl Close for Domain {}
+impl Close for Domain {
+    fn origin(&self) -> Origin {
+        self.engine.origin
+    }
+}
 
 impl Domain {
     /// Refuses an object of another domain.
@@ -52,11 +57,12 @@ impl Domain {
     }
 }
 
-/// What `info` asks for, if the provider offers all of it.
-pub fn accept(info: Option<&fi_info>, api: u32, limits: &Limits) -> Result<(Attributes, Format)> {
+/// What `info` asks for, if the provider offers all of it. Sizes are held against the settings, so
+/// that what `fi_getinfo` gave is accepted even if memory has since become short.
+pub fn accept(info: Option<&fi_info>, api: u32, config: &Config) -> Result<(Attributes, Format)> {
     let asked = Attributes::read(Some(info.required()?), api);
-    let format = Format::of(asked.info.addr_format).required()?;
-    offer::answer(&asked, api, format, limits).map_err(|attribute| {
+    let format = Format::of(&asked.info).required()?;
+    offer::answer(&asked, api, format, config).map_err(|attribute| {
         log::error!("the attribute `{attribute}` asks for more than the provider offers");
         Errno(FI_EINVAL)
     })?;
@@ -83,20 +89,19 @@ pub extern "C" fn open_with_flags(
     Domain::open(out, context, |fid| {
         only(flags, 0)?;
         let config = settings::read()?;
-        let (asked, format) = accept(info, fabric.api(), &config.limits)?;
+        let (asked, format) = accept(info, fabric.api(), &config)?;
         // Every finer level lets two threads into one domain at once.
         let thread_safe = asked.domain.threading != FI_THREAD_DOMAIN;
         let engine =
             Engine::new(&config, thread_safe, asked.domain.data_progress == FI_PROGRESS_AUTO)?;
-        let limits = *engine.enter().limits();
         Ok(Domain {
             c: fid_domain { fid, ops: Ptr::to(&OPS), mr: Ptr::to(&region::OPS) },
             engine,
             fabric: fabric.share(),
             format,
             mr_mode: asked.domain.mr_mode,
-            limits,
-            events: OnceCell::new(),
+            config,
+            events: OnceLock::new(),
         })
     })
 }

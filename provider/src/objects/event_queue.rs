@@ -2,8 +2,11 @@
 
 use std::collections::VecDeque;
 use std::ffi::c_int;
-use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
+
+use selvedge_linux::os::{self, Bell, Interruptible};
 
 use super::completion_queue::strerror;
 use super::fabric::Fabric;
@@ -11,6 +14,7 @@ use super::{Close, Object, Out, object};
 use crate::abi::*;
 use crate::engine::Engine;
 use crate::errno::{Errno, Required, Result, counted, ensure, only, status};
+use crate::origin::Origin;
 use crate::threads::lock;
 use crate::wait::{self, Member, WaitObject};
 
@@ -22,7 +26,10 @@ pub struct EventQueue {
     c: fid_eq,
     _fabric: Arc<Fabric>,
     pub wait: WaitObject,
+    origin: Origin,
     events: Arc<Events>,
+    /// For blocking reads. It is rung and cleared under the lock of `events`.
+    added: Option<Bell>,
     /// The domains that report to it.
     engines: Mutex<Vec<Weak<Engine>>>,
 }
@@ -30,7 +37,6 @@ pub struct EventQueue {
 #[derive(Default)]
 pub struct Events {
     queue: Mutex<VecDeque<(u32, Vec<u8>)>>,
-    added: Condvar,
 }
 
 impl Events {
@@ -44,6 +50,10 @@ object!(EventQueue, FI_CLASS_EQ, { control });
 static OPS: fi_ops_eq = table!(fi_ops_eq { read, readerr, write, sread, strerror });
 
 impl Close for EventQueue {
+    fn origin(&self) -> Origin {
+        self.origin
+    }
+
     fn close(&self) -> Result {
         self.wait.leave(Member::Events(&self.events));
         Ok(())
@@ -64,6 +74,8 @@ pub extern "C" fn open(
         Ok(EventQueue {
             c: fid_eq { fid, ops: Ptr::to(&OPS) },
             _fabric: fabric.share(),
+            added: wait.can_block().is_ok().then(Bell::new).transpose()?,
+            origin: Origin::here(),
             wait,
             events,
             engines: Mutex::default(),
@@ -72,19 +84,20 @@ pub extern "C" fn open(
 }
 
 impl EventQueue {
-    /// Makes reads of this queue drive a domain. No threading level keeps them from its own calls.
+    /// Makes reads of this queue drive a domain, which must always lock: no threading level keeps
+    /// them from its own calls.
     pub fn watch(&self, engine: &Arc<Engine>) {
-        engine.always_lock();
         let (mut engines, engine) = (lock(&self.engines), Arc::downgrade(engine));
         engines.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&engine));
         engines.push(engine);
     }
 
     /// False if no domain reports here.
-    fn look_for_losses(&self) -> bool {
+    fn look_for_losses(&self) -> Result<bool> {
+        self.origin.check()?;
         let engines: Vec<_> = lock(&self.engines).iter().filter_map(Weak::upgrade).collect();
-        engines.iter().for_each(|engine| engine.poll(|_| ()));
-        !engines.is_empty()
+        engines.iter().try_for_each(|engine| engine.poll(|_| ()))?;
+        Ok(!engines.is_empty())
     }
 
     /// Reports that the peer at `address` of an endpoint's vector is gone.
@@ -97,8 +110,10 @@ impl EventQueue {
     }
 
     fn push(&self, event: u32, bytes: Vec<u8>) {
-        lock(&self.events.queue).push_back((event, bytes));
-        self.events.added.notify_all();
+        let mut events = lock(&self.events.queue);
+        events.push_back((event, bytes));
+        self.added.iter().for_each(Bell::ring);
+        drop(events);
         self.wait.ring();
     }
 }
@@ -110,8 +125,10 @@ extern "C" fn read(
     room: usize,
     flags: u64,
 ) -> isize {
-    queue.look_for_losses();
-    counted(|| take(&mut lock(&queue.events.queue), event, to, room, flags))
+    counted(|| {
+        queue.look_for_losses()?;
+        take(&mut lock(&queue.events.queue), event, to, room, flags)
+    })
 }
 
 extern "C" fn sread(
@@ -123,17 +140,19 @@ extern "C" fn sread(
     flags: u64,
 ) -> isize {
     counted(|| {
-        queue.wait.can_block()?;
+        let (added, mut wait) = (queue.added.as_ref().required()?, Interruptible::begin());
         let (timeout, start) = (wait::timeout(timeout).unwrap_or(Duration::MAX), Instant::now());
         loop {
             let left = timeout.saturating_sub(start.elapsed());
-            let nap = if queue.look_for_losses() { left.min(LOSS_INTERVAL) } else { left };
-            let Events { queue: events, added } = &*queue.events;
-            let waited = added.wait_timeout_while(lock(events), nap, |events| events.is_empty());
-            let mut events = waited.unwrap_or_else(PoisonError::into_inner).0;
-            if !events.is_empty() || nap == left {
+            let nap = if queue.look_for_losses()? { left.min(LOSS_INTERVAL) } else { left };
+            let is_over = left.is_zero() || wait.is_interrupted();
+            let mut events = lock(&queue.events.queue);
+            if !events.is_empty() || is_over {
                 return take(&mut events, event, to, room, flags);
             }
+            added.clear();
+            drop(events);
+            os::sleep([added.as_fd()], nap.as_nanos().try_into().ok());
         }
     })
 }
@@ -173,6 +192,7 @@ extern "C" fn write(
 ) -> isize {
     counted(|| {
         only(flags, 0)?;
+        queue.origin.check()?;
         queue.push(event, from.slice(len).required()?.to_vec());
         Ok(len)
     })

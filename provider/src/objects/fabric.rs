@@ -5,11 +5,13 @@ use std::ffi::c_int;
 use super::{Close, Object, Out, domain, event_queue, object};
 use crate::abi::*;
 use crate::errno::{Required, ensure};
+use crate::origin::Origin;
 use crate::{NAME, wait};
 
 #[repr(C)]
 pub struct Fabric {
     c: fid_fabric,
+    origin: Origin,
 }
 
 object!(Fabric, FI_CLASS_FABRIC, {});
@@ -22,7 +24,11 @@ static OPS: fi_ops_fabric = table!(fi_ops_fabric {
     trywait: wait::try_wait,
 });
 
-impl Close for Fabric {}
+impl Close for Fabric {
+    fn origin(&self) -> Origin {
+        self.origin
+    }
+}
 
 impl Fabric {
     /// The version of libfabric that the program was written for.
@@ -35,6 +41,9 @@ pub extern "C" fn open(attr: Option<&fi_fabric_attr>, out: Out<'_>, context: usi
     Fabric::open(out, context, |fid| {
         let attr = attr.required()?;
         ensure(attr.name.text() == Some(NAME), FI_ENODATA)?;
-        Ok(Fabric { c: fid_fabric { fid, ops: Ptr::to(&OPS), api_version: attr.api_version } })
+        Ok(Fabric {
+            c: fid_fabric { fid, ops: Ptr::to(&OPS), api_version: attr.api_version },
+            origin: Origin::here(),
+        })
     })
 }

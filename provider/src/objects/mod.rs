@@ -1,8 +1,7 @@
 //! libfabric's objects. Each starts with its C structure and lives in an `Arc`, of which C holds
 //! one count. Whatever is opened on it or bound to it holds another, so it is busy until then.
 //!
-//! An object's cells change only inside its domain's [`Engine`](crate::engine::Engine), or in
-//! calls that libfabric tells programs not to overlap with others, such as binding.
+//! An object's cells are used only inside its domain's [`Engine`](crate::engine::Engine).
 
 pub mod address_vector;
 pub mod completion_queue;
@@ -11,6 +10,7 @@ pub mod domain;
 pub mod endpoint;
 pub mod event_queue;
 pub mod fabric;
+pub mod opened;
 pub mod region;
 
 use std::cell::RefCell;
@@ -20,6 +20,7 @@ use std::sync::Arc;
 
 use crate::abi::*;
 use crate::errno::{Required, Result, ensure, status};
+use crate::origin::Origin;
 
 /// Where a call stores the object that it opens.
 pub type Out<'a> = Option<&'a mut Ptr<fid>>;
@@ -49,6 +50,8 @@ pub(crate) use object;
 
 /// What closing an object does, once nothing refers to it.
 pub trait Close {
+    fn origin(&self) -> Origin;
+
     fn close(&self) -> Result {
         Ok(())
     }
@@ -68,6 +71,9 @@ pub unsafe trait Object: Close + Sized {
             let out = out.required()?;
             let object = make(fid { fclass: Self::CLASS, context, ops: Self::operations() })?;
             *out = Ptr::from_context(Arc::into_raw(Arc::new(object)).expose_provenance());
+            if opened::is_reported(Self::CLASS) {
+                opened::add(Self::CLASS, *out);
+            }
             Ok(())
         })
     }
@@ -96,8 +102,14 @@ pub unsafe trait Object: Close + Sized {
 pub extern "C" fn close<T: Object>(fid: Ptr<fid>) -> c_int {
     status(|| {
         let object = T::of(fid).required()?.share();
+        if object.origin().is_inherited() {
+            return Ok(());
+        }
         ensure(Arc::strong_count(&object) == 2, FI_EBUSY)?;
         object.close()?;
+        if opened::is_reported(T::CLASS) {
+            opened::remove(fid);
+        }
         // SAFETY: this is the count that `open` gave to C, which gives it up by closing.
         unsafe { Arc::decrement_strong_count(Arc::as_ptr(&object)) };
         Ok(())

@@ -13,6 +13,7 @@ use super::domain::Domain;
 use super::{Close, Object, Out, object};
 use crate::abi::*;
 use crate::errno::{Errno, Required, Result, ensure, only, status};
+use crate::origin::Origin;
 
 #[repr(C)]
 pub struct Region {
@@ -27,8 +28,12 @@ object!(Region, FI_CLASS_MR, { bind, control });
 pub static OPS: fi_ops_mr = table!(fi_ops_mr { reg, regv, regattr });
 
 impl Close for Region {
+    fn origin(&self) -> Origin {
+        self.domain.engine.origin
+    }
+
     fn close(&self) -> Result {
-        self.id.map_or(Ok(()), |id| Ok(self.domain.engine.enter().remove_region(id)?))
+        self.id.map_or(Ok(()), |id| Ok(self.domain.engine.control()?.remove_region(id)?))
     }
 }
 
@@ -79,8 +84,11 @@ extern "C" fn regv(
         let mut how = Registration::new(rights);
         how.key = (!mode(FI_MR_PROV_KEY)).then_some(Key(key));
         how.virtual_addresses = mode(FI_MR_VIRT_ADDR);
-        let opened = (!rights.is_empty()).then(|| domain.engine.enter().register(&spans, &how));
-        let (id, opened_key) = opened.transpose()?.unzip();
+        let (id, opened_key) = match rights.is_empty() {
+            true => None,
+            false => Some(domain.engine.control()?.register(&spans, &how)?),
+        }
+        .unzip();
         Ok(Region {
             c: fid_mr { fid, mem_desc: 0, key: opened_key.map_or(key, |key| key.0) },
             domain: domain.share(),
@@ -95,7 +103,8 @@ extern "C" fn bind(region: &Region, counter: Ptr<fid>, flags: u64) -> c_int {
         let counter = Counter::of(counter).required()?;
         region.domain.same(&counter.domain)?;
         ensure(flags == FI_REMOTE_WRITE, FI_EBADFLAGS)?;
-        region.domain.engine.enter().count_region(region.id.required()?, counter.id)?;
+        let mut engine = region.domain.engine.control()?;
+        engine.count_region(region.id.required()?, counter.id)?;
         region.counter.set(counter.share()).ok().required()
     })
 }

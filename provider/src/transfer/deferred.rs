@@ -25,12 +25,12 @@ pub extern "C" fn control(
         FI_QUEUE_WORK => queue(domain, &{ *request.get().required()? }, handle).map(drop),
         FI_CANCEL_WORK => {
             let op = OpId::from_bits(*handle.get().required()?);
-            ensure(domain.engine.enter().cancel(op) == Ok(true), FI_ENOENT)
+            ensure(domain.engine.control()?.cancel(op) == Ok(true), FI_ENOENT)
         }
         FI_FLUSH_WORK => {
             let counter = request.get().map(|work| work.triggering_cntr).filter(|it| !it.is_null());
             let counter = counter.map(|counter| Counter::id_in(domain, counter)).transpose()?;
-            Ok(domain.engine.enter().cancel_triggers(counter)?)
+            Ok(domain.engine.control()?.cancel_triggers(counter)?)
         }
         _ => Err(Errno(FI_ENOSYS)),
     })
@@ -98,7 +98,7 @@ fn queue(domain: &Domain, work: &fi_deferred_work, handle: Ptr<u64>) -> Result<O
             let action = action(Counter::id_in(domain, cntr)?);
             let mut work = Work::new(action, EndpointId::NONE, PeerId::ANY, &[]);
             (work.flags, work.data, work.trigger) = (Flags::SILENT, value, Some(trigger));
-            let mut engine = domain.engine.enter();
+            let mut engine = domain.engine.control()?;
             let op = engine.post(work).map_err(|error| refused(&mut engine, error))?;
             handle.set(op.to_bits());
             Ok(op)

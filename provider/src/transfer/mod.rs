@@ -11,6 +11,8 @@ pub mod rma;
 mod short;
 mod side;
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use selvedge::raw::{Action, Span, Work};
 use selvedge::{CounterId, ErrorKind, Flags, MAX_BUFFERS, OpId, PeerId, Trigger};
 
@@ -55,13 +57,18 @@ impl Call {
         Self { address, context, flags, ..Self::default() }
     }
 
+    /// The capability that a message needs.
+    fn kind(&self) -> u64 {
+        if self.tag.is_some() { FI_TAGGED } else { FI_MSG }
+    }
+
     fn with_data(self, data: u64) -> Self {
         Self { flags: self.flags | FI_REMOTE_CQ_DATA, data, ..self }
     }
 
     /// An inject has no context, so it cannot be triggered. Only a counter can show its level.
-    fn injected(self, side: Side) -> Self {
-        let idle = FI_TRIGGER | if side.counted { 0 } else { LEVELS };
+    fn injected(self, side: &Side) -> Self {
+        let idle = FI_TRIGGER | if side.is_counted() { 0 } else { LEVELS };
         Self { flags: self.flags & !idle | FI_INJECT, silent: true, ..self }
     }
 }
@@ -92,13 +99,13 @@ fn refused(engine: &mut Entered<'_>, error: ErrorKind) -> Errno {
 impl Endpoint {
     /// A send or access that takes the endpoint's flags.
     fn call(&self, address: u64, context: usize) -> Call {
-        Call::new(address, context, self.transmit.get().defaults)
+        Call::new(address, context, self.transmit.defaults())
     }
 
     /// A receive that takes the endpoint's flags.
     fn receive_call(&self, address: u64, context: usize, tag: Option<(u64, u64)>) -> Call {
         let single = tag.is_some() && self.caps & FI_TAGGED_MULTI_RECV == 0;
-        let flags = self.receive.get().defaults & if single { !FI_MULTI_RECV } else { !0 };
+        let flags = self.receive.defaults() & if single { !FI_MULTI_RECV } else { !0 };
         Call { tag, ..Call::new(address, context, flags) }
     }
 
@@ -119,6 +126,12 @@ impl Endpoint {
         }
     }
 
+    /// Refuses a call that the endpoint was not opened for.
+    #[inline(always)]
+    fn require(&self, caps: u64) -> Result {
+        ensure(caps & !self.able == 0, FI_EOPNOTSUPP)
+    }
+
     /// Posts any send or access.
     #[inline(never)]
     fn initiate(&self, action: Action<'_>, buffers: &[Span], call: &Call) -> Result<OpId> {
@@ -126,8 +139,14 @@ impl Endpoint {
         let mut work = Work::new(action, self.id, PeerId::ANY, buffers);
         let has = |flag| call.flags & flag != 0;
         let reads = matches!(action, Action::Read(_));
-        let fetches = reads || matches!(action, Action::Atomic(atomic, _) if atomic.fetch);
-        work.flags.set(Flags::DATA, has(FI_REMOTE_CQ_DATA) && !fetches);
+        self.require(match action {
+            Action::Write(_) => FI_RMA | FI_WRITE,
+            Action::Read(_) => FI_RMA | FI_READ,
+            Action::Atomic(atomic, _) => FI_ATOMIC | if atomic.fetch { FI_READ } else { FI_WRITE },
+            _ => call.kind() | FI_SEND,
+        })?;
+        // The flag does not apply to a read. The engine refuses it on a fetching atomic.
+        work.flags.set(Flags::DATA, has(FI_REMOTE_CQ_DATA) && !reads);
         work.flags.set(Flags::INJECT, has(FI_INJECT) && !reads);
         work.flags.set(Flags::FENCE, has(FI_FENCE));
         if has(FI_MATCH_COMPLETE) {
@@ -138,24 +157,23 @@ impl Endpoint {
             work.flags |= Flags::ARRIVED;
         }
         work.data = call.data;
-        self.post(work, call, self.transmit.get(), |call| self.peer(call.address))
+        self.post(work, call, &self.transmit, |call| self.peer(call.address))
     }
 
     /// Posts any receive.
     #[inline(never)]
     fn expect(&self, buffers: &[Span], call: &Call) -> Result<OpId> {
         only(call.flags, RECEIVE_DEFAULTS | IDLE)?;
+        self.require(call.kind() | FI_RECV)?;
         let action = match self.role {
             Role::SharedReceives(queue, _) => Action::ReceiveOn(queue),
             _ => Action::Receive,
         };
         let mut work = Work::new(action, self.id, PeerId::ANY, buffers);
         if call.flags & FI_MULTI_RECV != 0 {
-            (work.flags, work.minimum) = (Flags::MULTI, self.min_multi_recv.get());
+            (work.flags, work.minimum) = (Flags::MULTI, self.min_multi_recv.load(Relaxed));
         }
-        self.post(work, call, self.receive.get(), |call| {
-            self.source(call.address, call.tag.is_some())
-        })
+        self.post(work, call, &self.receive, |call| self.source(call.address, call.tag.is_some()))
     }
 
     /// Adds what all calls share: the tag, the peer, when to start and whom to tell.
@@ -164,15 +182,17 @@ impl Endpoint {
         &self,
         mut work: Work<'_>,
         call: &Call,
-        side: Side,
+        side: &Side,
         peer: impl FnOnce(&Call) -> Result<PeerId>,
     ) -> Result<OpId> {
         let asks_completion = call.flags & FI_COMPLETION != 0;
         work.flags.set(Flags::TAGGED, call.tag.is_some());
-        work.flags.set(Flags::SILENT, call.silent || (side.selective && !asks_completion));
+        work.flags.set(Flags::SILENT, call.silent || (side.is_selective() && !asks_completion));
         ((work.tag, work.ignore), work.context) =
             (call.tag.unwrap_or_default(), call.context as u64);
-        let mut engine = self.engine.enter();
+        // Deferred work comes through `fi_control`.
+        let mut engine =
+            if call.deferred.is_some() { self.engine.control() } else { self.engine.enter() }?;
         if let Some(Deferral { trigger, counter, .. }) = call.deferred {
             (work.trigger, work.counter) = (Some(trigger), counter);
             let twice = counter.is_some_and(|counter| self.is_counted_by(counter));

@@ -4,6 +4,7 @@ use selvedge::raw::{Action, Work};
 use selvedge::{Claim, Flags, OpId, Peek, PeerId};
 
 use super::message::Buffers;
+use super::side::RECEIVE_LEVELS;
 use super::{Call, IDLE, refused, spans};
 use crate::abi::*;
 use crate::errno::{Errno, Required, Result, ensure, only};
@@ -16,12 +17,13 @@ impl Endpoint {
         if !has(FI_PEEK | FI_CLAIM) {
             return self.receive_list((buffers, count), call);
         }
-        only(call.flags, FI_PEEK | FI_CLAIM | FI_DISCARD | FI_COMPLETION | IDLE)?;
+        only(call.flags, FI_PEEK | FI_CLAIM | FI_DISCARD | FI_COMPLETION | RECEIVE_LEVELS | IDLE)?;
+        self.require(call.kind() | FI_RECV)?;
         let place = Ptr::<u64>::from_context(call.context);
         ensure(!has(FI_CLAIM) || !place.is_null(), FI_EINVAL)?;
         let tagged = call.tag.is_some();
 
-        let mut engine = self.engine.enter();
+        let mut engine = self.engine.enter()?;
         let endpoint = match &self.role {
             Role::SharedReceives(_, users) => {
                 *users.borrow().first().ok_or(Errno(FI_EOPBADSTATE))?
@@ -55,7 +57,7 @@ impl Endpoint {
         let buffers = spans(buffers, count)?;
         let mut work = Work::new(Action::ReceiveClaimed(claim), endpoint, PeerId::ANY, &buffers);
         work.flags.set(Flags::TAGGED, tagged);
-        work.flags.set(Flags::SILENT, self.receive.get().selective && !has(FI_COMPLETION));
+        work.flags.set(Flags::SILENT, self.receive.is_selective() && !has(FI_COMPLETION));
         work.context = call.context as u64;
         engine.post(work).map_err(|error| refused(&mut engine, error))
     }

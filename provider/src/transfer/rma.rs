@@ -125,7 +125,7 @@ extern "C" fn inject(
         buffer.span(len),
         address,
         key,
-        endpoint.call(peer, 0).injected(endpoint.transmit.get()),
+        endpoint.call(peer, 0).injected(&endpoint.transmit),
     )
 }
 
@@ -153,6 +153,6 @@ extern "C" fn injectdata(
     address: u64,
     key: u64,
 ) -> isize {
-    let call = endpoint.call(peer, 0).with_data(data).injected(endpoint.transmit.get());
+    let call = endpoint.call(peer, 0).with_data(data).injected(&endpoint.transmit);
     endpoint.access_one(WRITE, buffer.span(len), address, key, call)
 }

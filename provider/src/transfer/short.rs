@@ -24,8 +24,7 @@ impl Endpoint {
         data: u64,
         context: usize,
     ) -> isize {
-        let side = self.transmit.get();
-        if (if FLAGS & INJECT != 0 { side.plain_injects } else { side.plain })
+        if self.transmit.is_plain(FLAGS & TAGGED != 0, FLAGS & INJECT != 0)
             && let Some(mut engine) = self.engine.enter_unlocked()
             && let Some(span) = buffer.span(len)
             && let Ok(peer) = self.peer(to)
@@ -54,7 +53,7 @@ impl Endpoint {
         let mut call = self.call(to, context);
         call.tag = (FLAGS & TAGGED != 0).then_some((tag, 0));
         call = if FLAGS & DATA != 0 { call.with_data(data) } else { call };
-        call = if FLAGS & INJECT != 0 { call.injected(self.transmit.get()) } else { call };
+        call = if FLAGS & INJECT != 0 { call.injected(&self.transmit) } else { call };
         posted(|| self.initiate(Action::Send, &[buffer.span(len).required()?], &call))
     }
 
@@ -68,7 +67,7 @@ impl Endpoint {
         ignore: u64,
         context: usize,
     ) -> isize {
-        if self.receive.get().plain
+        if self.receive.is_plain(FLAGS == TAGGED, false)
             && let Some(mut engine) = self.engine.enter_unlocked()
             && let Some(span) = buffer.span(len)
             && let Ok(source) = self.source(from, FLAGS == TAGGED)

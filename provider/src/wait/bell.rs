@@ -12,9 +12,11 @@ use super::condition::Condition;
 use crate::engine::Engine;
 use crate::errno::Result;
 use crate::objects::event_queue::Events;
+use crate::origin::Origin;
 use crate::threads::lock;
 
 pub struct Bell {
+    pub origin: Origin,
     pub condition: Option<Arc<Condition>>,
     /// Readable once rung, and when a watcher is.
     poller: Arc<Poller>,
@@ -54,10 +56,11 @@ impl Bell {
         let (poller, rung) = (Arc::new(Poller::new()?), os::Bell::new()?);
         poller.add(&rung, 0, Interest::Read)?;
         let condition = with_condition.then(|| Condition::new(poller.clone())).transpose()?;
-        Ok(Self { condition, poller, rung, members: Mutex::default() })
+        Ok(Self { origin: Origin::here(), condition, poller, rung, members: Mutex::default() })
     }
 
     pub fn add(&self, member: Member<'_>) -> Result {
+        self.origin.check()?;
         let Members { domains, events } = &mut *lock(&self.members);
         match member {
             Member::Events(queue) => events.push(queue.clone()),
@@ -65,7 +68,7 @@ impl Bell {
                 match domains.iter_mut().find(|it| Arc::ptr_eq(&it.engine, engine)) {
                     Some(watched) => watched.sources.push(source),
                     None => {
-                        engine.always_lock();
+                        engine.control()?.always_lock();
                         let watcher = engine.shared.watcher()?;
                         self.poller.add(&watcher, 0, Interest::Read)?;
                         domains.push(Watched {
@@ -96,15 +99,16 @@ impl Bell {
     }
 
     /// Prepares for a sleep, which is safe only if all is quiet.
-    pub fn arm(&self) -> Outlook {
+    pub fn arm(&self) -> Result<Outlook> {
+        self.origin.check()?;
         self.rung.clear();
         let Members { domains, events } = &*lock(&self.members);
         let outlook = domains.iter().map(Watched::arm).max().unwrap_or(Outlook::Quiet);
         if !events.iter().all(|events| events.is_empty()) {
-            return Outlook::News;
+            return Ok(Outlook::News);
         }
         self.condition.iter().filter(|_| outlook == Outlook::Quiet).for_each(|it| it.arm());
-        outlook
+        Ok(outlook)
     }
 
     pub fn ring(&self) {
@@ -131,7 +135,7 @@ impl Watched {
         };
         match self.engine.shared.try_wait(&self.watcher, &mut look) {
             true => Outlook::Quiet,
-            false if self.engine.poll(look) => Outlook::News,
+            false if self.engine.poll(look) == Ok(true) => Outlook::News,
             false => Outlook::NeedsProgress,
         }
     }

@@ -5,6 +5,7 @@
 
 mod bell;
 mod condition;
+mod courtesy;
 pub mod set;
 mod source;
 
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 pub use self::bell::Member;
 use self::bell::{Bell, Outlook};
+pub use self::courtesy::Courtesy;
 use self::set::WaitSet;
 pub use self::source::{Seen, Source};
 use crate::abi::*;
@@ -81,6 +83,7 @@ fn control(bell: Option<&Bell>, command: c_int, argument: Ptr<u8>) -> Result {
     ensure(command == FI_GETWAIT || command == FI_GETWAITOBJ, FI_ENOSYS)?;
     ensure(!argument.is_null(), FI_EINVAL)?;
     let bell = bell.ok_or(Errno(FI_ENODATA))?;
+    bell.origin.check()?;
     match (command, &bell.condition) {
         (FI_GETWAIT, Some(condition)) => argument.cast().set(condition.pointers()),
         (FI_GETWAIT, None) => argument.cast().set(bell.descriptor()),
@@ -99,7 +102,7 @@ pub extern "C" fn try_wait(_fabric: &Fabric, objects: Ptr<Ptr<fid>>, count: c_in
                 .or_else(|| Counter::of(object).map(|it| &it.wait))
                 .or_else(|| EventQueue::of(object).map(|it| &it.wait));
             let bell = wait.map_or(WaitSet::of(object).map(|set| &set.bell), WaitObject::bell);
-            ensure(bell.required()?.arm() == Outlook::Quiet, FI_EAGAIN)
+            ensure(bell.required()?.arm()? == Outlook::Quiet, FI_EAGAIN)
         })
     })
 }

@@ -4,11 +4,14 @@ use std::ffi::c_int;
 use std::sync::Arc;
 use std::time::Instant;
 
+use selvedge_linux::os::Interruptible;
+
 use super::{Bell, Outlook};
 use crate::abi::*;
 use crate::errno::{Errno, Required, ensure, only, status};
 use crate::objects::fabric::Fabric;
 use crate::objects::{Close, Object, Out, object};
+use crate::origin::Origin;
 
 #[repr(C)]
 pub struct WaitSet {
@@ -21,7 +24,11 @@ object!(WaitSet, FI_CLASS_WAIT, { control });
 
 static OPS: fi_ops_wait = table!(fi_ops_wait { wait });
 
-impl Close for WaitSet {}
+impl Close for WaitSet {
+    fn origin(&self) -> Origin {
+        self.bell.origin
+    }
+}
 
 pub extern "C" fn open(fabric: &Fabric, attr: Option<&fi_wait_attr>, out: Out<'_>) -> c_int {
     WaitSet::open(out, 0, |fid| {
@@ -39,12 +46,14 @@ pub extern "C" fn open(fabric: &Fabric, attr: Option<&fi_wait_attr>, out: Out<'_
 
 extern "C" fn wait(set: &WaitSet, timeout: c_int) -> c_int {
     let (timeout, start) = (super::timeout(timeout), Instant::now());
+    let mut wait = Interruptible::begin();
     status(|| {
         loop {
             let left = timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
-            match set.bell.arm() {
+            match set.bell.arm()? {
                 Outlook::News => return Ok(()),
                 _ if left.is_some_and(|left| left.is_zero()) => return Err(Errno(FI_ETIMEDOUT)),
+                _ if wait.is_interrupted() => return Err(Errno(FI_EINTR)),
                 Outlook::NeedsProgress => {}
                 Outlook::Quiet => set.bell.sleep(left),
             }

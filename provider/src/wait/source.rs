@@ -10,13 +10,13 @@ use selvedge::{CompletionQueueId, CounterId, Counts, raw};
 pub struct Seen([AtomicU64; 2]);
 
 impl Seen {
-    pub fn set(&self, counts: Counts) {
-        self.0[0].store(counts.successes, Relaxed);
-        self.0[1].store(counts.errors, Relaxed);
-    }
-
-    fn get(&self) -> Counts {
-        Counts { successes: self.0[0].load(Relaxed), errors: self.0[1].load(Relaxed) }
+    /// A counter's values, and whether they have changed since they were last seen.
+    pub fn update(&self, domain: &raw::Domain, counter: CounterId) -> (Counts, bool) {
+        let before = Counts { successes: self.0[0].load(Relaxed), errors: self.0[1].load(Relaxed) };
+        let now = domain.counts(counter).unwrap_or_default();
+        self.0[0].store(now.successes, Relaxed);
+        self.0[1].store(now.errors, Relaxed);
+        (now, now != before)
     }
 }
 
@@ -31,11 +31,7 @@ impl Source {
     pub(super) fn take_news(&self, domain: &raw::Domain) -> bool {
         match self {
             Self::Queue(queue) => domain.has_completions(*queue),
-            Self::Counter(counter, seen) => {
-                let (before, now) = (seen.get(), domain.counts(*counter).unwrap_or_default());
-                seen.set(now);
-                now != before
-            }
+            Self::Counter(counter, seen) => seen.update(domain, *counter).1,
         }
     }
 

@@ -3,6 +3,7 @@
 #pragma once
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
+#include <pthread.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_collective.h>
 #include <rdma/fi_trigger.h>
@@ -28,11 +29,12 @@
 
 /* Drives both nodes until the condition holds. */
 #define UNTIL(condition)                                    \
-    for (double start = now_ms(); !(condition); progress()) \
-    TRUE(now_ms() - start < PATIENCE_MS)
+    for (double begun = now_ms(); !(condition); progress()) \
+    TRUE(now_ms() - begun < PATIENCE_MS)
 
 /* How to open a node. All zeros is the usual. */
 struct options {
+    uint64_t caps;
     enum fi_threading threading;
     enum fi_progress progress;
     enum fi_cq_format format;
@@ -67,11 +69,13 @@ enum { OTHER, SELF };
 void add_case(const char *name, void (*run)(void));
 void equal(long long found, long long wanted, const char *what, const char *file, int line);
 double now_ms(void);
+pthread_t start(void *(*body)(void *), void *argument);
 
 struct fi_info *hints(void);
 void open_node(struct node *node, struct options options);
 void close_node(struct node *node);
-/* The runner closes them after the case. */
+/* The runner closes them after the case, and undoes its changes to the settings. */
+void open_two(struct options of_a, struct options of_b);
 void open_pair(struct options options);
 fi_addr_t introduce(struct fid_ep *ep, struct fid_av *av);
 struct fid_cntr *open_counter(struct node *node);

@@ -25,6 +25,12 @@ double now_ms(void) {
     return time.tv_sec * 1e3 + time.tv_nsec / 1e6;
 }
 
+pthread_t start(void *(*body)(void *), void *argument) {
+    pthread_t thread;
+    OK(pthread_create(&thread, NULL, body, argument));
+    return thread;
+}
+
 struct fi_info *hints(void) {
     struct fi_info *hints = fi_allocinfo();
     hints->fabric_attr->prov_name = strdup("selvedge");
@@ -33,6 +39,7 @@ struct fi_info *hints(void) {
 
 void open_node(struct node *node, struct options options) {
     struct fi_info *wanted = hints();
+    wanted->caps = options.caps;
     wanted->addr_format = options.addr_format;
     wanted->domain_attr->threading = options.threading;
     wanted->domain_attr->data_progress = options.progress;
@@ -82,16 +89,18 @@ fi_addr_t introduce(struct fid_ep *ep, struct fid_av *av) {
     return address;
 }
 
-void open_pair(struct options options) {
+void open_two(struct options of_a, struct options of_b) {
     close_node(&a);
     close_node(&b);
-    open_node(&a, options);
-    open_node(&b, options);
+    open_node(&a, of_a);
+    open_node(&b, of_b);
     EQUAL(introduce(b.ep, a.av), OTHER);
     EQUAL(introduce(a.ep, b.av), OTHER);
     EQUAL(introduce(a.ep, a.av), SELF);
     EQUAL(introduce(b.ep, b.av), SELF);
 }
+
+void open_pair(struct options options) { open_two(options, options); }
 
 struct fid_cntr *open_counter(struct node *node) {
     struct fid_cntr *counter;
@@ -148,12 +157,17 @@ void settle(void) {
 
 int main(int count, char **arguments) {
     size_t ran = 0;
+    char transports[64];
+    snprintf(transports, sizeof transports, "%s", getenv("FI_SELVEDGE_TRANSPORTS") ?: "");
     for (size_t i = 0; i < case_count; i++) {
         if (count > 1 && !strstr(cases[i].name, arguments[1])) continue;
         fprintf(stderr, "%s\n", cases[i].name);
         cases[i].run();
         close_node(&a);
         close_node(&b);
+        setenv("FI_SELVEDGE_TRANSPORTS", transports, 1);
+        unsetenv("FI_SELVEDGE_SPIN");
+        unsetenv("FI_SELVEDGE_LINGER");
         ran++;
     }
     printf("%zu cases passed under libfabric %d.%d\n", ran, FI_MAJOR(fi_version()), FI_MINOR(fi_version()));

@@ -114,3 +114,55 @@ CASE(queries_say_which_atomics_exist) {
     EQUAL(fi_fetch_atomicvalid(a.ep, FI_LONG_DOUBLE, FI_SUM, &count), -FI_EOPNOTSUPP);
     EQUAL(fi_compare_atomicvalid(a.ep, FI_INT32, FI_SUM, &count), -FI_EOPNOTSUPP);
 }
+
+CASE(remote_data_comes_with_an_atomic_and_is_refused_with_a_fetch) {
+    open_pair((struct options){0});
+    uint64_t target = 0, one = 1, old;
+    struct fid_mr *region = expose(&b, &target, 8, 1);
+    struct fi_ioc result = {&old, 1};
+    struct fi_msg_atomic message = {&(struct fi_ioc){&one, 1}, NULL, 1, OTHER, &(struct fi_rma_ioc){0, 1, 1}, 1, FI_UINT64, FI_SUM, NULL, 42};
+    OK(fi_atomicmsg(a.ep, &message, FI_REMOTE_CQ_DATA));
+    struct fi_cq_tagged_entry entry = success(&b, NULL);
+    EQUAL(entry.flags, FI_ATOMIC | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA);
+    EQUAL(entry.data, 42);
+    success(&a, NULL);
+    EQUAL(fi_fetch_atomicmsg(a.ep, &message, &result, NULL, 1, FI_REMOTE_CQ_DATA), -FI_EBADFLAGS);
+    message.op = FI_CSWAP;
+    EQUAL(fi_compare_atomicmsg(a.ep, &message, &result, NULL, 1, &result, NULL, 1, FI_REMOTE_CQ_DATA), -FI_EBADFLAGS);
+    EQUAL(target, 1);
+    OK(fi_close(&region->fid));
+}
+
+CASE(a_complex_float_needs_only_the_alignment_of_a_float) {
+    open_pair((struct options){0});
+    _Alignas(8) float target[] = {0, 1, 2, 0}, operand[] = {10, 20};
+    struct fid_mr *region = expose(&b, target, sizeof target, 1);
+    OK(fi_atomic(a.ep, operand, 1, NULL, OTHER, sizeof(float), 1, FI_FLOAT_COMPLEX, FI_SUM, NULL));
+    success(&a, NULL);
+    TRUE(target[0] == 0 && target[1] == 11 && target[2] == 22 && target[3] == 0);
+    OK(fi_close(&region->fid));
+}
+
+enum { SUMS = 20000, WINDOW = 50, ELEMENTS = 32 };
+
+static void *sum_into_own_region(void *argument) {
+    struct node *node = argument;
+    double operand[ELEMENTS][2];
+    for (int i = 0; i < ELEMENTS; i++) operand[i][0] = 1, operand[i][1] = 2;
+    for (uint64_t i = 1; i <= SUMS; i++) {
+        OK(fi_inject_atomic(node->ep, operand, ELEMENTS, SELF, 0, 1, FI_DOUBLE_COMPLEX, FI_SUM));
+        if (i % WINDOW == 0) OK(fi_cntr_wait(node->counter, i, PATIENCE_MS));
+    }
+    return NULL;
+}
+
+CASE(two_domains_lose_no_complex_sum_on_shared_elements) {
+    open_pair((struct options){.counted = FI_WRITE, .wait = FI_WAIT_UNSPEC});
+    double target[ELEMENTS][2] = {0};
+    struct fid_mr *regions[] = {expose(&a, target, sizeof target, 1), expose(&b, target, sizeof target, 1)};
+    pthread_t other = start(sum_into_own_region, &b);
+    sum_into_own_region(&a);
+    OK(pthread_join(other, NULL));
+    for (int i = 0; i < ELEMENTS; i++) EQUAL(target[i][0] + target[i][1], 2 * SUMS * (1 + 2));
+    for (int i = 0; i < 2; i++) OK(fi_close(&regions[i]->fid));
+}

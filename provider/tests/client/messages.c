@@ -197,3 +197,18 @@ CASE(endpoints_share_a_receive_context) {
     }
     OK(fi_close(&shared->fid));
 }
+
+CASE(a_receive_takes_the_completion_levels_that_apply_to_it) {
+    open_pair((struct options){0});
+    uint64_t levels[] = {FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE};
+    for (size_t i = 0; i < COUNT(levels); i++) {
+        char got[2] = "";
+        OK(fi_recvmsg(b.ep, &(struct fi_msg){&(struct iovec){got, 1}, NULL, 1, OTHER, CTX(1), 0}, levels[i]));
+        OK(fi_trecvmsg(b.ep, &(struct fi_msg_tagged){&(struct iovec){got + 1, 1}, NULL, 1, OTHER, 0, 0, CTX(2), 0}, levels[i]));
+        OK(fi_inject(a.ep, "x", 1, OTHER));
+        OK(fi_tinject(a.ep, "y", 1, OTHER, 0));
+        success(&b, CTX(1));
+        success(&b, CTX(2));
+        OK(memcmp(got, "xy", 2));
+    }
+}

@@ -1,33 +1,7 @@
-/* Hints, names, address vectors, events, and the errors for misuse. */
+/* Names, address vectors, events, and the errors for misuse. */
 #include "client.h"
 
 #include <netinet/in.h>
-
-static int ask(struct fi_info *wanted) {
-    struct fi_info *info = NULL;
-    int status = fi_getinfo(API, NULL, NULL, 0, wanted, &info);
-    fi_freeinfo(wanted);
-    fi_freeinfo(info);
-    return status;
-}
-
-CASE(hints_that_cannot_be_met_get_no_answer) {
-    struct fi_info *wanted;
-#define REFUSED(change) (wanted = hints(), wanted->change, EQUAL(ask(wanted), -FI_ENODATA))
-    REFUSED(ep_attr->type = FI_EP_MSG);
-    REFUSED(ep_attr->type = FI_EP_DGRAM);
-    REFUSED(ep_attr->tx_ctx_cnt = FI_SHARED_CONTEXT);
-    REFUSED(caps = FI_HMEM);
-    REFUSED(caps = FI_MULTICAST);
-    REFUSED(addr_format = FI_SOCKADDR_IB);
-    REFUSED(tx_attr->msg_order = FI_ORDER_WAS);
-    REFUSED(tx_attr->op_flags = FI_COMMIT_COMPLETE);
-    REFUSED(tx_attr->inject_size = 1 << 20);
-    REFUSED(domain_attr->name = strdup("other"));
-    open_node(&a, (struct options){.threading = FI_THREAD_COMPLETION});
-    EQUAL(a.info->domain_attr->threading, FI_THREAD_COMPLETION);
-    OK(ask(fi_dupinfo(a.info)));
-}
 
 CASE(nothing_closes_before_what_refers_to_it) {
     open_pair((struct options){.counted = FI_SEND, .events = true});
@@ -64,7 +38,7 @@ CASE(an_endpoint_says_what_it_lacks_and_refuses_the_wrong_object) {
     EQUAL(fi_ep_bind(ep, &a.av->fid, 0), -FI_EINVAL);
     EQUAL(fi_recv(ep, name, 1, NULL, FI_ADDR_UNSPEC, NULL), -FI_EOPBADSTATE);
     OK(fi_enable(ep));
-    EQUAL(fi_ep_bind(ep, &a.counter->fid, FI_SEND), -FI_EOPBADSTATE);
+    EQUAL(fi_ep_bind(ep, &a.eq->fid, 0), -FI_EOPBADSTATE);
     OK(fi_close(&ep->fid));
 }
 

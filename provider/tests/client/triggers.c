@@ -109,3 +109,43 @@ CASE(deferred_work_is_cancelled_singly_by_counter_or_all_at_once) {
     EQUAL(fi_cntr_read(a.counter), 1 << 2);
     for (int i = 0; i < 2; i++) OK(fi_close(&triggers[i]->fid));
 }
+
+CASE(cancelling_the_first_of_two_chained_writes_runs_neither) {
+    int commands[] = {FI_FLUSH_WORK, FI_CANCEL_WORK};
+    for (size_t i = 0; i < COUNT(commands); i++) {
+        open_pair((struct options){0});
+        char target = '.';
+        struct fid_mr *region = expose(&b, &target, 1, 1);
+        struct fid_cntr *between = open_counter(&a);
+        struct fi_op_rma write = {a.ep, {&(struct iovec){"x", 1}, NULL, 1, OTHER, &(struct fi_rma_iov){0, 1, 1}, 1, NULL, 0}, 0};
+        struct fi_deferred_work work[] = {
+            {.threshold = 1, .triggering_cntr = a.counter, .completion_cntr = between, .op_type = FI_OP_WRITE, .op.rma = &write},
+            {.threshold = 1, .triggering_cntr = between, .op_type = FI_OP_WRITE, .op.rma = &write},
+        };
+        for (int step = 0; step < 2; step++) OK(fi_control(&a.domain->fid, FI_QUEUE_WORK, work + step));
+        OK(fi_control(&a.domain->fid, commands[i], commands[i] == FI_CANCEL_WORK ? work : NULL));
+        while (fi_cq_readerr(a.cq, &(struct fi_cq_err_entry){0}, 0) == 1) continue;
+        settle();
+        EQUAL(target, '.');
+        OK(fi_control(&a.domain->fid, FI_FLUSH_WORK, NULL));
+        OK(fi_close(&between->fid));
+        OK(fi_close(&region->fid));
+    }
+}
+
+CASE(a_counter_bound_after_enabling_counts_from_then_on) {
+    open_pair((struct options){.threading = FI_THREAD_DOMAIN});
+    char target;
+    struct fid_mr *region = expose(&b, &target, 1, 1);
+    for (int i = 0; i < 20; i++) settle();
+    OK(fi_ep_bind(a.ep, &a.counter->fid, FI_SEND | FI_RECV | FI_WRITE));
+    OK(fi_ep_bind(b.ep, &b.counter->fid, FI_REMOTE_WRITE));
+    EQUAL(fi_ep_bind(a.ep, &a.counter->fid, FI_SEND), -FI_EINVAL);
+    for (int i = 0; i < 20; i++) {
+        OK(fi_inject_write(a.ep, "x", 1, OTHER, 0, 1));
+        settle();
+    }
+    UNTIL(fi_cntr_read(a.counter) >= 3 * 20);
+    TRUE(fi_cntr_read(a.counter) == 3 * 20 && fi_cntr_read(b.counter) == 20);
+    OK(fi_close(&region->fid));
+}

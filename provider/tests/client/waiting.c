@@ -2,7 +2,6 @@
 #include "client.h"
 
 #include <poll.h>
-#include <pthread.h>
 #include <unistd.h>
 
 static const enum fi_threading levels[] = {FI_THREAD_SAFE, FI_THREAD_DOMAIN};
@@ -12,12 +11,6 @@ static void *send_later(void *unused) {
     usleep(30000);
     OK(fi_inject(a.ep, "x", 1, OTHER));
     return unused;
-}
-
-static pthread_t start(void *(*body)(void *), void *argument) {
-    pthread_t thread;
-    OK(pthread_create(&thread, NULL, body, argument));
-    return thread;
 }
 
 /* Leaves `b` with a receive posted, and a message about to come. */

@@ -1,11 +1,14 @@
 /* An ordinary MPI program that checks its own results, on any even number of ranks.
  * With the argument "threads" it asks for MPI_THREAD_MULTIPLE, and uses it too.
- * With "ping-pong" it does only that. */
+ * With "ping-pong" it does only that, and with "deadlock", "flood" or "descriptors" it does that first. */
+#include <fcntl.h>
 #include <mpi.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #define WORLD MPI_COMM_WORLD
 #define CHECK(condition) ((condition) ? (void)0 : fail(#condition, __LINE__))
@@ -209,6 +212,48 @@ static void windows(void) {
     free(memory);
 }
 
+static void shared_windows(void) {
+    MPI_Comm host;
+    MPI_Win window;
+    MPI_Aint bytes;
+    int *mine, *next, place, sharers, unit;
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    MPI_Comm_rank(host, &place);
+    MPI_Comm_size(host, &sharers);
+    MPI_Win_allocate_shared(sizeof *mine, sizeof *mine, MPI_INFO_NULL, host, &mine, &window);
+    MPI_Win_shared_query(window, (place + 1) % sharers, &bytes, &unit, &next);
+    MPI_Win_fence(0, window);
+    *mine = 100 + place;
+    MPI_Win_fence(0, window);
+    CHECK(*next == 100 + (place + 1) % sharers);
+    MPI_Win_free(&window);
+    MPI_Comm_free(&host);
+}
+
+static void dynamic_windows(void) {
+    MPI_Win window;
+    MPI_Aint mine, theirs;
+    int one = 1, old;
+    MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &window);
+    for (int size = 1; size < 5; size++) {
+        int count = sizes[size], *memory = calloc(count, sizeof *memory);
+        MPI_Win_attach(window, memory, count * sizeof *memory);
+        MPI_Get_address(memory, &mine);
+        MPI_Sendrecv(&mine, 1, MPI_AINT, left, 0, &theirs, 1, MPI_AINT, right, 0, WORLD, MPI_STATUS_IGNORE);
+        MPI_Win_lock_all(0, window);
+        MPI_Put(filled(count, size), count, MPI_INT, right, theirs, count, MPI_INT, window);
+        MPI_Win_flush(right, window);
+        MPI_Fetch_and_op(&one, &old, MPI_INT, right, theirs, MPI_SUM, window);
+        MPI_Win_unlock_all(window);
+        MPI_Barrier(WORLD);
+        CHECK(old == out[0]);
+        for (int i = 0; i < count; i++) CHECK(memory[i] == pattern(left, size, i) + (i == 0));
+        MPI_Win_detach(window, memory);
+        free(memory);
+    }
+    MPI_Win_free(&window);
+}
+
 static void *exchange(void *argument) {
     int tag = *(int *)argument, *mine = malloc(2 * LARGE * sizeof *mine), *theirs = mine + LARGE;
     for (int round = 0; round < 10; round++) {
@@ -238,18 +283,49 @@ static void deadlock(void) {
     MPI_Recv(bytes, sizeof bytes, MPI_CHAR, partner, 0x77, WORLD, MPI_STATUS_IGNORE);
 }
 
+/* Correct MPI that needs no buffering: sends, a barrier, and only then the receives. */
+static void flood(void) {
+    enum { COUNT = 5000 };
+    static MPI_Request sends[COUNT];
+    filled(COUNT, 0);
+    for (int i = 0; i < COUNT && rank % 2; i++) MPI_Isend(out + i, 1, MPI_INT, partner, 0, WORLD, sends + i);
+    MPI_Barrier(WORLD);
+    if (rank % 2) MPI_Waitall(COUNT, sends, MPI_STATUSES_IGNORE);
+    for (int i = 0; i < COUNT && rank % 2 == 0; i++) {
+        MPI_Recv(in, 1, MPI_INT, partner, 0, WORLD, MPI_STATUS_IGNORE);
+        CHECK(in[0] == pattern(partner, 0, i));
+    }
+}
+
+/* Rank 0 hears from every rank, with too few descriptors left for them all. */
+static void short_of_descriptors(void) {
+    if (rank != 0) {
+        MPI_Ssend(&rank, 1, MPI_INT, 0, 0, WORLD);
+        return;
+    }
+    int last = -1, sum = 0;
+    CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){128, 128}) == 0);
+    for (int fd; (fd = open("/dev/null", O_RDONLY)) >= 0;) last = fd;
+    for (int spare = 0; spare < 4; spare++) close(last--);
+    for (int i = 1; i < ranks; i++, sum += in[0]) MPI_Recv(in, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE);
+    CHECK(sum == ranks * (ranks - 1) / 2);
+}
+
 int main(int count, char **arguments) {
-    int threaded = count > 1 && strcmp(arguments[1], "threads") == 0, level;
+    const char *mode = count > 1 ? arguments[1] : "";
+    int threaded = strcmp(mode, "threads") == 0, level;
     MPI_Init_thread(&count, &arguments, threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &level);
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &ranks);
     CHECK(ranks % 2 == 0 && (!threaded || level == MPI_THREAD_MULTIPLE));
     partner = rank ^ 1, left = (rank + ranks - 1) % ranks, right = (rank + 1) % ranks;
-    if (count > 1 && strcmp(arguments[1], "deadlock") == 0) deadlock();
+    if (strcmp(mode, "deadlock") == 0) deadlock();
+    if (strcmp(mode, "descriptors") == 0) short_of_descriptors();
+    if (strcmp(mode, "flood") == 0) flood();
 #define RUN(part) (part(), MPI_Barrier(WORLD), rank == 0 ? printf("%s\n", #part), fflush(stdout) : 0)
     RUN(ping_pong);
-    if (count > 1 && strcmp(arguments[1], "ping-pong") == 0) {
-        if (rank == 0) printf("ping-pong correct on %d ranks\n", ranks);
+    if (!threaded && *mode && strcmp(mode, "single") != 0) {
+        if (rank == 0) printf("%s correct on %d ranks\n", mode, ranks);
         return MPI_Finalize();
     }
     RUN(every_send_mode);
@@ -260,6 +336,8 @@ int main(int count, char **arguments) {
     RUN(collectives);
     RUN(derived_types);
     RUN(windows);
+    RUN(shared_windows);
+    RUN(dynamic_windows);
     if (threaded) RUN(threads);
     if (rank == 0) printf("all correct on %d ranks\n", ranks);
     return MPI_Finalize();

@@ -1,4 +1,4 @@
-//! Binding an endpoint to other objects, which ends when it is enabled.
+//! Binding an endpoint to other objects, which for all but counters ends when it is enabled.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::c_int;
@@ -9,15 +9,15 @@ use selvedge::{Address, Binding, CounterId, EndpointId, Events};
 
 use super::{Endpoint, Role};
 use crate::abi::*;
+use crate::engine::Entered;
 use crate::errno::{Errno, Required, Result, ensure, only, status};
 use crate::info::names::Format;
-use crate::objects::Object;
 use crate::objects::address_vector::AddressVector;
 use crate::objects::completion_queue::CompletionQueue;
 use crate::objects::counter::Counter;
 use crate::objects::domain::Domain;
 use crate::objects::event_queue::EventQueue;
-use crate::transfer::Side;
+use crate::objects::{Close, Object};
 
 /// What an endpoint is bound to.
 #[derive(Default)]
@@ -51,10 +51,9 @@ impl Bound {
 
 impl Endpoint {
     pub(super) fn bound(&self) -> Result<&Bound> {
-        match &self.role {
+        match &self.base().role {
             Role::Own(bound) => Ok(bound),
-            Role::Alias(base) => base.bound(),
-            Role::SharedReceives(..) => Err(Errno(FI_EINVAL)),
+            _ => Err(Errno(FI_EINVAL)),
         }
     }
 
@@ -67,12 +66,18 @@ impl Endpoint {
         self.bound().is_ok_and(|bound| bound.counters.borrow().iter().any(|it| it.id == counter))
     }
 
-    fn attach(&self, owner: &Domain, binding: Binding) -> Result {
+    fn attach(&self, engine: &mut Entered<'_>, owner: &Domain, binding: Binding) -> Result {
         self.domain.same(owner)?;
-        Ok(self.engine.enter().bind(self.id, binding)?)
+        Ok(engine.bind(self.id, binding)?)
     }
 
-    fn bind_queue(&self, bound: &Bound, queue: &CompletionQueue, flags: u64) -> Result {
+    fn bind_queue(
+        &self,
+        engine: &mut Entered<'_>,
+        bound: &Bound,
+        queue: &CompletionQueue,
+        flags: u64,
+    ) -> Result {
         only(flags, FI_SEND | FI_RECV | FI_SELECTIVE_COMPLETION)?;
         ensure(flags & (FI_SEND | FI_RECV) != 0, FI_EBADFLAGS)?;
         let sides = [
@@ -82,14 +87,14 @@ impl Endpoint {
         let sides = sides.into_iter().filter(|(flag, ..)| flags & flag != 0);
         ensure(sides.clone().all(|(_, place, ..)| place.get().is_none()), FI_EINVAL)?;
         for (_, place, side, binding) in sides {
-            self.attach(&queue.domain, binding)?;
+            self.attach(engine, &queue.domain, binding)?;
             place.get_or_init(|| queue.share());
-            side.set(Side::new(side.get().defaults, flags & FI_SELECTIVE_COMPLETION != 0));
+            side.set_selective(flags & FI_SELECTIVE_COMPLETION != 0);
         }
         Ok(())
     }
 
-    fn bind_counter(&self, bound: &Bound, counter: &Counter, flags: u64) -> Result {
+    fn bind_counter(&self, engine: &mut Entered<'_>, counter: &Counter, flags: u64) -> Result {
         let kinds = [
             (FI_SEND, Events::SEND),
             (FI_RECV, Events::RECEIVE),
@@ -100,18 +105,21 @@ impl Endpoint {
         ];
         only(flags, kinds.iter().map(|(flag, _)| flag).sum())?;
         let events = kinds.iter().filter(|(flag, _)| flags & flag != 0).map(|&(_, event)| event);
-        self.attach(&counter.domain, Binding::Counter(counter.id, events.collect()))?;
+        let bound = self.bound()?;
+        self.attach(engine, &counter.domain, Binding::Counter(counter.id, events.collect()))?;
         bound.counters.borrow_mut().push(counter.share());
+        self.base().transmit.set_counted();
         Ok(())
     }
 
-    /// Whether a counter could show when an inject completes.
-    fn has_counters(&self) -> bool {
-        self.bound().is_ok_and(|bound| !bound.counters.borrow().is_empty())
+    /// The endpoint itself, or the one that it is an alias of.
+    fn base(&self) -> &Self {
+        if let Role::Alias(base) = &self.role { base.base() } else { self }
     }
 
     pub(super) fn enable(&self) -> Result {
         let Role::Own(bound) = &self.role else { return Ok(()) };
+        let mut engine = self.engine.control()?;
         if bound.enabled.get() {
             return Ok(());
         }
@@ -123,7 +131,12 @@ impl Endpoint {
         ensure(receives.is_some() || !needs(FI_RECV), FI_ENOCQ)?;
         let peers = self.peers.borrow().clone().ok_or(Errno(FI_ENOAV))?;
         if sends.is_none() || receives.is_none() {
-            self.bind_queue(bound, queue, if sends.is_none() { FI_SEND } else { FI_RECV })?;
+            self.bind_queue(
+                &mut engine,
+                bound,
+                queue,
+                if sends.is_none() { FI_SEND } else { FI_RECV },
+            )?;
         }
 
         let format = self.domain.format;
@@ -134,22 +147,21 @@ impl Endpoint {
             _ => true,
         };
         let events = bound.events.get().or(self.domain.events.get());
-        events.inspect(|events| events.watch(&self.engine));
-        let mut engine = self.engine.enter();
+        if let Some(events) = events {
+            events.origin().check()?;
+            engine.always_lock();
+            events.watch(&self.engine);
+        }
         if named {
             engine.set_name(self.id, &name)?;
         }
         engine.enable(self.id)?;
         bound.enabled.set(true);
-        if self.has_counters() {
-            self.transmit.set(self.transmit.get().counted());
-        }
         if let Some(shared) = bound.shared.get()
             && let Role::SharedReceives(_, users) = &shared.role
         {
             if users.borrow().is_empty() {
-                let side = Side::new(shared.receive.get().defaults, self.receive.get().selective);
-                shared.receive.set(side.general());
+                shared.receive.set_selective(self.receive.is_selective());
                 shared.peers.replace(Some(peers.clone()));
             }
             users.borrow_mut().push(self.id);
@@ -168,12 +180,13 @@ impl Endpoint {
 
 pub extern "C" fn bind(endpoint: &Endpoint, other: Ptr<fid>, flags: u64) -> c_int {
     status(|| {
+        let engine = &mut endpoint.engine.control()?;
+        if let Some(counter) = Counter::of(other) {
+            return endpoint.bind_counter(engine, counter, flags);
+        }
         let bound = endpoint.unready()?;
         if let Some(queue) = CompletionQueue::of(other) {
-            return endpoint.bind_queue(bound, queue, flags);
-        }
-        if let Some(counter) = Counter::of(other) {
-            return endpoint.bind_counter(bound, counter, flags);
+            return endpoint.bind_queue(engine, bound, queue, flags);
         }
         if let Some(events) = EventQueue::of(other) {
             only(flags, 0)?;
@@ -181,14 +194,14 @@ pub extern "C" fn bind(endpoint: &Endpoint, other: Ptr<fid>, flags: u64) -> c_in
         }
         if let Some(peers) = AddressVector::of(other) {
             only(flags, 0)?;
-            endpoint.attach(&peers.domain, Binding::Peers(peers.id))?;
+            endpoint.attach(engine, &peers.domain, Binding::Peers(peers.id))?;
             endpoint.peers.replace(Some(peers.share()));
             return Ok(());
         }
         let shared = Endpoint::of(other).required()?;
         let Role::SharedReceives(queue, _) = shared.role else { return Err(Errno(FI_EINVAL)) };
         only(flags, FI_RECV)?;
-        endpoint.attach(&shared.domain, Binding::Receives(queue))?;
+        endpoint.attach(engine, &shared.domain, Binding::Receives(queue))?;
         bound.shared.set(shared.share()).ok().required()
     })
 }

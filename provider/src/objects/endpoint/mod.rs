@@ -5,11 +5,12 @@ mod commands;
 mod naming;
 mod options;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::ffi::c_int;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
-use selvedge::{EndpointId, ReceiveQueueId};
+use selvedge::{EndpointId, ReceiveQueueId, Rights};
 
 use self::binding::Bound;
 use super::address_vector::AddressVector;
@@ -19,7 +20,8 @@ use crate::abi::*;
 use crate::engine::Engine;
 use crate::errno::{Result, counted, ensure, only};
 use crate::info::names::Format;
-use crate::info::offer::DIRECTED;
+use crate::info::offer::{DIRECTED, granted};
+use crate::origin::Origin;
 use crate::transfer::{self, RECEIVE_DEFAULTS, Side};
 
 #[repr(C)]
@@ -32,10 +34,13 @@ pub struct Endpoint {
     pub id: EndpointId,
     /// A shared receive context uses that of the first endpoint enabled on it.
     pub peers: RefCell<Option<Arc<AddressVector>>>,
-    pub transmit: Cell<Side>,
-    pub receive: Cell<Side>,
+    pub transmit: Side,
+    pub receive: Side,
+    /// The capabilities as the program gave them.
     pub caps: u64,
-    pub min_multi_recv: Cell<usize>,
+    /// The kinds of call that it may make, and its roles in them.
+    pub able: u64,
+    pub min_multi_recv: AtomicUsize,
     pub role: Role,
 }
 
@@ -69,15 +74,29 @@ pub extern "C" fn open_with_flags(
 ) -> c_int {
     Endpoint::open(out, context, |fid| {
         only(flags, 0)?;
-        let (asked, _) = domain::accept(info, domain.fabric.api(), &domain.limits)?;
+        let (asked, _) = domain::accept(info, domain.fabric.api(), &domain.config)?;
         let name = domain.format.decode_given(asked.info.src_addr, asked.info.src_addrlen)?;
         let role = Role::Own(Bound::named(name));
-        let id = domain.engine.enter().open_endpoint()?;
-        let endpoint = Endpoint::new(fid, domain, id, asked.info.caps | asked.rx.caps, role);
-        endpoint.transmit.set(Side::new(asked.tx.op_flags, false));
-        endpoint.receive.set(Side::new(asked.rx.op_flags, false));
+        let (caps, sends, receives) = (asked.info.caps, asked.tx.caps, asked.rx.caps);
+        let whole = granted(if caps == 0 { sends | receives } else { caps }, 0);
+        // Sandia OpenSHMEM names only a target's roles, and leaves the rest to its transmit caps.
+        let able = whole | if sends == 0 { 0 } else { granted(sends, 0) & (FI_READ | FI_WRITE) };
+        let mut engine = domain.engine.control()?;
+        let id = engine.open_endpoint()?;
+        engine.restrict(id, remote_rights(whole, FI_RMA), remote_rights(whole, FI_ATOMIC))?;
+        let endpoint = Endpoint::new(fid, domain, id, (caps | receives, able), role);
+        endpoint.transmit.set_defaults(asked.tx.op_flags);
+        endpoint.transmit.open_short_road(able, FI_SEND);
+        endpoint.receive.set_defaults(asked.rx.op_flags);
+        endpoint.receive.open_short_road(able, FI_RECV);
         Ok(endpoint)
     })
+}
+
+/// What `caps` let peers do with accesses of one `kind`.
+fn remote_rights(caps: u64, kind: u64) -> Rights {
+    let roles = [(FI_REMOTE_READ, Rights::READ), (FI_REMOTE_WRITE, Rights::WRITE)].into_iter();
+    roles.filter(|(role, _)| !caps & (kind | role) == 0).map(|(_, right)| right).collect()
 }
 
 pub extern "C" fn open_shared_receives(
@@ -90,24 +109,31 @@ pub extern "C" fn open_shared_receives(
         let attr = attr.copied().unwrap_or_default();
         only(attr.op_flags, RECEIVE_DEFAULTS)?;
         ensure(attr.caps & DIRECTED == 0 || domain.format == Format::Native, FI_EOPNOTSUPP)?;
-        let role =
-            Role::SharedReceives(domain.engine.enter().open_receive_queue()?, RefCell::default());
+        let role = Role::SharedReceives(
+            domain.engine.control()?.open_receive_queue()?,
+            RefCell::default(),
+        );
         let fid = fid { fclass: FI_CLASS_SRX_CTX, ..fid };
-        let context = Endpoint::new(fid, domain, EndpointId::NONE, attr.caps, role);
-        context.receive.set(Side::new(attr.op_flags, false).general());
+        let context =
+            Endpoint::new(fid, domain, EndpointId::NONE, (attr.caps, granted(attr.caps, 0)), role);
+        context.receive.set_defaults(attr.op_flags);
         Ok(context)
     })
 }
 
 impl Close for Endpoint {
+    fn origin(&self) -> Origin {
+        self.engine.origin
+    }
+
     fn close(&self) -> Result {
         let engine = &self.engine;
         match &self.role {
             Role::Alias(_) => Ok(()),
-            Role::SharedReceives(queue, _) => Ok(engine.enter().close_receive_queue(*queue)?),
+            Role::SharedReceives(queue, _) => Ok(engine.control()?.close_receive_queue(*queue)?),
             Role::Own(bound) => {
                 engine.close(self.id)?;
-                let _inside = engine.enter();
+                let _inside = engine.control()?;
                 bound.leave_shared_receives(self.id);
                 Ok(())
             }
@@ -116,7 +142,13 @@ impl Close for Endpoint {
 }
 
 impl Endpoint {
-    fn new(fid: fid, domain: &Domain, id: EndpointId, caps: u64, role: Role) -> Self {
+    fn new(
+        fid: fid,
+        domain: &Domain,
+        id: EndpointId,
+        (caps, able): (u64, u64),
+        role: Role,
+    ) -> Self {
         Self {
             c: fid_ep {
                 fid,
@@ -132,10 +164,11 @@ impl Endpoint {
             domain: domain.share(),
             id,
             peers: RefCell::default(),
-            transmit: Cell::new(Side::new(0, false)),
-            receive: Cell::new(Side::new(0, false)),
+            transmit: Side::default(),
+            receive: Side::default(),
             caps,
-            min_multi_recv: Cell::new(options::MIN_MULTI_RECV),
+            able,
+            min_multi_recv: options::MIN_MULTI_RECV.into(),
             role,
         }
     }
@@ -146,7 +179,7 @@ extern "C" fn cancel(endpoint: &Endpoint, context: usize) -> isize {
     counted(|| {
         // Injects have the null context, and are not the caller's to cancel.
         ensure(context != 0, FI_EINVAL)?;
-        endpoint.engine.enter().cancel_context(endpoint.id, context as u64);
+        endpoint.engine.enter()?.cancel_context(endpoint.id, context as u64);
         Ok(0)
     })
 }

@@ -1,6 +1,7 @@
 //! `fi_getopt` and `fi_setopt`.
 
 use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
 
 use selvedge::ATOMIC_BYTES;
 
@@ -15,9 +16,9 @@ pub const MIN_MULTI_RECV: usize = 64;
 
 fn value(endpoint: &Endpoint, level: c_int, name: c_int) -> Result<usize> {
     ensure(level == FI_OPT_ENDPOINT, FI_ENOPROTOOPT)?;
-    let inject = endpoint.domain.limits.inject_bytes as usize;
+    let inject = endpoint.domain.config.limits.inject_bytes as usize;
     Ok(match name {
-        FI_OPT_MIN_MULTI_RECV => endpoint.min_multi_recv.get(),
+        FI_OPT_MIN_MULTI_RECV => endpoint.min_multi_recv.load(Relaxed),
         FI_OPT_MAX_MSG_SIZE | FI_OPT_MAX_TAGGED_SIZE | FI_OPT_MAX_RMA_SIZE => MAX_MESSAGE,
         FI_OPT_MAX_ATOMIC_SIZE => ATOMIC_BYTES,
         FI_OPT_INJECT_MSG_SIZE | FI_OPT_INJECT_TAGGED_SIZE | FI_OPT_INJECT_RMA_SIZE => inject,
@@ -53,7 +54,7 @@ pub extern "C" fn set(
         let most = value(endpoint, level, name)?;
         let wanted = from.get_start(len).filter(|_| len == size_of::<usize>()).required()?;
         if name == FI_OPT_MIN_MULTI_RECV {
-            endpoint.min_multi_recv.set(wanted);
+            endpoint.min_multi_recv.store(wanted, Relaxed);
             return Ok(());
         }
         // The rest are the program's promise to stay below a size, which changes nothing here.

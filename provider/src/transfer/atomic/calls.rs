@@ -115,7 +115,7 @@ extern "C" fn inject(
     op: c_int,
 ) -> isize {
     let (operands, call) =
-        (fi_ioc { addr, count }, endpoint.call(peer, 0).injected(endpoint.transmit.get()));
+        (fi_ioc { addr, count }, endpoint.call(peer, 0).injected(&endpoint.transmit));
     endpoint.apply_at(single(&operands), Extra::None, (address, key, datatype, op), call)
 }
 

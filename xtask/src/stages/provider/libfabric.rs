@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
+use super::tenant::Tenant;
 use super::{LIMIT, build, compile, expect, folder, on_selvedge, run_through};
 use crate::support::{PEERS, Run, Tools, target_dir};
 
@@ -20,7 +21,8 @@ pub fn run(tools: &Tools) -> Result<()> {
     fs::write(&layout, Command::new(target_dir().join("debug/examples/layout")).read(LIMIT)?)?;
     Command::new("cc").arg("-fsyntax-only").arg(layout).run(LIMIT)?;
 
-    let client = compile("client", "client", &["-lfabric".into()])?;
+    // The client stands in for a function of the C library, so it exports its symbols.
+    let client = compile("client", "client", &["-lfabric".into(), "-rdynamic".into()])?;
     let releases = [Some(("", Path::new(""))), newer.as_deref().map(|folder| ("2.6.", folder))];
     for (release, libraries) in releases.into_iter().flatten() {
         let command = |program: &Path, transport| {
@@ -45,6 +47,13 @@ pub fn run(tools: &Tools) -> Result<()> {
         for transports in ["shm,tcp", "tcp"] {
             let passed = command(&client, transports).read(LIMIT)?;
             print!("{transports}: {passed}");
+        }
+    }
+    if let Some(tenant) = tools.optional(Tenant::new(tools))? {
+        let client = tenant.take(&client)?;
+        for transports in ["shm,tcp", "tcp"] {
+            let passed = tenant.command(&client, transports, None).read(LIMIT)?;
+            print!("{transports}, as a user under limits: {passed}");
         }
     }
     let flags = "--quiet --error-exitcode=9 --leak-check=full --fair-sched=yes";

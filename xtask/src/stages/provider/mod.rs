@@ -2,6 +2,7 @@
 
 pub mod libfabric;
 pub mod mpi;
+mod tenant;
 
 use std::fs;
 use std::path::{Path, PathBuf};
