@@ -134,7 +134,7 @@ fn the_soft_limit_is_raised_on_need_and_the_program_keeps_numbers_for_select() {
     });
 }
 
-/// Sends descriptors that nobody takes, until the kernel allows this user no more.
+/// Sends descriptors that nobody takes.
 fn park_dials(busy: &[Address]) -> Endpoint {
     let mut endpoint = open("shm");
     for address in busy {
@@ -160,7 +160,7 @@ fn become_user(story: u32, is_dumpable: bool) {
     }
 }
 
-/// Runs `pair` while the user has more descriptors in flight than any of its processes may add to.
+/// Runs `pair` while the user has more descriptors in flight than its other processes may add to.
 fn with_dials_parked(pair: impl FnOnce(), member: impl FnOnce(&str)) -> String {
     let story = || {
         become_user(std::process::id(), true);
@@ -186,7 +186,9 @@ fn with_dials_parked(pair: impl FnOnce(), member: impl FnOnce(&str)) -> String {
         if role != "dialler" {
             return member(role);
         }
-        become_ordinary(true);
+        // Room for all the dials, even beside another test's that runs as the same user.
+        limit(libc::RLIMIT_NOFILE, 256, 256);
+        become_user(std::os::unix::process::parent_id(), true);
         let busy: Vec<Address> = hear().split(' ').map(|it| it.parse().unwrap()).collect();
         let mut endpoint = park_dials(&busy);
         say("parked");
