@@ -119,3 +119,17 @@ CASE(what_is_offered_under_a_memory_limit_can_be_opened) {
         OK(setrlimit(resources[i], &before));
     }
 }
+
+CASE(a_pool_that_was_set_keeps_its_size_under_a_memory_limit) {
+    struct rlimit before;
+    OK(getrlimit(RLIMIT_AS, &before));
+    OK(setrlimit(RLIMIT_AS, &(struct rlimit){before.rlim_cur < 4ul << 30 ? before.rlim_cur : 4ul << 30, before.rlim_max}));
+    setenv("FI_SELVEDGE_COUNTERS", "70000", 1);
+    open_node(&a, (struct options){0});
+    unsetenv("FI_SELVEDGE_COUNTERS");
+    OK(setrlimit(RLIMIT_AS, &before));
+    EQUAL(a.info->domain_attr->cntr_cnt, 70000);
+    static struct fid_cntr *counters[70000 - 1];
+    for (size_t i = 0; i < COUNT(counters); i++) counters[i] = open_counter(&a);
+    for (size_t i = 0; i < COUNT(counters); i++) OK(fi_close(&counters[i]->fid));
+}
