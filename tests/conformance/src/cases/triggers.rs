@@ -138,7 +138,10 @@ fn only_deferred_work_counts_errors(scene: &Scene) {
     a.change(gate, Change::Add(1));
     a.change(gate, Change::AddErrors(1));
     assert_eq!(a.counts(other).0, 0);
+    // Withdrawn work starts nothing, and work that fails does.
     a.receive(a.buffer(8)).raising(gate).post().cancel();
+    deferred.assert_pending();
+    a.receive(a.buffer(8)).raising(gate).within(1).post().fails(Error::TimedOut);
     deferred.succeeds();
     plain.assert_pending();
     a.change(gate, Change::Add(1));
