@@ -128,6 +128,28 @@ fn hard_conditions_still_deliver_the_payload() {
 }
 
 #[test]
+fn a_busy_tcp_peer_is_heard_and_sends_no_more_often_than_it_should() {
+    for transport in ["shm", "tcp"] {
+        let result = bench("rate --busy-tcp", transport, "messages_per_s");
+        let [sent, seconds] = ["tcp_messages", "seconds"].map(|it| result[it].as_f64().unwrap());
+        assert!(sent <= 2.0 + seconds / 100e-6, "{result}");
+    }
+    // Each of these windows outlasts the peer's period, so a message is due before every next one.
+    let result = json("bench rate --size 4M --busy-tcp --seconds 0.05");
+    assert_eq!(result["tcp_messages"], result["count"].as_u64().unwrap() / 64, "{result}");
+    assert_fails("bench latency --busy-tcp", "--busy-tcp is for `rate`");
+}
+
+#[test]
+fn threads_of_one_process_can_be_the_sides() {
+    for words in ["rate --threads", "rate --size 1M --threads --busy-tcp", "incast --threads"] {
+        bench(words, "shm", "messages_per_s");
+    }
+    assert!(output("bench --threads --size 8 --seconds 0.001").contains("between two threads"));
+    assert_fails("bench --threads --connect name:x", "cannot be used with");
+}
+
+#[test]
 fn with_no_test_it_prints_a_row_for_each_size() {
     let table = output("bench --seconds 0.001");
     assert!(table.contains("over shm"), "{table}");

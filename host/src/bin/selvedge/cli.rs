@@ -56,6 +56,7 @@ pub struct Bench {
 
 /// What makes a test harder than its plain form.
 #[derive(Args, Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[command(next_help_heading = "Conditions")]
 pub struct Conditions {
     /// Take buffers in turn from 128 MiB on each side, so that they are not in the cache
@@ -73,6 +74,12 @@ pub struct Conditions {
     /// Keep an idle TCP peer connected to each side
     #[arg(long)]
     pub idle_tcp: bool,
+    /// In `rate`, have a TCP peer send the receiver a message every 100 µs
+    #[arg(long)]
+    pub busy_tcp: bool,
+    /// Run the other side in a thread of this process, with an endpoint of its own
+    #[arg(long, conflicts_with = "connect")]
+    pub threads: bool,
     /// Have this many regions registered at the target, in all
     #[arg(long, value_name = "N", value_parser = parse_count, default_value_t = 0, hide_default_value = true)]
     pub regions: u32,

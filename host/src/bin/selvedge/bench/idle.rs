@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use selvedge::{Binding, Config, Domain, Inject, PeerId, Request};
+use selvedge::{Binding, Config, Domain, Inject, Level, PeerId, Request};
 
 use super::side::{Side, Tag};
 use crate::Result;
@@ -35,13 +35,19 @@ fn gather(side: &mut Side, config: &Config, count: usize) -> Result<Domain> {
         domain.bind(endpoint, Binding::SendCompletions(queue))?;
         domain.bind(endpoint, Binding::ReceiveCompletions(queue))?;
         domain.enable(endpoint)?;
-        domain.post(endpoint, Request::send(host, Inject(&[])).tag(Tag::Hello as u64).silent())?;
+        // Delivered, so that the peer has nothing unacknowledged when it closes.
+        let hello = Request::send(host, Inject(&[])).level(Level::Delivered);
+        domain.post(endpoint, hello.tag(Tag::Hello as u64))?;
         let hello = Request::receive(PeerId::ANY, Vec::<u8>::new()).tag(Tag::Hello as u64);
         let hello = side.endpoint.post(hello)?;
-        while side.endpoint.take_completion(hello)?.is_none() {
+        let sent = loop {
             side.endpoint.progress();
-            domain.poll(queue).map(|failure| failure.result()).transpose()?;
-        }
+            if let Some(sent) = domain.poll(queue) {
+                break sent;
+            }
+        };
+        sent.result()?;
+        side.endpoint.wait_for(hello)?.result()?;
     }
     Ok(domain)
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::plan::Plan;
 use super::process::{self, Cores};
 use super::side::{Side, Tag};
-use super::take_part;
+use super::timing::take_part;
 use crate::cli::Bench;
 use crate::{Result, say};
 
@@ -53,12 +53,12 @@ fn text_of(message: &Completion) -> String {
     String::from_utf8_lossy(&bytes[..message.len]).into()
 }
 
-/// Serves one measurement after another. One that fails is reported, and the next is served.
+/// Prints an address, and serves whoever comes to it.
 pub fn listen(args: &Bench, config: &Config, name: Option<Address>, cores: &Cores) -> Result {
     if args.child {
         process::end_with_parent()?;
     }
-    let mut door = match &name {
+    let door = match &name {
         Some(name) => Endpoint::listen(config, name)?,
         None => Endpoint::with_config(config)?,
     };
@@ -70,7 +70,23 @@ pub fn listen(args: &Bench, config: &Config, name: Option<Address>, cores: &Core
     if !args.child {
         eprintln!("Listening. Give that address to `selvedge bench --connect`; stop with Ctrl-C.");
     }
+    serve(door, config, cores)
+}
 
+/// Serves in a thread, for as long as this process lasts, and returns the address.
+pub fn listen_in_thread(config: &Config, cores: &Cores) -> Result<Address> {
+    let (door, config, cores) = (Endpoint::with_config(config)?, config.clone(), cores.clone());
+    let address = door.address();
+    std::thread::Builder::new().spawn(move || {
+        if let Err(error) = serve(door, &config, &cores) {
+            eprintln!("error in the listening thread: {error}");
+        }
+    })?;
+    Ok(address)
+}
+
+/// Serves one measurement after another. One that fails is reported, and the next is served.
+fn serve(mut door: Endpoint, config: &Config, cores: &Cores) -> Result {
     loop {
         let receive = Request::receive(PeerId::ANY, vec![0; MESSAGE_BYTES]);
         let message = door.call(receive.tag(Tag::Plan as u64))?;

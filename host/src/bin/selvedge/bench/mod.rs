@@ -1,10 +1,11 @@
 //! `selvedge bench`.
 //!
-//! The leader sends a [`Plan`] to a process that listens: its own child, or one on another
+//! The leader sends a [`Plan`] to a listener: its own child or thread, or a process on another
 //! machine. Each then opens a fresh endpoint as its [`Side`], and both run the same pattern for as
 //! many steps as the leader says. Only the leader keeps time.
 
 mod buffers;
+mod chatter;
 mod idle;
 mod meeting;
 mod patterns;
@@ -12,12 +13,10 @@ mod plan;
 mod process;
 mod report;
 mod side;
-
-use std::time::{Duration, Instant};
+mod timing;
 
 use selvedge::{Address, Config, TransportKind};
 
-use self::patterns::Pattern;
 use self::plan::Plan;
 use self::process::{Child, Cores};
 use self::report::Figures;
@@ -40,6 +39,11 @@ pub fn run(args: &Bench) -> Result {
     let mut children = Vec::new();
     let followers = match &args.connect {
         Some(address) => vec![resolve(address)?],
+        None if args.conditions.threads => {
+            let threads =
+                (0..first.followers()).map(|_| meeting::listen_in_thread(&config, &cores));
+            threads.collect::<Result<_>>()?
+        }
         None => {
             for _ in 0..first.followers() {
                 children.push(Child::start(args.transport)?);
@@ -95,40 +99,6 @@ fn lead(plan: Plan, config: &Config, followers: &[Address], cores: &Cores) -> Re
         meeting::invite(&mut side, follower)?;
     }
     let route = side.endpoint.route(side.peers[0]).ok_or("the other process has gone")?;
-    let (steps, time) = take_part(&mut side)?;
-    Ok(Figures::new(plan, route.transport, steps, time))
-}
-
-/// Warms up, runs the timed steps, and checks what arrived. Returns the steps and their time.
-fn take_part(side: &mut Side) -> Result<(u64, Duration)> {
-    let _idle_peers = idle::connect(side)?;
-    let mut pattern = Pattern::prepare(side)?;
-    let steps = if side.plan.test == Test::First { 1 } else { warm_up(side, &mut pattern)? };
-    side.incoming.clear();
-    let steps = side.agree(steps)?;
-    let time = pattern.run(side, steps)?;
-
-    side.agree(0)?;
-    side.incoming.check()?;
-    // A follower whose check has failed never answers this.
-    side.agree(0)?;
-    side.endpoint.cancel_triggers(None)?;
-    Ok((steps, time))
-}
-
-/// Runs ever longer batches, and returns how many steps should fill the time asked for.
-fn warm_up(side: &mut Side, pattern: &mut Pattern) -> Result<u64> {
-    let (mut next, mut fill) = (1, 1);
-    loop {
-        let steps = side.agree(next)?;
-        if steps == 0 {
-            return Ok(fill);
-        }
-        let start = Instant::now();
-        pattern.run(side, steps)?;
-        let share = start.elapsed().as_secs_f64() / side.plan.seconds;
-        fill = ((steps as f64 / share) as u64).max(1);
-        // The first batch also pays for first use, so it predicts nothing.
-        next = if share < 0.125 || steps == 1 { steps.saturating_mul(2) } else { 0 };
-    }
+    let timed = timing::take_part(&mut side)?;
+    Ok(Figures::new(plan, route.transport, timed))
 }

@@ -7,6 +7,7 @@ use selvedge::{
     Registration, Request, Rights, Trigger,
 };
 
+use super::chatter::Chatter;
 use super::side::{Pool, Side, Tag};
 use crate::Result;
 use crate::cli::Test;
@@ -20,6 +21,7 @@ pub struct Pattern {
     /// The follower's region.
     target: [Range; 1],
     counter: Option<CounterId>,
+    chatter: Option<Chatter>,
     /// The steps of earlier batches.
     done: u64,
 }
@@ -30,6 +32,7 @@ impl Pattern {
         match side.plan.test {
             Test::Deep => park_receives(side)?,
             Test::Trigger if !side.leads => this.counter = Some(open_counter(side)?),
+            _ if side.plan.conditions.busy_tcp => this.chatter = Some(Chatter::connect(side)?),
             _ if side.plan.is_one_sided() => this.target = [share_region(side)?],
             _ => {}
         }
@@ -39,6 +42,9 @@ impl Pattern {
     /// Runs a batch, and returns the time that counts.
     pub fn run(&mut self, side: &mut Side, steps: u64) -> Result<Duration> {
         let (start, peer) = (Instant::now(), side.peers[0]);
+        if let Some(chatter) = &mut self.chatter {
+            return windows_with_chatter(side, chatter, steps).map(|()| start.elapsed());
+        }
         match (side.plan.test, side.leads, self.counter) {
             (Test::First, ..) => return first_message(side, peer),
             (Test::Wakeup, true, _) => return wake_sleeper(side, peer, steps),
@@ -62,6 +68,11 @@ impl Pattern {
         }
         self.done = self.done.wrapping_add(steps);
         Ok(start.elapsed())
+    }
+
+    /// How many messages the `--busy-tcp` peer has sent, once all have arrived.
+    pub fn settle(&mut self, side: &mut Side) -> Result<u64> {
+        self.chatter.as_mut().map_or(Ok(0), |chatter| chatter.settle(side))
     }
 
     fn reply_by_trigger(
@@ -151,6 +162,17 @@ fn receive_windows(side: &mut Side, steps: u64) -> Result {
         (0..senders).try_for_each(|sender| side.receive(side.peers[sender], window))?;
         side.wait_all()?;
         (0..senders).try_for_each(|sender| side.signal(side.peers[sender], Tag::Signal))?;
+    }
+    Ok(())
+}
+
+fn windows_with_chatter(side: &mut Side, chatter: &mut Chatter, steps: u64) -> Result {
+    for _ in 0..steps {
+        chatter.tick(side)?;
+        match side.leads {
+            true => send_windows(side, side.peers[0], 1, None)?,
+            false => receive_windows(side, 1)?,
+        }
     }
     Ok(())
 }

@@ -37,7 +37,7 @@ impl Plan {
 
     /// Refuses a plan that would not measure what it says.
     pub fn checked(self) -> Result<Self> {
-        let Conditions { regions, waiting, .. } = self.conditions;
+        let Conditions { regions, waiting, busy_tcp, .. } = self.conditions;
         let fault = match self.test {
             _ if self.size > MAX_SIZE => "--size is too large",
             Test::Atomic if self.size != 8 => "`atomic` adds to one word, so --size must be 8",
@@ -45,6 +45,7 @@ impl Plan {
                 "--regions is for `write`, `read` and `atomic`"
             }
             test if waiting > 0 && test != Test::Trigger => "--waiting is for `trigger`",
+            test if busy_tcp && test != Test::Rate => "--busy-tcp is for `rate`",
             _ => return Ok(self),
         };
         Err(fault.into())
@@ -53,7 +54,7 @@ impl Plan {
     /// The settings for this plan's endpoints.
     pub fn config(&self, base: &Config) -> Result<Config> {
         let Some(transport) = self.transport else { return Ok(base.clone()) };
-        let also = if self.conditions.idle_tcp { ",tcp" } else { "" };
+        let also = if self.conditions.idle_tcp || self.conditions.busy_tcp { ",tcp" } else { "" };
         Ok(base.clone().with("transports", &(name_of(transport) + also))?)
     }
 

@@ -59,6 +59,7 @@ pub fn allow_many_files() {
 }
 
 /// The first two cores that this process may use, not being threads of one core if it can help it.
+#[derive(Clone)]
 pub struct Cores(Vec<usize>);
 
 impl Cores {

@@ -1,10 +1,9 @@
 //! A measurement's result, for people and for programs.
 
-use std::time::Duration;
-
 use serde_json::json;
 
 use super::plan::Plan;
+use super::timing::Timed;
 use crate::cli::{Test, name_of};
 
 pub struct Figures {
@@ -13,11 +12,14 @@ pub struct Figures {
     /// Messages, accesses or half round trips.
     count: u64,
     seconds: f64,
+    tcp_messages: u64,
 }
 
 impl Figures {
-    pub fn new(plan: Plan, transport: &'static str, steps: u64, time: Duration) -> Self {
-        Self { plan, transport, count: steps * plan.per_step() as u64, seconds: time.as_secs_f64() }
+    pub fn new(plan: Plan, transport: &'static str, timed: Timed) -> Self {
+        let Timed { steps, time, tcp_messages } = timed;
+        let (count, seconds) = (steps * plan.per_step() as u64, time.as_secs_f64());
+        Self { plan, transport, count, seconds, tcp_messages }
     }
 
     fn latency_us(&self) -> f64 {
@@ -47,6 +49,9 @@ impl Figures {
         } else {
             object["latency_us"] = self.latency_us().into();
         }
+        if self.plan.conditions.busy_tcp {
+            object["tcp_messages"] = self.tcp_messages.into();
+        }
         object.to_string()
     }
 
@@ -67,11 +72,9 @@ impl Figures {
     pub fn heading(&self) -> String {
         let warning =
             if cfg!(debug_assertions) { " This is a debug build: use --release." } else { "" };
+        let sides = if self.plan.conditions.threads { "threads" } else { "processes" };
         let names = columns(["Size", "Latency", "Rate", "Bandwidth"].map(String::from));
-        format!(
-            "Tagged messages between two processes, over {}.{warning}\n\n{names}",
-            self.transport
-        )
+        format!("Tagged messages between two {sides}, over {}.{warning}\n\n{names}", self.transport)
     }
 
     fn latency(&self) -> String {
@@ -117,12 +120,15 @@ fn three_digits(value: f64) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     fn one_second_of(test: Test, size: usize, steps: u64) -> String {
         let plan =
             Plan { test, size, seconds: 1.0, transport: None, conditions: Default::default() };
-        Figures::new(plan, "shm", steps, Duration::from_secs(1)).sentence()
+        let timed = Timed { steps, time: Duration::from_secs(1), tcp_messages: 0 };
+        Figures::new(plan, "shm", timed).sentence()
     }
 
     #[test]

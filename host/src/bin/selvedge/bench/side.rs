@@ -20,6 +20,7 @@ pub enum Tag {
     Refusal,
     Hello,
     Address,
+    Chatter,
     /// This tag and those above it are never sent.
     Never = 1000,
 }
