@@ -12,7 +12,7 @@ use anyhow::Result;
 
 use crate::packages::build_release;
 use crate::support::{
-    BUILD_LIMIT, CondaEnv, MPICH, PEERS, Run, Tools, Unavailable, cargo, root, seconds, target_dir,
+    BUILD_LIMIT, CondaEnv, MPICH, PEERS, Run, Tools, Unavailable, root, seconds, target_dir,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -41,8 +41,7 @@ impl Program {
     pub fn build(self, tools: &Tools) -> Result<Launcher> {
         match self {
             Self::Selvedge => {
-                cargo("build --release --package selvedge").run(BUILD_LIMIT)?;
-                let path = target_dir().join("release/selvedge");
+                let path = build_release()?.join("selvedge");
                 Ok(vec![path.into(), "bench".into(), "--json".into()])
             }
             Self::Libfabric => {

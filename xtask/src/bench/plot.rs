@@ -5,14 +5,21 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use plotters::prelude::*;
 
+use super::placement::Placement;
 use super::results::Results;
 use super::rows::short_size;
 
 const POWERS: i32 = 26;
 
 /// Colours that readers with any common colour blindness can tell apart.
-const COLOURS: [RGBColor; 4] =
-    [RGBColor(213, 94, 0), RGBColor(0, 114, 178), RGBColor(86, 180, 233), RGBColor(0, 158, 115)];
+const COLOURS: [RGBColor; 6] = [
+    RGBColor(213, 94, 0),
+    RGBColor(0, 114, 178),
+    RGBColor(86, 180, 233),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(0, 0, 0),
+];
 
 struct Line<'a> {
     label: &'a str,
@@ -23,27 +30,34 @@ struct Line<'a> {
 /// Draws what the run has of the sweep into `folder`, and returns the files.
 pub fn draw(results: &Results, folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
-    for (test, name, axis, unit) in [
-        ("latency", "latency.svg", "Half a round trip, µs", 1.0),
-        ("rate", "bandwidth.svg", "Bandwidth, GB/s", 1e9),
+    for (placement, suffix, cores) in [
+        (Placement::Near, "", "near cores"),
+        (Placement::Far, "-far", "far cores"),
+        (Placement::Unknown, "-any", "any placement"),
     ] {
-        let lines = lines(results, test, unit);
-        if lines.iter().any(|line| line.points.len() > 1) {
-            let path = folder.join(name);
-            chart(&path, &format!("Shared memory, {}", results.machine.cpu), axis, &lines)?;
-            files.push(path);
+        let title = format!("Shared memory, {}, {cores}", results.machine.cpu);
+        for (test, name, axis, unit) in [
+            ("latency", "latency", "Half a round trip, µs", 1.0),
+            ("rate", "bandwidth", "Bandwidth, GB/s", 1e9),
+        ] {
+            let lines = lines(results, test, unit, placement);
+            if lines.iter().any(|line| line.points.len() > 1) {
+                let path = folder.join(format!("{name}{suffix}.svg"));
+                chart(&path, &title, axis, &lines)?;
+                files.push(path);
+            }
         }
     }
     Ok(files)
 }
 
-fn lines<'a>(results: &'a Results, test: &str, unit: f64) -> Vec<Line<'a>> {
+fn lines<'a>(results: &'a Results, test: &str, unit: f64, placement: Placement) -> Vec<Line<'a>> {
     let mut lines: Vec<Line> = Vec::new();
     for power in 0..=POWERS {
         let name = format!("sweep/{test}/{}", short_size(1 << power));
         for series in results.rows.iter().filter(|row| row.name == name).flat_map(|row| &row.series)
         {
-            let Some(point) = series.median().map(|figure| (power, figure / unit)) else {
+            let Some(point) = series.median(placement).map(|figure| (power, figure / unit)) else {
                 continue;
             };
             match lines.iter_mut().find(|line| line.label == series.label) {

@@ -7,13 +7,15 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-/// The version of the stored form.
-const FORMAT: u32 = 1;
+use super::placement::Placement;
+
+/// The version of the stored form. The first had no `lines_us`.
+const FORMAT: u64 = 2;
 
 /// One run.
 #[derive(Serialize, Deserialize)]
 pub struct Results {
-    format: u32,
+    format: u64,
     pub(super) machine: Machine,
     /// The libraries that took part, as they name themselves.
     pub(super) versions: BTreeSet<String>,
@@ -40,12 +42,15 @@ pub struct Measured {
     pub(super) series: Vec<Series>,
 }
 
-/// One contender's figure in each round, or why it has none.
+/// One contender's figures in the order taken, or why it has none.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Series {
     pub label: String,
     pub role: Role,
     pub rounds: Vec<f64>,
+    /// For each of them, the time of a cache line before it and after it.
+    #[serde(default)]
+    pub lines_us: Vec<[f64; 2]>,
     pub absent: Option<Absence>,
 }
 
@@ -91,22 +96,13 @@ impl Metric {
     }
 }
 
-/// The targets for a row's ratio: a least speed-up, or with `cost` a greatest slow-down.
+/// How a row's ratio reads: as a speed-up, or with `cost` as a slow-down.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Goal {
     pub cost: bool,
-    pub first: Option<f64>,
-    #[serde(rename = "final")]
-    pub last: Option<f64>,
 }
 
-impl Goal {
-    pub fn is_met(self, target: f64, ratio: f64) -> bool {
-        if self.cost { ratio <= target } else { ratio >= target }
-    }
-}
-
-/// The per-round ratios of one row.
+/// The ratios of one row's samples, in one placement.
 pub(super) struct Ratio {
     pub median: f64,
     pub least: f64,
@@ -123,7 +119,8 @@ impl Results {
         let read = || {
             let stored: serde_json::Value = serde_json::from_slice(&fs::read(path)?)?;
             let format = &stored["format"];
-            ensure!(format == FORMAT, "its format is {format}, and this xtask reads {FORMAT}");
+            let is_known = format.as_u64().is_some_and(|format| (1..=FORMAT).contains(&format));
+            ensure!(is_known, "its format is {format}, and this xtask reads 1 to {FORMAT}");
             Ok(serde_json::from_value(stored)?)
         };
         read().with_context(|| format!("cannot read results from {}", path.display()))
@@ -151,43 +148,76 @@ impl Results {
         }
         Ok(())
     }
+
+    /// The line's times round every sample.
+    pub(super) fn lines(&self) -> impl Iterator<Item = [f64; 2]> {
+        self.rows.iter().flat_map(|row| &row.series).flat_map(|series| &series.lines_us).copied()
+    }
+
+    /// The line's usual time in a placement.
+    pub(super) fn line_us(&self, placement: Placement) -> Option<f64> {
+        let lines = self.lines().filter(|&lines| Placement::throughout(lines) == Some(placement));
+        median(&mut lines.flatten().collect::<Vec<_>>())
+    }
 }
 
 impl Series {
-    pub fn median(&self) -> Option<f64> {
-        if self.absent.is_some() { None } else { median(&mut self.rounds.clone()) }
+    /// The figures from one placement, each with its round. A contender that failed has none.
+    fn samples(&self, placement: Placement) -> impl Iterator<Item = (usize, f64)> {
+        let placement_of = |round| match self.lines_us.get(round) {
+            Some(&lines) => Placement::throughout(lines),
+            None => Some(Placement::Unknown),
+        };
+        let counts = move |round| self.absent.is_none() && placement_of(round) == Some(placement);
+        self.rounds.iter().copied().enumerate().filter(move |&(round, _)| counts(round))
+    }
+
+    pub fn count(&self, placement: Placement) -> usize {
+        self.samples(placement).count()
+    }
+
+    pub fn median(&self, placement: Placement) -> Option<f64> {
+        median(&mut self.samples(placement).map(|(_, figure)| figure).collect::<Vec<_>>())
     }
 }
 
 impl Measured {
-    /// Whether Selvedge itself failed, as opposed to missing a target.
+    /// Whether Selvedge itself failed.
     pub fn failed(&self) -> bool {
         self.subject().is_some_and(|series| matches!(series.absent, Some(Absence::Failed(_))))
     }
 
-    /// Whether every contender has a figure.
-    pub fn is_complete(&self) -> bool {
-        self.series.iter().all(|series| series.absent.is_none())
+    /// The first part of its name.
+    pub(super) fn group(&self) -> &str {
+        self.name.split('/').next().unwrap_or_default()
+    }
+
+    /// Whether any contender has a sample from this placement.
+    pub(super) fn has(&self, placement: Placement) -> bool {
+        self.series.iter().any(|series| series.count(placement) > 0)
     }
 
     pub(super) fn subject(&self) -> Option<&Series> {
         self.series.first()
     }
 
-    /// The rival with the best median.
-    pub(super) fn best_rival(&self) -> Option<&Series> {
-        let rivals = self.series.iter().filter(|series| series.role == Role::Rival);
-        let speeds = rivals.filter_map(|rival| Some((self.metric.speed(rival.median()?), rival)));
-        speeds.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, rival)| rival)
+    /// The rival with the best median. None while one that runs has no sample: it may be the best.
+    pub(super) fn best_rival(&self, placement: Placement) -> Option<&Series> {
+        let rivals = self.series.iter().filter(|it| it.role == Role::Rival && it.absent.is_none());
+        let speeds = rivals.map(|rival| Some((self.metric.speed(rival.median(placement)?), rival)));
+        let speeds: Vec<_> = speeds.collect::<Option<_>>()?;
+        speeds.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, rival)| rival)
     }
 
-    /// Each round is compared with the same round of the best rival, so that drift cancels.
-    pub(super) fn ratio(&self) -> Option<Ratio> {
-        let subject = self.subject().filter(|subject| subject.absent.is_none())?;
-        let mut ratios: Vec<f64> = std::iter::zip(&subject.rounds, &self.best_rival()?.rounds)
-            .map(|(&ours, &theirs)| self.metric.speed(ours) / self.metric.speed(theirs))
-            .map(|speedup| if self.goal.cost { 1.0 / speedup } else { speedup })
-            .collect();
+    /// Each sample is compared with the best rival's from the nearest round, so that drift cancels.
+    pub(super) fn ratio(&self, placement: Placement) -> Option<Ratio> {
+        let rival = self.best_rival(placement)?;
+        let compare = |(round, ours): (usize, f64)| {
+            let (_, theirs) = rival.samples(placement).min_by_key(|it| it.0.abs_diff(round))?;
+            let speedup = self.metric.speed(ours) / self.metric.speed(theirs);
+            Some(if self.goal.cost { 1.0 / speedup } else { speedup })
+        };
+        let mut ratios: Vec<_> = self.subject()?.samples(placement).filter_map(compare).collect();
         let median = median(&mut ratios)?;
         Some(Ratio { median, least: ratios[0], most: ratios[ratios.len() - 1] })
     }
@@ -202,13 +232,30 @@ fn median(values: &mut [f64]) -> Option<f64> {
 
 #[cfg(test)]
 pub(super) mod tests {
+    use super::Placement::{Far, Near, Unknown};
     use super::*;
 
-    pub fn row(metric: Metric, series: &[(&str, Role, &[f64])]) -> Measured {
+    pub const NEAR: [f64; 2] = [0.09, 0.09];
+    pub const FAR: [f64; 2] = [0.35, 0.35];
+    pub const MOVED: [f64; 2] = [0.09, 0.35];
+
+    type Sample = (f64, [f64; 2]);
+
+    /// A row of latencies.
+    pub fn placed(series: &[(&str, Role, &[Sample])]) -> Measured {
+        let series = series.iter().map(|&(label, role, samples)| {
+            let (rounds, lines_us) = samples.iter().copied().unzip();
+            Series { label: label.into(), role, rounds, lines_us, absent: None }
+        });
+        Measured { series: series.collect(), ..row(Metric::Latency, &[]) }
+    }
+
+    fn row(metric: Metric, series: &[(&str, Role, &[f64])]) -> Measured {
         let series = series.iter().map(|&(label, role, rounds)| Series {
             label: label.into(),
             role,
             rounds: rounds.into(),
+            lines_us: vec![NEAR; rounds.len()],
             absent: None,
         });
         Measured { name: "a/b/8".into(), metric, goal: Goal::default(), series: series.collect() }
@@ -230,8 +277,8 @@ pub(super) mod tests {
                 ("hardware", Role::Beside, &[0.1, 0.1, 0.1]),
             ],
         );
-        let ratio = row.ratio().unwrap();
-        assert_eq!(row.best_rival().unwrap().label, "best");
+        let ratio = row.ratio(Near).unwrap();
+        assert_eq!(row.best_rival(Near).unwrap().label, "best");
         assert_eq!((ratio.least, ratio.median, ratio.most), (0.5, 1.0, 4.0));
     }
 
@@ -239,9 +286,9 @@ pub(super) mod tests {
     fn higher_rate_is_a_speedup_and_a_lower_cost() {
         let mut row =
             row(Metric::Bytes, &[("ours", Role::Subject, &[8.0]), ("peer", Role::Rival, &[2.0])]);
-        assert_eq!(row.ratio().unwrap().median, 4.0);
+        assert_eq!(row.ratio(Near).unwrap().median, 4.0);
         row.goal.cost = true;
-        assert_eq!(row.ratio().unwrap().median, 0.25);
+        assert_eq!(row.ratio(Near).unwrap().median, 0.25);
     }
 
     #[test]
@@ -249,7 +296,34 @@ pub(super) mod tests {
         let mut row =
             row(Metric::Bytes, &[("ours", Role::Subject, &[8.0]), ("peer", Role::Rival, &[2.0])]);
         row.series[0].absent = Some(Absence::Failed("crashed".into()));
-        assert!(row.failed() && row.ratio().is_none());
+        assert!(row.failed() && row.ratio(Near).is_none());
+    }
+
+    #[test]
+    fn samples_are_compared_only_within_a_placement() {
+        let row = placed(&[
+            ("ours", Role::Subject, &[(1.0, NEAR), (4.0, FAR), (0.1, MOVED), (2.0, NEAR)]),
+            ("best near", Role::Rival, &[(16.0, FAR), (2.0, NEAR), (4.0, NEAR), (0.1, MOVED)]),
+            ("best far", Role::Rival, &[(5.0, NEAR), (0.1, MOVED), (2.0, FAR), (2.0, FAR)]),
+        ]);
+        for (placement, rival, ratio) in [(Near, "best near", 2.0), (Far, "best far", 0.5)] {
+            let Ratio { least, most, .. } = row.ratio(placement).unwrap();
+            let best = &*row.best_rival(placement).unwrap().label;
+            assert_eq!((best, least, most), (rival, ratio, ratio));
+        }
+        assert!(!row.has(Unknown));
+    }
+
+    #[test]
+    fn a_rival_with_no_sample_leaves_no_ratio_unless_it_cannot_run() {
+        let mut row = placed(&[
+            ("ours", Role::Subject, &[(1.0, NEAR)]),
+            ("slow", Role::Rival, &[(9.0, NEAR)]),
+            ("fast", Role::Rival, &[(0.5, FAR)]),
+        ]);
+        assert!(row.ratio(Near).is_none());
+        row.series[2].absent = Some(Absence::Unavailable("not installed".into()));
+        assert_eq!(row.ratio(Near).unwrap().median, 9.0);
     }
 
     /// Every later release must read this text as it stands.
@@ -271,9 +345,12 @@ pub(super) mod tests {
                 {"label":"Selvedge","role":"subject","rounds":[2e10],"absent":null}]}]}"#;
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(file.path(), stored).unwrap();
-        let Results { machine, rows, .. } = Results::load(file.path()).unwrap();
-        assert_eq!((&*machine.commit, rows[0].ratio().unwrap().median), ("2c22d9f", 2.0));
-        let ours: Vec<_> = rows.iter().map(|row| row.series[0].median()).collect();
+        let results = Results::load(file.path()).unwrap();
+        let page = crate::bench::table::markdown(&results);
+        assert!(page.contains("| 0.250 µs | 0.500 µs (UCX) | 2.00× |"), "{page}");
+        let Results { machine, rows, .. } = results;
+        assert_eq!((&*machine.commit, rows[0].ratio(Unknown).unwrap().median), ("2c22d9f", 2.0));
+        let ours: Vec<_> = rows.iter().map(|row| row.series[0].median(Unknown)).collect();
         assert_eq!(ours, [Some(0.25), Some(9e6), Some(2e10)]);
     }
 
@@ -284,12 +361,13 @@ pub(super) mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         run("one", 1.0).store(file.path()).unwrap();
         let mut merged = Results::load(file.path()).unwrap();
+        assert_eq!(merged.rows[0].series[0].median(Near), Some(1.0));
         merged.merge(run("one", 2.0)).unwrap();
         assert!(merged.merge(run("other", 3.0)).is_err());
-        assert_eq!((merged.rows.len(), merged.rows[0].series[0].median()), (1, Some(2.0)));
+        assert_eq!((merged.rows.len(), merged.rows[0].series[0].median(Near)), (1, Some(2.0)));
 
-        fs::write(file.path(), r#"{"format":2}"#).unwrap();
+        fs::write(file.path(), r#"{"format":3}"#).unwrap();
         let error = Results::load(file.path()).err().unwrap();
-        assert!(format!("{error:#}").contains("its format is 2"));
+        assert!(format!("{error:#}").contains("its format is 3"));
     }
 }

@@ -48,6 +48,7 @@ pub struct Row {
     pub(super) metric: Metric,
     pub(super) goal: Goal,
     pub(super) entries: Vec<Entry>,
+    is_headline: bool,
 }
 
 impl Row {
@@ -55,13 +56,20 @@ impl Row {
         let flags = work.flags.split_whitespace().filter_map(|word| word.strip_prefix("--"));
         let flags: String = flags.flat_map(|flag| ["/", flag]).collect();
         let name = format!("{group}/{}/{}{flags}", work.test, short_size(work.size));
-        let row = Self { name, metric: work.metric(), goal: Goal::default(), entries: Vec::new() };
+        let row = Self {
+            name,
+            metric: work.metric(),
+            goal: Goal::default(),
+            entries: Vec::new(),
+            is_headline: false,
+        };
         row.add(Role::Subject, subject, work, 1.0)
     }
 
-    /// Whether `filter` is some run of whole parts of the name.
+    /// Whether `filter` is some run of whole parts of the name, or the set that the row is in.
     pub fn matches(&self, filter: &str) -> bool {
-        format!("/{}/", self.name).contains(&format!("/{}/", filter.trim_matches('/')))
+        (self.is_headline && filter == "headline")
+            || format!("/{}/", self.name).contains(&format!("/{}/", filter.trim_matches('/')))
     }
 
     fn add(mut self, role: Role, stack: Stack, work: Work, scale: f64) -> Self {
@@ -88,12 +96,24 @@ impl Row {
         self.add(Role::Rival, stack, work, scale)
     }
 
-    fn faster(self, first: impl Into<Option<f64>>, last: impl Into<Option<f64>>) -> Self {
-        Self { goal: Goal { cost: false, first: first.into(), last: last.into() }, ..self }
+    /// Adds rivals whose settings change only how they carry long messages, if the row has those.
+    fn rivals_if_long(self, stacks: &[Stack]) -> Self {
+        let is_long = self.entries[0].work.size > 4 * KIB;
+        self.rivals(if is_long { stacks } else { &[] })
     }
 
-    fn within(self, first: f64, last: impl Into<Option<f64>>) -> Self {
-        Self { goal: Goal { cost: true, first: Some(first), last: last.into() }, ..self }
+    /// Judges Selvedge against every peer on shared memory.
+    fn local_rivals(self) -> Self {
+        self.rivals(&LOCAL).rivals_if_long(&[FI_SHM_NO_CMA, UCX_NO_CMA])
+    }
+
+    /// Gives the ratio as a slow-down.
+    fn cost(self) -> Self {
+        Self { goal: Goal { cost: true }, ..self }
+    }
+
+    fn headline(self) -> Self {
+        Self { is_headline: true, ..self }
     }
 
     fn in_bytes(self) -> Self {
@@ -114,7 +134,7 @@ const PING: Work = work("latency", 8);
 const FI_LOCAL: [Stack; 2] = [FI_SHM, FI_SM2];
 const LOCAL: [Stack; 3] = [FI_SHM, FI_SM2, UCX_SHM];
 
-/// Every row, the headline ones first.
+/// Every row.
 pub fn all() -> Vec<Row> {
     [shm, one_sided, sockets, provider, mpi, programs, sweep]
         .iter()
@@ -124,45 +144,56 @@ pub fn all() -> Vec<Row> {
 
 fn shm() -> Vec<Row> {
     let row = |work| Row::new("shm", SHM, work);
-    let race = |work| row(work).rivals(&LOCAL).rivals(&[PERFTEST_SHM]);
-    let flat = |work| row(work).against_own("own latency", PING, 1.0);
+    let race = |work| row(work).local_rivals().rivals(&[PERFTEST_SHM]).headline();
+    let flat = |work| row(work).against_own("own latency", PING, 1.0).cost();
+    let beside_plain = |label, work: Work, flags| {
+        Row::new("shm", DEFAULTS, work.with(flags)).against_own(label, work, 1.0).headline()
+    };
     vec![
-        race(PING).beside(&[CACHE_LINE]).faster(1.0, 1.2),
-        race(work("latency", 4 * KIB)).faster(1.0, 1.3),
-        race(work("rate", 8)).faster(1.0, 2.0),
-        race(work("rate", 4 * KIB)).faster(1.0, 1.3),
-        race(work("rate", 64 * KIB)).beside(&[SHAREABLE]).faster(1.0, 1.5),
-        race(work("rate", MIB))
-            .beside(&[SHAREABLE])
-            .add(Role::Beside, MEMCPY, work("copy", MIB), 1.0)
-            .faster(1.2, 2.0),
-        flat(work("deep", 1000)).beside(&LOCAL).within(1.2, 1.1),
-        flat(work("deep", 100_000)).within(1.2, 1.1),
-        flat(work("crowd", 256)).within(1.2, 1.1),
-        flat(PING.with("--idle-tcp")).within(1.1, None),
+        race(PING).beside(&[CACHE_LINE]),
+        race(work("latency", 4 * KIB)),
+        race(work("rate", 8)),
+        race(work("rate", 4 * KIB)),
+        race(work("rate", 64 * KIB)).beside(&[SHAREABLE]),
+        race(work("rate", MIB)).beside(&[SHAREABLE]).add(
+            Role::Beside,
+            MEMCPY,
+            work("copy", MIB),
+            1.0,
+        ),
+        flat(work("deep", 1000)).beside(&LOCAL),
+        flat(work("deep", 100_000)),
+        flat(work("crowd", 256)),
+        flat(PING.with("--idle-tcp")),
+        beside_plain("own rate alone", work("rate", 8), "--busy-tcp").cost(),
+        beside_plain("two processes", PING, "--threads"),
+        beside_plain("two processes", work("rate", 8), "--threads"),
     ]
 }
 
 fn one_sided() -> Vec<Row> {
     let row = |work| Row::new("access", SHM, work);
-    let round_trip = |work| row(work).against_own("own round trip", PING, 2.0).within(1.2, None);
+    let round_trip = |work| row(work).against_own("own round trip", PING, 2.0).cost();
     let writes = |size| {
-        row(work("write", size)).rivals(&[FI_SHM, FI_SHM_READ_BACK]).beside(&[UCX_SHM, UCX_DIRECT])
+        row(work("write", size))
+            .rivals(&[FI_SHM, FI_SHM_READ_BACK])
+            .rivals_if_long(&[FI_SHM_NO_CMA])
+            .beside(&[UCX_SHM, UCX_DIRECT])
     };
     let (read, trigger) = (work("read", 8), work("trigger", 8));
     vec![
         round_trip(read).beside(&[FI_SHM, UCX_SHM, UCX_MAPPED]),
         round_trip(work("atomic", 8)).beside(&[FI_SHM, UCX_SHM, UCX_DIRECT]),
         writes(8),
-        writes(MIB).faster(1.0, None),
-        Row::new("access/own", SHM, work("write", MIB))
-            .against_own("own messages", work("rate", MIB), 1.0)
-            .faster(0.6, None),
+        writes(MIB),
+        Row::new("access/own", SHM, work("write", MIB)).against_own(
+            "own messages",
+            work("rate", MIB),
+            1.0,
+        ),
         row(trigger).against_own("own latency", PING, 1.0),
-        row(read.with("--regions 65536")).against_own("one region", read, 1.0).within(1.5, None),
-        row(trigger.with("--waiting 65536"))
-            .against_own("one trigger", trigger, 1.0)
-            .within(1.5, None),
+        row(read.with("--regions 65536")).against_own("one region", read, 1.0).cost(),
+        row(trigger.with("--waiting 65536")).against_own("one trigger", trigger, 1.0).cost(),
     ]
 }
 
@@ -171,9 +202,9 @@ fn sockets() -> Vec<Row> {
     let tcp = |work| Row::new("tcp", TCP, work).rivals(&rivals).beside(&[BARE_TCP]);
     let udp = |work| Row::new("udp", UDP, work).rivals(&[FI_RXD]);
     vec![
-        tcp(PING).faster(1.0, 1.1),
-        tcp(work("rate", 8)).faster(5.0, 20.0),
-        tcp(work("rate", MIB)).faster(1.0, 1.1),
+        tcp(PING),
+        tcp(work("rate", 8)),
+        tcp(work("rate", MIB)),
         udp(PING).beside(&[BARE_UDP]),
         udp(work("rate", 8)).beside(&[BARE_UDP]),
         udp(work("rate", KIB)).beside(&[BARE_UDP]),
@@ -182,31 +213,29 @@ fn sockets() -> Vec<Row> {
 }
 
 fn provider() -> Vec<Row> {
-    let row = |work| Row::new("provider", FI_SELVEDGE, work).rivals(&FI_LOCAL);
-    vec![
-        row(PING).faster(1.3, 1.8),
-        row(work("rate", 8)).faster(1.3, 3.0),
-        row(work("rate", MIB)).faster(1.3, 2.0),
-    ]
+    let row = |work| {
+        Row::new("provider", FI_SELVEDGE, work).rivals(&FI_LOCAL).rivals_if_long(&[FI_SHM_NO_CMA])
+    };
+    vec![row(PING).headline(), row(work("rate", 8)).headline(), row(work("rate", MIB))]
 }
 
 fn mpi() -> Vec<Row> {
     let row =
         |group, [ours, others @ ..]: [Stack; 3], work| Row::new(group, ours, work).rivals(&others);
-    let headline = [(PING, 1.0), (work("rate", 8), 1.2), (work("rate", MIB), 1.8)];
+    let pairs = [PING, work("rate", 8), work("rate", MIB)];
     let mut rows = Vec::new();
-    rows.extend(headline.map(|(work, last)| row("openmpi", OPEN_MPI, work).faster(None, last)));
+    rows.extend(pairs.map(|work| row("openmpi", OPEN_MPI, work)));
     for test in ["allreduce", "alltoall", "halo"] {
         let sizes = [8, 64 * KIB];
-        rows.extend(sizes.map(|size| row("openmpi", OPEN_MPI, work(test, size)).faster(None, 1.0)));
+        rows.extend(sizes.map(|size| row("openmpi", OPEN_MPI, work(test, size))));
     }
-    rows.extend(headline.map(|(work, _)| row("mpich", MPICH, work)));
+    rows.extend(pairs.map(|work| row("mpich", MPICH, work)));
     rows
 }
 
 /// What real programs do, and a ping-pong does not.
 fn programs() -> Vec<Row> {
-    let row = |work| Row::new("program", SHM, work).rivals(&LOCAL).faster(None, 1.0);
+    let row = |work| Row::new("program", SHM, work).local_rivals();
     let rate = |size, flags| work("rate", size).with(flags);
     let mut rows = Vec::from([4 * KIB, 64 * KIB].map(|size| row(rate(size, "--rotate"))));
     rows.push(row(rate(MIB, "--rotate")).add(
@@ -216,8 +245,8 @@ fn programs() -> Vec<Row> {
         1.0,
     ));
     rows.extend([4 * KIB, MIB].map(|size| row(rate(size, "--unaligned"))));
-    rows.extend([8, MIB].map(|size| row(work("duplex", size))));
-    rows.extend([8, 64 * KIB].map(|size| row(work("unexpected", size))));
+    rows.extend([row(work("duplex", 8)).headline(), row(work("duplex", MIB))]);
+    rows.extend([row(work("unexpected", 8)).headline(), row(work("unexpected", 64 * KIB))]);
     rows.extend([8, 64 * KIB].map(|size| row(work("incast", size))));
     rows.extend(
         [work("deep", 1000).with("--masked"), work("wakeup", 8), work("first", 8)].map(row),
@@ -226,7 +255,7 @@ fn programs() -> Vec<Row> {
 }
 
 fn sweep() -> Vec<Row> {
-    let row = |work| Row::new("sweep", SHM, work).rivals(&LOCAL).faster(None, 1.0);
+    let row = |work| Row::new("sweep", SHM, work).local_rivals().headline();
     let sizes = || (0..=26).map(|power| 1 << power);
     let latency = sizes().map(|size| row(work("latency", size)));
     latency.chain(sizes().map(|size| row(work("rate", size)).in_bytes())).collect()
@@ -244,6 +273,14 @@ mod tests {
         for row in all() {
             assert!(row.entries.iter().any(|entry| entry.role == Role::Rival), "{}", row.name);
             assert!(names.insert(row.name.clone()), "{} is there twice", row.name);
+        }
+    }
+
+    #[test]
+    fn long_messages_on_shared_memory_meet_libfabric_without_cma() {
+        for row in all().iter().filter(|row| row.entries[0].work.size >= 8 * KIB) {
+            let has = |stack: Stack| row.entries.iter().any(|it| it.stack.label == stack.label);
+            assert_eq!(has(FI_SHM), has(FI_SHM_NO_CMA), "{}", row.name);
         }
     }
 

@@ -1,4 +1,5 @@
-//! Measures rows. Within a row the contenders take turns, round after round.
+//! Measures rows. A round goes through all of them, so that each meets the placements of the
+//! whole run. Within a row the contenders take turns.
 
 use std::collections::HashMap;
 use std::process::Command;
@@ -8,10 +9,11 @@ use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 
 use super::clients::{Launcher, Program, provider_dir};
+use super::placement::{self, Placement};
 use super::results::{Absence, Measured, Metric, Results, Series};
 use super::rows::{Entry, Row};
 use super::stacks::{LOOPBACK, SETTINGS, Stack};
-use super::{machine, perftest};
+use super::{cores, machine, perftest};
 use crate::support::{Run, Tools, Unavailable};
 
 /// A client's exit status for work that its fabric cannot do.
@@ -41,44 +43,64 @@ impl Programs {
 }
 
 /// A run in progress.
-pub struct Runner {
+pub struct Runner<'a> {
     programs: Programs,
-    rounds: usize,
+    rows: &'a [Row],
     seconds: f64,
-    /// The rows so far.
+    /// The samples so far, for the same rows.
     pub results: Results,
 }
 
-impl Runner {
+impl<'a> Runner<'a> {
     /// Confines this thread, for good, to two cores.
-    pub fn new(programs: Programs, rounds: usize, seconds: f64) -> Result<Self> {
-        Ok(Self { programs, rounds, seconds, results: Results::new(machine::claim()?) })
-    }
-
-    /// Measures a row and adds it to the results.
-    pub fn measure(&mut self, row: &Row) -> &Measured {
+    pub fn new(programs: Programs, rows: &'a [Row], seconds: f64) -> Result<Self> {
         let blank = |entry: &Entry| Series {
             label: entry.stack.label.into(),
             role: entry.role,
             rounds: Vec::new(),
+            lines_us: Vec::new(),
             absent: None,
         };
-        let mut series: Vec<_> = row.entries.iter().map(blank).collect();
-        for round in 0..self.rounds {
+        let mut results = Results::new(machine::describe(cores::claim()?));
+        results.rows.extend(rows.iter().map(|row| Measured {
+            name: row.name.clone(),
+            metric: row.metric,
+            goal: row.goal,
+            series: row.entries.iter().map(blank).collect(),
+        }));
+        Ok(Self { programs, rows, seconds, results })
+    }
+
+    /// Takes a sample from each contender of each row. With `enough`, it passes over those that
+    /// have so many from the placement that the cores are in. Returns how many it took.
+    pub fn round(&mut self, round: usize, enough: Option<usize>) -> Result<usize> {
+        let (cores, mut taken) = (self.results.machine.cores, 0);
+        for (at, row) in self.rows.iter().enumerate() {
             // The order turns, so that nobody always runs first.
             for index in (0..row.entries.len()).map(|place| (place + round) % row.entries.len()) {
-                let series = &mut series[index];
-                if series.absent.is_none() {
-                    match self.figure(&row.entries[index], row.metric) {
-                        Ok(figure) => series.rounds.push(figure),
-                        Err(why) => series.absent = Some(why),
+                let series = &self.results.rows[at].series[index];
+                if series.absent.is_some() {
+                    continue;
+                }
+                let before = placement::time_line(cores)?;
+                let lacks =
+                    |enough| Placement::of(before).is_some_and(|it| series.count(it) < enough);
+                if !enough.is_none_or(lacks) {
+                    continue;
+                }
+                let figure = self.figure(&row.entries[index], row.metric);
+                let series = &mut self.results.rows[at].series[index];
+                match figure {
+                    Ok(figure) => {
+                        series.lines_us.push([before, placement::time_line(cores)?]);
+                        series.rounds.push(figure);
+                        taken += 1;
                     }
+                    Err(why) => series.absent = Some(why),
                 }
             }
         }
-        let rows = &mut self.results.rows;
-        rows.push(Measured { name: row.name.clone(), metric: row.metric, goal: row.goal, series });
-        &rows[rows.len() - 1]
+        Ok(taken)
     }
 
     fn figure(&mut self, entry: &Entry, metric: Metric) -> Result<f64, Absence> {

@@ -1,6 +1,7 @@
 //! The contenders: a program, and the settings that choose its transport.
 //!
-//! Nothing here tunes. All traffic stays on loopback.
+//! Selvedge is never tuned. A peer runs again with each setting that can make it faster.
+//! All traffic stays on loopback.
 
 use super::clients::Program;
 
@@ -40,6 +41,8 @@ pub const SETTINGS: [&str; 6] =
 pub const SHM: Stack = Stack::new("Selvedge", Program::Selvedge, "--transport shm", &[]);
 pub const SHAREABLE: Stack =
     SHM.variant("Selvedge, shareable buffers", "--transport shm --shareable");
+/// With every default transport on, of which it chooses shared memory.
+pub const DEFAULTS: Stack = SHM.variant("Selvedge", "");
 pub const TCP: Stack = SHM.variant("Selvedge", "--transport tcp");
 pub const UDP: Stack = SHM.variant("Selvedge", "--transport udp");
 
@@ -55,6 +58,12 @@ macro_rules! libfabric {
 }
 
 pub const FI_SHM: Stack = libfabric!("shm");
+/// Long messages go through shared buffers, and not by cross-memory attach.
+pub const FI_SHM_NO_CMA: Stack = Stack {
+    label: "libfabric shm, no CMA",
+    env: &[("FI_PROVIDER", "shm"), ("FI_SHM_DISABLE_CMA", "1")],
+    ..FI_SHM
+};
 pub const FI_SM2: Stack = libfabric!("sm2");
 pub const FI_TCP: Stack = libfabric!("tcp");
 pub const FI_RXM: Stack = libfabric!("tcp;ofi_rxm");
@@ -63,7 +72,14 @@ pub const FI_SHM_READ_BACK: Stack =
     FI_SHM.variant("libfabric shm, read back", "--provider shm --variant read-back");
 pub const FI_SELVEDGE: Stack = Stack { program: Program::Provider, ..libfabric!("selvedge") };
 
-pub const UCX_SHM: Stack = Stack::new("UCX", Program::Ucx, "", &[("UCX_TLS", "sm,self")]);
+/// UCX's other way to watch `mmap` takes 0.4 s to start, which is ten times a sample.
+const QUICK_START: (&str, &str) = ("UCX_MEM_MMAP_HOOK_MODE", "reloc");
+
+pub const UCX_SHM: Stack =
+    Stack::new("UCX", Program::Ucx, "", &[("UCX_TLS", "sm,self"), QUICK_START]);
+/// As [`FI_SHM_NO_CMA`].
+pub const UCX_NO_CMA: Stack =
+    Stack::new("UCX, no CMA", Program::Ucx, "", &[("UCX_TLS", "posix,self"), QUICK_START]);
 pub const UCX_TCP: Stack = Stack::new("UCX", Program::Ucx, "", &[("UCX_TLS", "tcp")]);
 /// Writes and atomics touch the target's memory directly. UCX 1.22 still asks the target for
 /// reads. `cma` is left out because UCX would prefer it, and it is slower here.

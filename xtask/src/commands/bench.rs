@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
@@ -14,19 +14,21 @@ use crate::support::{Tools, target_dir};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run the rows whose names have these parts, such as `shm` or `rate/8` [default: all]
+    /// Run the rows whose names have these parts, such as `shm` or `rate/8`, or the set
+    /// `headline` [default: all]
     #[arg(value_name = "FILTER")]
     filters: Vec<String>,
     /// Leave out the rows whose names have these parts
     #[arg(long, value_name = "FILTER")]
     skip: Vec<String>,
-    /// How many times each contender runs each row
+    /// How many times each contender runs each row. Then as many rounds again make up for
+    /// placements of the cores in which it has few samples
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// How long each measurement lasts
-    #[arg(long, default_value_t = 0.2, value_parser = parse_seconds)]
+    #[arg(long, default_value_t = 0.05, value_parser = parse_seconds)]
     seconds: f64,
-    /// Print the table as Markdown, at the end
+    /// Print the table as Markdown
     #[arg(long)]
     markdown: bool,
     /// The folder for the results and the plots [default: target/bench]
@@ -57,7 +59,7 @@ pub fn run(args: &Args) -> Result<()> {
     fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
 
     let results = if let Some((first, rest)) = args.show.split_first() {
-        show(args, first, rest)?
+        show(first, rest)?
     } else {
         let programs = Programs::build(&rows, &Tools::new(true));
         if args.build_only {
@@ -68,8 +70,9 @@ pub fn run(args: &Args) -> Result<()> {
 
     match args.markdown {
         true => print!("{}", table::markdown(&results)),
-        false => println!("\n{}", table::setting(&results)),
+        false => print!("{}", table::text(&results)),
     }
+    eprint!("{}", table::absences(&results));
     for file in plot::draw(&results, &folder)? {
         eprintln!("Plot: {}", file.display());
     }
@@ -92,32 +95,25 @@ fn chosen_rows(args: &Args) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-/// Prints a line of the text table, out of the way of the Markdown if that is wanted.
-fn print(args: &Args, text: &str) {
-    if args.markdown { eprintln!("{text}") } else { println!("{text}") }
-}
-
-fn show(args: &Args, first: &Path, rest: &[PathBuf]) -> Result<Results> {
+fn show(first: &Path, rest: &[PathBuf]) -> Result<Results> {
     let mut results = Results::load(first)?;
     for path in rest {
         results.merge(Results::load(path)?)?;
-    }
-    if !args.markdown {
-        println!("{}", table::text_heading());
-        results.rows.iter().for_each(|row| println!("{}", table::text(row)));
     }
     Ok(results)
 }
 
 fn measure(args: &Args, programs: Programs, rows: &[Row], folder: &Path) -> Result<Results> {
     let file = folder.join(format!("{}.json", SystemTime::UNIX_EPOCH.elapsed()?.as_secs()));
-    let mut runner = Runner::new(programs, args.rounds.into(), args.seconds)?;
+    let mut runner = Runner::new(programs, rows, args.seconds)?;
     eprintln!("Results: {}", file.display());
-    print(args, &table::text_heading());
-    for row in rows {
-        print(args, &table::text(runner.measure(row)));
-        // After every row, so that an interrupted run keeps what it has.
+    let (rounds, start) = (usize::from(args.rounds), Instant::now());
+    for round in 0..2 * rounds {
+        let taken = runner.round(round, (round >= rounds).then_some(rounds.div_ceil(2)))?;
+        // After every round, so that an interrupted run keeps what it has.
         runner.results.store(&file)?;
+        let time = start.elapsed().as_secs();
+        eprintln!("Round {} of {}: {taken} samples, at {time} s", round + 1, 2 * rounds);
     }
     Ok(runner.results)
 }
