@@ -28,12 +28,28 @@ macro_rules! structs {
 #[cfg(all(test, feature = "rig"))]
 macro_rules! claims {
     ($name:ident $size:tt { $($field:ident $(as $path:literal)?: $type:ty,)* }) => {
-        super::layout::claims(stringify!($name), stringify!($size), size_of::<$name>(), &[$((
+        claims(stringify!($name), stringify!($size), size_of::<$name>(), &[$((
             [$($path,)? stringify!($field)][0],
             std::mem::offset_of!($name, $field),
             size_of::<$type>(),
         ),)*])
     };
+}
+
+/// What a Rust declaration says about the C struct `name`, as C expressions.
+#[cfg(all(test, feature = "rig"))]
+pub fn claims(
+    name: &str,
+    relation: &str,
+    size: usize,
+    fields: &[(&str, usize, usize)],
+) -> Vec<String> {
+    let mut claims = vec![format!("{size} {relation} sizeof(struct {name})")];
+    for (field, offset, size) in fields.iter().filter(|(field, ..)| !field.starts_with('_')) {
+        claims.push(format!("offsetof(struct {name}, {field}) == {offset}"));
+        claims.push(format!("sizeof(((struct {name} *)0)->{field}) == {size}"));
+    }
+    claims
 }
 
 macro_rules! constants {

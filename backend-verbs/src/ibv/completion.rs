@@ -5,9 +5,9 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::{fmt, ops};
 
-use super::Device;
 use super::abi::*;
-use super::device::never_block;
+use super::context::never_block;
+use super::device::Device;
 use super::error::{Error, checked, made};
 use super::library::{Library, text};
 use crate::srq::{Finished, RECEIVE_ID};

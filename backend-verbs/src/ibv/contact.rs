@@ -1,7 +1,7 @@
 //! What the two ends of a link tell each other, and the path that follows from it.
 
-use super::Error;
 use super::abi::*;
+use super::error::Error;
 use super::partition::Keys;
 use super::port::{Port, mtu_bytes};
 

@@ -1,6 +1,5 @@
 //! An open device, its protection domain and its asynchronous events.
 
-use std::ffi::c_int;
 use std::net::Ipv6Addr;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
@@ -11,7 +10,8 @@ use std::{fmt, slice};
 use selvedge_linux::report;
 
 use super::abi::*;
-use super::error::{Error, checked, made};
+use super::context::Context;
+use super::error::{Error, made};
 use super::fork;
 use super::library::{Library, text};
 use super::port::{Choice, Port, mtu_bytes};
@@ -37,14 +37,6 @@ pub(super) struct Opened {
 unsafe impl Send for Opened {}
 // SAFETY: as above.
 unsafe impl Sync for Opened {}
-
-pub(super) struct Context {
-    pub library: &'static Library,
-    raw: NonNull<ibv_context>,
-    pub name: String,
-    pub limits: ibv_device_attr,
-    process: u32,
-}
 
 /// What events have said about a queue. Its context pointer leads here.
 #[derive(Default)]
@@ -260,7 +252,7 @@ impl Device {
     #[inline]
     pub(super) fn calls(&self) -> &ibv_context {
         // SAFETY: the context is open, and the declared part of it never changes.
-        unsafe { self.0.context.raw.as_ref() }
+        unsafe { &*self.0.context.raw() }
     }
 
     /// The library, to destroy something with. A forked child gets none: it shares its parent's
@@ -293,49 +285,4 @@ impl Drop for Opened {
             unsafe { (library.ibv_dealloc_pd)(self.domain.as_ptr()) };
         }
     }
-}
-
-impl Context {
-    /// # Safety
-    /// `device` must be in a live device list.
-    unsafe fn open(
-        library: &'static Library,
-        device: *mut ibv_device,
-        name: String,
-    ) -> Result<Self, Error> {
-        // SAFETY: the caller vouches for the device.
-        let raw = made("ibv_open_device", unsafe { (library.ibv_open_device)(device) })?;
-        let (limits, process) = (Default::default(), std::process::id());
-        let mut this = Self { library, raw, name, limits, process };
-        // SAFETY: the context is open, and `limits` is a valid place for the result.
-        unsafe {
-            checked("ibv_query_device", || {
-                (library.ibv_query_device)(raw.as_ptr(), &mut this.limits)
-            })?;
-            never_block(raw.as_ref().async_fd)?;
-        }
-        Ok(this)
-    }
-
-    pub fn raw(&self) -> *mut ibv_context {
-        self.raw.as_ptr()
-    }
-
-    fn destroyer(&self) -> Option<&'static Library> {
-        (self.process == std::process::id()).then_some(self.library)
-    }
-}
-
-impl Drop for Context {
-    fn drop(&mut self) {
-        if let Some(library) = self.destroyer() {
-            // SAFETY: the context is open and is not used again.
-            unsafe { (library.ibv_close_device)(self.raw()) };
-        }
-    }
-}
-
-pub(super) fn never_block(fd: c_int) -> Result<(), Error> {
-    // SAFETY: the call touches no memory.
-    checked("fcntl", || unsafe { libc::fcntl(fd, libc::F_SETFL, libc::O_NONBLOCK) })
 }

@@ -8,8 +8,8 @@ use std::sync::OnceLock;
 
 use selvedge_linux::report;
 
-use super::Error;
 use super::abi::IBV_FORK_DISABLED;
+use super::error::Error;
 use super::library::Library;
 
 /// Has libibverbs keep registered pages out of children, if the kernel needs that. It must come

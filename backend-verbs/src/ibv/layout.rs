@@ -5,21 +5,6 @@ use std::process::{Command, Output, Stdio};
 
 use super::abi;
 
-/// What a Rust declaration says about the C struct `name`, as C expressions.
-pub fn claims(
-    name: &str,
-    relation: &str,
-    size: usize,
-    fields: &[(&str, usize, usize)],
-) -> Vec<String> {
-    let mut claims = vec![format!("{size} {relation} sizeof(struct {name})")];
-    for (field, offset, size) in fields.iter().filter(|(field, ..)| !field.starts_with('_')) {
-        claims.push(format!("offsetof(struct {name}, {field}) == {offset}"));
-        claims.push(format!("sizeof(((struct {name} *)0)->{field}) == {size}"));
-    }
-    claims
-}
-
 fn compile(claims: &[String]) -> Output {
     let mut source = String::from("#include <stddef.h>\n#include <infiniband/verbs.h>\n");
     source.extend(claims.iter().map(|claim| format!("_Static_assert({claim}, \"{claim}\");\n")));
@@ -42,7 +27,7 @@ fn declarations_match_the_system_header() {
 
 #[test]
 fn a_wrong_offset_is_caught() {
-    let output = compile(&claims("ibv_sge", "==", 16, &[("lkey", 8, 4)]));
+    let output = compile(&abi::claims("ibv_sge", "==", 16, &[("lkey", 8, 4)]));
     assert!(!output.status.success());
     assert!(String::from_utf8_lossy(&output.stderr).contains("lkey) == 8"));
 }

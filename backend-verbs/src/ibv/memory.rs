@@ -9,8 +9,8 @@ use std::{fmt, io, slice};
 
 use selvedge_core::Span;
 
-use super::Device;
 use super::abi::*;
+use super::device::Device;
 use super::error::{Error, made};
 use super::port::mtu_bytes;
 use crate::srq::Buffers;

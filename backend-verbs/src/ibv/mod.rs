@@ -28,6 +28,7 @@
 pub(crate) mod abi;
 mod completion;
 mod contact;
+mod context;
 mod device;
 mod error;
 mod fork;

@@ -3,7 +3,7 @@
 use std::net::Ipv6Addr;
 
 use super::abi::*;
-use super::device::Context;
+use super::context::Context;
 use super::error::{Error, checked};
 use super::partition::Partitions;
 

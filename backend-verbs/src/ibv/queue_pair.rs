@@ -9,10 +9,12 @@ use std::time::Duration;
 use selvedge_linux::{Timeouts, os};
 
 use super::abi::*;
-use super::device::Notices;
+use super::completion::{self, CompletionQueue};
+use super::contact::Contact;
+use super::device::{Device, Notices};
 use super::error::{Error, checked, made};
 use super::port::Port;
-use super::{CompletionQueue, Contact, Device, ReceiveQueue, completion, receive_queue};
+use super::receive_queue::{self, ReceiveQueue};
 use crate::srq::{Buffers, Piece};
 
 /// The most bytes that a send may carry inside its request.

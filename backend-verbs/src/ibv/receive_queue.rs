@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::abi::*;
-use super::device::Notices;
+use super::device::{Device, Notices};
 use super::error::{Error, attempt, made};
-use super::{Buffer, Device};
+use super::memory::Buffer;
 use crate::srq::{Buffers, Capacity, Driver, Fault, Request, SharedReceiveQueue, Slot};
 
 /// A shared receive queue on a libibverbs device.

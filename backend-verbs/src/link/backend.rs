@@ -8,7 +8,7 @@ use selvedge_core::transport::PortId;
 use selvedge_core::{Address, Loss};
 use selvedge_linux::Backend;
 
-use super::{ADMISSION, COMPLETIONS, DEVICE, Verbs};
+use super::verbs::{ADMISSION, COMPLETIONS, DEVICE, Verbs};
 
 impl Verbs {
     fn has_work(&self) -> bool {

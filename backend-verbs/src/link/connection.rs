@@ -6,8 +6,8 @@ use selvedge_core::transport::{LinkId, PortId};
 use selvedge_core::{Address, Loss};
 use selvedge_linux::net::Socket;
 
-use super::copy::Copies;
-use super::sending::SendQueue;
+use super::copies::Copies;
+use super::outbox::SendQueue;
 use super::window::Window;
 use crate::ibv::{Path, QueuePair};
 

@@ -3,35 +3,16 @@
 use selvedge_core::Span;
 use selvedge_core::transport::{CopyJob, CopyStart, Direction, Event, LinkId, Loan};
 
-use super::Verbs;
+use super::copies::LOANS_PER_LINK;
+use super::verbs::Verbs;
+use crate::ibv::Access;
 use crate::ibv::abi::{IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE};
-use crate::ibv::{Access, Registration};
 use crate::srq::Piece;
 
 /// Anything shorter is copied in segments sooner than it is pinned and unpinned.
 const WORTH_REGISTERING: usize = 256 << 10;
 /// Set in a loan's key, above the remote key, if the whole loan is worth registering for.
 const LONG_LOAN: u64 = 1 << 32;
-/// A link's sends may wait for their receives for ever, and must not pin all of memory meanwhile.
-const LOANS_PER_LINK: usize = 64;
-
-/// What a connection has registered for its transfers.
-pub(super) struct Copies {
-    loans: Vec<Registration>,
-    /// The copy under way: its count in the send queue, and what was registered for it.
-    current: Option<(u32, Option<Registration>)>,
-}
-
-impl Copies {
-    pub fn new() -> Self {
-        Self { loans: Vec::with_capacity(LOANS_PER_LINK), current: None }
-    }
-
-    #[cfg(feature = "rig")]
-    pub fn transient(&self) -> usize {
-        self.loans.len() + usize::from(matches!(self.current, Some((_, Some(_)))))
-    }
-}
 
 impl Verbs {
     pub(super) fn make_loan(

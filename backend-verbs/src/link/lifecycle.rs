@@ -14,10 +14,10 @@ use selvedge_linux::net::{Outcome, Socket};
 use selvedge_linux::os::{self, Interest};
 use selvedge_linux::report;
 
-use super::Verbs;
 use super::connection::{Connection, Stage};
+use super::outbox::SEND_DEPTH;
 use super::probe::{NO_PATH, TOO_NARROW};
-use super::sending::SEND_DEPTH;
+use super::verbs::Verbs;
 use super::window::Window;
 use crate::ibv::{Contact, Error, QueuePair};
 

@@ -4,60 +4,12 @@ use selvedge_core::Loss;
 use selvedge_core::transport::{Frame, HEADER_BYTES, Header};
 
 use super::connection::Stage;
+use super::inbox::Arrival;
+use super::verbs::Verbs;
 use super::window::Window;
-use super::{BUFFER_BYTES, Verbs};
 use crate::ibv::abi::*;
-use crate::ibv::{Buffer, Completion, Device, Error, ReceiveQueue, Status, Work};
-use crate::srq::{self, Capacity, Flags, Receive};
-
-/// A frame, in a buffer that is out of the queue.
-pub(super) struct Arrival {
-    connection: u32,
-    len: usize,
-    receive: Receive<Buffer>,
-}
-
-/// The shared receive queue, kept full.
-pub(super) struct Inbox {
-    queue: ReceiveQueue,
-    depth: usize,
-    /// How many used buffers go back in one call.
-    refill: usize,
-}
-
-impl Inbox {
-    pub fn new(device: &Device, depth: usize) -> Result<Self, Error> {
-        let queue = device.receive_queue(Capacity { depth, list_limit: 1 })?;
-        let depth = depth.min(queue.capacity().depth);
-        let mut this = Self { queue, depth, refill: (depth / 8).clamp(1, 16) };
-        for buffers in device.buffers(depth, BUFFER_BYTES)? {
-            this.put_back(Receive { buffers, context: 0 }).map_err(|error| Error::Call {
-                name: "ibv_post_srq_recv",
-                cause: std::io::Error::other(error),
-            })?;
-        }
-        Ok(this)
-    }
-
-    pub fn queue(&self) -> &ReceiveQueue {
-        &self.queue
-    }
-
-    pub fn depth(&self) -> usize {
-        self.depth
-    }
-
-    #[cfg(feature = "rig")]
-    pub fn posted(&self) -> usize {
-        self.queue.capacity().depth - self.queue.free()
-    }
-
-    #[inline]
-    fn put_back(&mut self, receive: Receive<Buffer>) -> Result<(), srq::Error> {
-        let flags = if self.queue.held() + 1 < self.refill { Flags::MORE } else { Flags::empty() };
-        Ok(self.queue.post(receive, flags)?)
-    }
-}
+use crate::ibv::{Buffer, Completion, Status, Work};
+use crate::srq::Receive;
 
 impl Verbs {
     /// Handles completions until one is a frame that the engine can have.
@@ -111,7 +63,7 @@ impl Verbs {
                 }
             }
             Work::Receive(finished) => {
-                let Ok(receive) = self.inbox.queue.complete(finished) else { return };
+                let Some(receive) = self.inbox.complete(finished) else { return };
                 let sender = immediate
                     .map(Window::parse)
                     .filter(|&(number, _)| self.connections.has_pair(number, queue_pair));

@@ -6,7 +6,7 @@ use selvedge_core::transport::{
 };
 use selvedge_core::{Address, Loss, Span};
 
-use super::Verbs;
+use super::verbs::Verbs;
 
 /// With its header, a segment fills whole packets at any MTU.
 const SEGMENT_BYTES: usize = 8192 - HEADER_BYTES;

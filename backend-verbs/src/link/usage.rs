@@ -1,6 +1,6 @@
 //! What the tests count in order to find leaks. It is no part of the interface.
 
-use super::Verbs;
+use super::verbs::Verbs;
 
 /// What the transport holds at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use core::fmt;
 
 use selvedge_core::Span;
 
-use super::Error;
+use super::driver::Error;
 
 /// One registered buffer, or a list of them, that the device may fill.
 ///

@@ -2,7 +2,7 @@
 
 use core::mem::ManuallyDrop;
 
-use super::Receive;
+use super::receive::Receive;
 
 /// Room for one posted receive.
 pub struct Slot<B>(pub(super) State<B>);
