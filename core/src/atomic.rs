@@ -3,7 +3,7 @@
 use core::cmp::Ordering;
 use core::ops::{Add, Mul, Sub};
 
-use crate::region::Rights;
+use crate::key::Rights;
 
 const _: () = assert!(cfg!(target_endian = "little"), "elements cross the wire little-endian");
 

@@ -3,39 +3,72 @@
 //! The first buffer lives with its operation or region. Only the rest take a slot here.
 
 use crate::error::{Error, Limit};
+use crate::key::Range;
 use crate::limits::MAX_BUFFERS;
 use crate::memory::Span;
-use crate::region::Range;
-use crate::storage::{Freestack, NONE};
+use crate::storage::{Arena, Freestack, NONE};
+use crate::transport::Body;
 
 /// An atomic has three lists in one, and an inject puts its copy before them.
 pub(crate) type Spans = heapless::Vec<Span, { 3 * MAX_BUFFERS + 1 }>;
 
-#[derive(Default)]
-pub(crate) struct Extra {
+/// Buffers laid end to end.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Buffers {
+    pub(crate) first: Span,
+    rest: u32,
+}
+
+impl Buffers {
+    #[inline(always)]
+    pub(crate) const fn one(first: Span) -> Self {
+        Self { first, rest: NONE }
+    }
+}
+
+struct Rest {
     spans: heapless::Vec<Span, MAX_BUFFERS>,
-    /// All of the operation's ranges, if it does not have exactly one.
-    pub(crate) ranges: heapless::Vec<Range, MAX_BUFFERS>,
+    ranges: heapless::Vec<Range, MAX_BUFFERS>,
     more: u32,
 }
 
-pub(crate) struct Lists<'s>(pub(crate) Freestack<'s, Extra>);
+pub(crate) struct Lists<'s>(Freestack<'s, Rest>);
 
 /// The length of `spans` laid end to end.
+#[inline]
 pub(crate) fn total_len(spans: &[Span]) -> Result<usize, Error> {
     let total = spans.iter().try_fold(0usize, |total, span| total.checked_add(span.len()));
     total.ok_or(Error::Exceeds(Limit::TotalBytes))
 }
 
-impl Lists<'_> {
-    /// Stores the buffers after the first, and at most [`MAX_BUFFERS`] ranges.
-    pub(crate) fn store(&mut self, rest: &[Span], ranges: &[Range]) -> Result<u32, Error> {
+impl<'s> Lists<'s> {
+    pub(crate) const fn room(lists: u32) -> u64 {
+        Freestack::<Rest>::room(lists)
+    }
+
+    pub(crate) fn new(arena: &mut Arena<'s>, lists: u32) -> Self {
+        Self(Freestack::new(arena, lists))
+    }
+
+    pub(crate) fn used(&self) -> u32 {
+        self.0.count()
+    }
+
+    /// Keeps `spans`, and with them at most [`MAX_BUFFERS`] ranges.
+    #[inline]
+    pub(crate) fn store(&mut self, spans: &[Span], ranges: &[Range]) -> Result<Buffers, Error> {
+        let (&first, rest) = spans.split_first().unwrap_or((&Span::EMPTY, &[]));
+        let is_short = rest.is_empty() && ranges.is_empty();
+        Ok(Buffers { first, rest: if is_short { NONE } else { self.store_rest(rest, ranges)? } })
+    }
+
+    fn store_rest(&mut self, rest: &[Span], ranges: &[Range]) -> Result<u32, Error> {
         let mut more = NONE;
         for part in (0..rest.len().div_ceil(MAX_BUFFERS).max(1)).rev() {
             let spans = rest.iter().skip(part * MAX_BUFFERS).take(MAX_BUFFERS).copied().collect();
             let ranges = ranges.iter().take(MAX_BUFFERS).copied().collect();
-            let Some(list) = self.0.insert(Extra { spans, ranges, more }) else {
-                self.release(more);
+            let Some(list) = self.0.insert(Rest { spans, ranges, more }) else {
+                self.release(&mut Buffers { first: Span::EMPTY, rest: more });
                 return Err(Error::TryAgain(Limit::Lists));
             };
             more = list;
@@ -43,34 +76,39 @@ impl Lists<'_> {
         Ok(more)
     }
 
-    pub(crate) fn release(&mut self, mut list: u32) {
-        while list != NONE {
-            let more = self.0[list].more;
-            self.0.release(list);
-            list = more;
+    #[inline]
+    pub(crate) fn release(&mut self, buffers: &mut Buffers) {
+        while buffers.rest != NONE {
+            let more = self.0[buffers.rest].more;
+            self.0.release(core::mem::replace(&mut buffers.rest, more));
         }
     }
 
+    /// The ranges that were stored with `buffers`.
+    pub(crate) fn ranges(&self, buffers: &Buffers) -> &[Range] {
+        self.0.live(buffers.rest).map_or(&[], |rest| &rest.ranges)
+    }
+
     fn rest(&self, list: u32) -> impl Iterator<Item = Span> {
-        let first = self.0.live(list);
-        core::iter::successors(first, |extra| self.0.live(extra.more))
-            .flat_map(|extra| extra.spans.iter().copied())
+        core::iter::successors(self.0.live(list), |rest| self.0.live(rest.more))
+            .flat_map(|rest| rest.spans.iter().copied())
     }
 
     #[inline]
-    pub(crate) fn len(&self, first: Span, list: u32) -> u64 {
-        match list {
-            NONE => first.len() as u64,
-            _ => self.rest(list).fold(first.len(), |len, span| len + span.len()) as u64,
+    pub(crate) fn len(&self, buffers: &Buffers) -> u64 {
+        match buffers.rest {
+            NONE => buffers.first.len() as u64,
+            list => self.rest(list).fold(buffers.first.len(), |len, span| len + span.len()) as u64,
         }
     }
 
     /// The bytes from `offset` to the end of the buffer that holds it; none past the end.
     #[inline]
-    pub(crate) fn piece(&self, first: Span, list: u32, offset: u64) -> Span {
-        match offset.checked_sub(first.len() as u64) {
-            None => first.skip(offset as usize),
-            Some(offset) => self.later_piece(list, offset),
+    pub(crate) fn piece(&self, buffers: &Buffers, offset: u64) -> Span {
+        match offset.checked_sub(buffers.first.len() as u64) {
+            None => buffers.first.skip(offset as usize),
+            Some(_) if buffers.rest == NONE => Span::EMPTY,
+            Some(offset) => self.later_piece(buffers.rest, offset),
         }
     }
 
@@ -85,10 +123,11 @@ impl Lists<'_> {
     }
 
     /// Appends the buffers that hold the first `len` bytes to `spans`.
-    pub(crate) fn gather(&self, first: Span, list: u32, len: u64, spans: &mut Spans) {
+    #[inline]
+    pub(crate) fn gather(&self, buffers: &Buffers, len: u64, spans: &mut Spans) {
         let mut at = 0;
         while at < len {
-            let piece = self.piece(first, list, at).take(clamp(len - at));
+            let piece = self.piece(buffers, at).take(clamp(len - at));
             if piece.is_empty() || spans.push(piece).is_err() {
                 return;
             }
@@ -97,10 +136,11 @@ impl Lists<'_> {
     }
 
     /// Stores `bytes` at `offset`, as far as there is room.
-    pub(crate) fn write(&self, first: Span, list: u32, mut offset: u64, mut bytes: &[u8]) {
-        while let written @ 1.. = self.piece(first, list, offset).write(bytes) {
-            offset += written as u64;
-            bytes = &bytes[written..];
+    pub(crate) fn scatter(&self, buffers: &Buffers, mut offset: u64, mut bytes: Body) {
+        while !bytes.span.is_empty()
+            && let copied @ 1.. = bytes.copy_to(self.piece(buffers, offset))
+        {
+            (offset, bytes) = (offset + copied as u64, bytes.skip(copied));
         }
     }
 }

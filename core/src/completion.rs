@@ -1,39 +1,11 @@
-//! Completions. A queue is a list of finished operations' own slots, so it cannot overflow.
+//! Completions. A queue is a list of finished requests' own slots, so it cannot overflow.
 
-use crate::error::Error;
-use crate::handle::{OpId, PeerId};
-use crate::op::Op;
-use crate::storage::List;
-use crate::work::Flags;
-
-/// What has completed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub enum Kind {
-    /// A send.
-    Send,
-    /// A receive, or one message of a multi-receive.
-    Receive,
-    /// A multi-receive's buffer is free. This comes once, after its last message.
-    Release,
-    /// A write.
-    Write,
-    /// A read.
-    Read,
-    /// An atomic that fetches nothing.
-    Atomic,
-    /// A fetching or comparing atomic.
-    Fetch,
-    /// A counter was set.
-    CounterSet,
-    /// A counter was added to.
-    CounterAdd,
-    /// A peer wrote into a region here, with remote data. The context is the region's.
-    RemoteWrite,
-    /// A peer read a region here. This is counted, and never queued.
-    RemoteRead,
-}
+use crate::error::{Error, Limit, Object};
+use crate::handle::{CompletionQueueId, OpId, PeerId};
+use crate::memory::ShortSpan;
+use crate::request::{Detail, Request, Task};
+use crate::storage::{Arena, Freestack, List};
+use crate::work::{Flags, Kind, Work};
 
 /// How an operation ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,23 +33,39 @@ pub struct Completion {
     pub data: u64,
     /// The destination, or the message's source.
     pub peer: PeerId,
-    /// The handle that posting returned, now stale.
+    /// The handle that posting returned, now stale; [`OpId::NONE`] if it returned none.
     pub op: OpId,
+}
+
+/// What became of an operation that was [started](crate::Domain::start).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Started {
+    /// It has ended, and its completion has been handed over.
+    Done,
+    /// It ends as if it had been posted.
+    Pending(OpId),
 }
 
 impl Completion {
     /// How `work` would end if it failed before it began.
     #[doc(hidden)]
-    pub fn failed(work: &crate::Work<'_>, error: Error) -> Self {
-        let (kind, _) = work.action.kind_and_flags(work.flags);
-        let crate::Work { context, flags, tag, data, peer, .. } = *work;
-        let (status, op) = (Err(error), OpId::NONE);
+    pub fn failed(work: &Work<'_>, error: Error) -> Self {
+        let Work { context, flags, tag, data, peer, .. } = *work;
+        let blank = Self::of(&Request::new(work.kind(), ShortSpan::EMPTY), OpId::NONE);
+        Self { context, flags, tag, data, peer, status: Err(error), ..blank }
+    }
+
+    /// The success of a request, as far as its line tells.
+    #[inline(always)]
+    pub(crate) fn of(request: &Request, op: OpId) -> Self {
+        let &Request { context, kind, flags, tag, data, peer, .. } = request;
+        let (status, len) = (Ok(()), request.plain().map_or(0, |moved| moved.len()));
         Self {
             context,
             kind,
             flags,
             status,
-            len: 0,
+            len,
             cut_off: 0,
             offset: 0,
             address: 0,
@@ -88,28 +76,112 @@ impl Completion {
         }
     }
 
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(crate) fn of(op: &Op, id: OpId) -> Self {
-        Self {
-            context: op.context,
-            kind: op.kind,
-            flags: op.flags,
-            status: op.status,
-            len: op.done as usize,
-            cut_off: if op.status == Err(Error::Truncated) { op.total - op.done } else { 0 },
-            offset: if op.flags.contains(Flags::MULTI) { op.address as usize } else { 0 },
-            address: if op.flags.contains(Flags::MULTI) { op.span.as_ptr().addr() } else { 0 },
-            tag: op.tag,
-            data: op.data,
-            peer: op.peer,
-            op: id,
+    pub(crate) fn with(mut self, Detail { status, transfer, buffers, task, .. }: &Detail) -> Self {
+        (self.status, self.len) = (*status, transfer.done as usize);
+        if *status == Err(Error::Truncated) {
+            self.cut_off = transfer.total - transfer.done;
         }
+        if let Task::Piece { offset, .. } = *task {
+            self.offset = offset;
+        }
+        if self.flags.contains(Flags::MULTI) {
+            self.address = buffers.first.as_ptr().addr();
+        }
+        self
     }
 }
 
-#[derive(Default)]
-pub(crate) struct CompletionQueue {
-    pub(crate) finished: List,
-    /// Endpoints bound to it, and unfinished operations that name it.
-    pub(crate) users: u32,
+/// Whoever takes completions in person, past their queue. Its type says whether anybody does.
+pub(crate) trait Sink {
+    fn is_there(&self) -> bool;
+    fn take(&mut self, completion: &Completion);
+}
+
+pub(crate) struct NoSink;
+pub(crate) struct Caller<F>(pub(crate) F);
+
+impl Sink for NoSink {
+    #[inline(always)]
+    fn is_there(&self) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    fn take(&mut self, _: &Completion) {}
+}
+
+impl<F: FnMut(&Completion)> Sink for Caller<F> {
+    #[inline(always)]
+    fn is_there(&self) -> bool {
+        true
+    }
+
+    #[inline(always)]
+    fn take(&mut self, completion: &Completion) {
+        (self.0)(completion);
+    }
+}
+
+struct Queue {
+    finished: List,
+    /// Endpoints bound to it, and unfinished requests that name it.
+    users: u32,
+}
+
+pub(crate) struct Queues<'s>(Freestack<'s, Queue>);
+
+impl<'s> Queues<'s> {
+    pub(crate) const fn room(queues: u32) -> u64 {
+        Freestack::<Queue>::room(queues)
+    }
+
+    pub(crate) fn new(arena: &mut Arena<'s>, queues: u32) -> Self {
+        Self(Freestack::new(arena, queues))
+    }
+
+    pub(crate) fn open(&mut self) -> Result<CompletionQueueId, Error> {
+        let queue = self.0.insert(Queue { finished: List::EMPTY, users: 0 });
+        Ok(CompletionQueueId(self.0.handle(queue.ok_or(Error::Exceeds(Limit::Objects))?)))
+    }
+
+    /// The index of a queue that nothing reports to.
+    pub(crate) fn check_unused(&self, queue: CompletionQueueId) -> Result<u16, Error> {
+        let index = self.check(queue)?;
+        (self.0[index.into()].users == 0)
+            .then_some(index)
+            .ok_or(Error::Busy(Object::CompletionQueue))
+    }
+
+    pub(crate) fn close(&mut self, queue: u16) {
+        self.0.release(queue.into());
+    }
+
+    #[inline(always)]
+    pub(crate) fn check(&self, queue: CompletionQueueId) -> Result<u16, Error> {
+        self.0.check(queue.0, Object::CompletionQueue).map(|index| index as u16)
+    }
+
+    pub(crate) fn hold(&mut self, queue: u16) {
+        self.0[queue.into()].users += 1;
+    }
+
+    /// `NO_OBJECT` is no queue.
+    pub(crate) fn release(&mut self, queue: u16) {
+        self.0.get_mut(queue.into()).into_iter().for_each(|queue| queue.users -= 1);
+    }
+
+    #[inline(always)]
+    pub(crate) fn finished(&mut self, queue: u16) -> &mut List {
+        &mut self.0[queue.into()].finished
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_unread(&self, queue: CompletionQueueId) -> bool {
+        self.0.get(queue.0).is_some_and(|queue| !queue.finished.is_empty())
+    }
+
+    #[inline(always)]
+    pub(crate) fn unread(&self, queue: u16) -> List {
+        self.0[queue.into()].finished
+    }
 }

@@ -251,6 +251,10 @@ pub enum Limit {
     AtomicBuffers,
     /// Datagrams under way on one link.
     Window,
+    /// Unexpected messages.
+    Unexpected,
+    /// Bytes of unexpected messages.
+    UnexpectedBytes,
 }
 
 impl fmt::Display for Limit {
@@ -272,6 +276,8 @@ impl fmt::Display for Limit {
             Self::AtomicBytes => "bytes per atomic (512)",
             Self::NameBytes => "bytes per name (54)",
             Self::Storage => "storage",
+            Self::Unexpected => "unexpected",
+            Self::UnexpectedBytes => "unexpected_bytes",
             Self::Shares => "shares of a connection",
             Self::TotalBytes => "total bytes",
             Self::AtomicBuffers => "buffers per atomic (24)",

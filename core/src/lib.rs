@@ -18,15 +18,20 @@ mod domain;
 mod endpoint;
 mod error;
 mod handle;
+mod hint;
+mod key;
 mod limits;
 pub mod link;
 mod matching;
 mod memory;
 mod notice;
 pub mod offload;
-mod op;
+mod operation;
 mod peer;
+mod protocol;
 mod region;
+mod request;
+mod selection;
 mod statistics;
 mod storage;
 pub mod transport;
@@ -35,7 +40,7 @@ mod work;
 
 pub use address::Address;
 pub use atomic::{ATOMIC_BYTES, Atomic, AtomicOp, Datatype};
-pub use completion::{Completion, Kind};
+pub use completion::{Completion, Started};
 pub use counter::{Change, Counts};
 pub use domain::{Awaited, Domain, Peek, Peeked, PeerLost, Pending, Progress, Usage};
 pub use endpoint::{Binding, Events};
@@ -44,12 +49,13 @@ pub use handle::{
     AddressTableId, Claim, CompletionQueueId, CounterId, EndpointId, OpId, PeerId, ReceiveQueueId,
     RegionId,
 };
+pub use key::{Key, Range, Rights};
 pub use limits::{Limits, MAX_BUFFERS};
 pub use memory::{Span, unlock_after_fork};
 pub use notice::{Notice, Reporter};
-pub use region::{Key, Range, Registration, Rights};
+pub use region::Registration;
 pub use statistics::{Depths, Statistics, Tally, Traffic};
-pub use work::{Action, Flags, Trigger, Work};
+pub use work::{Action, Flags, Kind, Trigger, Work};
 
 /// A domain that several cores share, on a machine with no operating system.
 #[cfg(feature = "spin")]

@@ -1,17 +1,6 @@
-//! The capacities of a domain, and the storage that they take.
+//! The capacities of a domain.
 
-use crate::atomic::ATOMIC_BYTES;
-use crate::buffers::Extra;
-use crate::completion::CompletionQueue;
-use crate::connection::{Answer, Connection};
-use crate::counter::Counter;
 use crate::credit::{CHUNK_BYTES, Credit, FIRST_CREDIT, Pool};
-use crate::endpoint::Endpoint;
-use crate::matching::{Index, ReceiveQueue};
-use crate::op::Op;
-use crate::peer::Peers;
-use crate::region::Regions;
-use crate::storage::{Blocks, Freestack, Node};
 
 /// The most buffers, and the most remote ranges, that one operation takes. An atomic takes three
 /// times as many buffers.
@@ -119,29 +108,6 @@ impl Limits {
         self
     }
 
-    /// The bytes of storage that a domain with these limits needs.
-    pub const fn storage_bytes(&self) -> usize {
-        let objects = self.objects();
-        let bytes = Freestack::<Op>::room(self.ops())
-            + Freestack::<Answer>::room(self.answers())
-            + Freestack::<Endpoint>::room(objects)
-            + Freestack::<u32>::room(objects)
-            + Freestack::<CompletionQueue>::room(2 * objects)
-            + Freestack::<ReceiveQueue>::room(objects)
-            + Freestack::<Connection>::room(self.connections)
-            + Freestack::<Counter>::room(self.counters)
-            + Freestack::<Extra>::room(self.lists)
-            + Freestack::<Node>::room(self.triggers)
-            + Freestack::<Node>::room(self.deadlines)
-            + Peers::room(self.peers)
-            + Regions::room(self.regions)
-            + Index::room(self.receives, self.total(Credit::Envelopes))
-            + Blocks::room(self.total(Credit::Chunks), CHUNK_BYTES)
-            + Blocks::room(self.injects, self.inject_bytes as usize)
-            + Blocks::room(self.connections, ATOMIC_BYTES);
-        if bytes > usize::MAX as u64 { usize::MAX } else { bytes as usize }
-    }
-
     /// One more than the highest [`OpId::index`](crate::OpId::index).
     pub const fn ops(&self) -> u32 {
         self.sends.saturating_add(self.receives).saturating_add(self.answers())
@@ -162,17 +128,26 @@ impl Limits {
         }
         const CHUNK: u32 = CHUNK_BYTES as u32;
         match credit {
-            Credit::Envelopes => Pool::new(one_or(self.share_unexpected), self.unexpected, 512),
+            Credit::Envelopes => {
+                Pool::new(one_or(self.share_unexpected), self.unexpected, 512, self.connections)
+            }
             Credit::Chunks => {
                 const MOST: u64 = Limits::MAX_UNEXPECTED_BYTES;
                 let bytes = if self.unexpected_bytes < MOST { self.unexpected_bytes } else { MOST };
-                Pool::new(self.share_bytes / CHUNK, (bytes / CHUNK as u64) as u32, 4096)
+                Pool::new(
+                    self.share_bytes / CHUNK,
+                    (bytes / CHUNK as u64) as u32,
+                    4096,
+                    self.connections,
+                )
             }
-            Credit::Replies => Pool::new(one_or(self.share_accesses), self.accesses, 256),
+            Credit::Replies => {
+                Pool::new(one_or(self.share_accesses), self.accesses, 256, self.connections)
+            }
         }
     }
 
     pub(crate) const fn total(&self, credit: Credit) -> u32 {
-        self.pool(credit).total(self.connections)
+        self.pool(credit).total()
     }
 }

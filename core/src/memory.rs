@@ -3,7 +3,7 @@
 //! A span is never viewed as a slice, because another process or a device may be writing it.
 //! Bytes are copied in or out, and every copy stays inside the span.
 
-use core::ptr;
+use core::ptr::{self, NonNull};
 use core::sync::atomic::{self, Ordering};
 
 /// Evaluates `$atomic` with `$cell` as the atomic integer that `$span` covers, or else `$plain`.
@@ -185,6 +185,55 @@ impl Span {
             }
         )
     }
+}
+
+/// A span of under 4 GiB, in three 32-bit words.
+#[derive(Clone, Copy, Debug)]
+#[repr(C, packed(4))]
+pub(crate) struct ShortSpan {
+    len: u32,
+    start: NonNull<u8>,
+}
+
+// SAFETY: it is a span.
+unsafe impl Send for ShortSpan {}
+
+impl ShortSpan {
+    pub(crate) const EMPTY: Self = Self { len: 0, start: NonNull::dangling() };
+
+    #[inline(always)]
+    pub(crate) fn new(span: Span) -> Option<Self> {
+        Some(Self { len: span.len.try_into().ok()?, start: NonNull::new(span.start)? })
+    }
+
+    /// Only a length, for a record whose bytes are never touched again.
+    #[inline(always)]
+    pub(crate) fn of_len(len: u32) -> Self {
+        Self { len, ..Self::EMPTY }
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(self) -> usize {
+        self.len as usize
+    }
+
+    #[inline(always)]
+    pub(crate) fn first(self, len: usize) -> Option<Self> {
+        (len <= self.len()).then_some(Self { len: len as u32, ..self })
+    }
+}
+
+impl From<ShortSpan> for Span {
+    #[inline(always)]
+    fn from(short: ShortSpan) -> Self {
+        Self { start: short.start.as_ptr(), len: short.len() }
+    }
+}
+
+/// Lends `action` a span that only reads `bytes`, and that it must not keep.
+#[inline(always)]
+pub(crate) fn with_span<T>(bytes: &[u8], action: impl FnOnce(Span) -> T) -> T {
+    action(Span { start: bytes.as_ptr().cast_mut(), len: bytes.len() })
 }
 
 /// `memmove`, without the call for the sizes that fit a cache line beside a header.

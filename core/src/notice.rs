@@ -4,10 +4,11 @@
 use core::fmt;
 
 use crate::address::Address;
-use crate::error::{Error, Limit};
+use crate::error::{Error, Limit, Loss};
 
 /// Something that has gone wrong with one peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Notice {
     /// Work with the peer has failed. It is told once, until the peer connects again.
@@ -19,6 +20,18 @@ pub enum Notice {
     Dropped(u32, Limit),
     /// The endpoint closed before the peer had taken every message that was injected for it.
     Unsent,
+}
+
+impl Notice {
+    pub(crate) fn of_failure(error: Error, is_inject: bool) -> Option<Self> {
+        use Error::*;
+        match error {
+            Closed if is_inject => Some(Self::Unsent),
+            // The program asked for these, or its own arguments explain them.
+            Closed | Cancelled | TimedOut | Truncated | NoMessage | PeerLost(Loss::Removed) => None,
+            _ => Some(Self::Failed(error)),
+        }
+    }
 }
 
 /// Hears each [`Notice`], with the address of its peer.

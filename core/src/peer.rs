@@ -1,64 +1,91 @@
-//! Address tables: every peer of a domain, found by handle, by the life that it is, or by the
-//! well-known address that it was added under.
+//! Address tables: every peer of a domain, found by handle, by the incarnation that it is, or by
+//! the well-known address that it was added under.
+
+use core::ops::{Index, IndexMut};
 
 use crate::address::{Address, Life};
-use crate::error::{Error, Limit};
-use crate::handle::PeerId;
-use crate::storage::{Arena, Chain, Chained, Freestack, List, NONE, Table, mix};
+use crate::endpoint::Home;
+use crate::error::{Error, Limit, Object};
+use crate::handle::{AddressTableId, EndpointId, PeerId};
+use crate::notice::{Notice, Reporter};
+use crate::storage::{Arena, Freestack, List, Multimap, NONE, mix};
 
 /// How many departed strangers keep their entries, so that late completions can still name them.
 const DEPARTED_KEPT: u32 = 1024;
 
-/// Which of the two lists of peers an entry is on.
+/// Which list of peers an entry is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Listed {
-    No,
     /// Its loss has not been read yet.
     Lost,
-    /// A stranger that nothing refers to, whose entry may be reused.
+    /// The same, of a stranger that nothing refers to. Its entry may be reused.
+    LostUnused,
+    /// Any other stranger that nothing refers to. Its entry is reused first.
     Departed,
 }
 
+/// All that one endpoint's plain sends and receives need to know of a peer.
+#[derive(Clone, Copy)]
+pub(crate) struct Route {
+    pub(crate) peer: PeerId,
+    pub(crate) endpoint: EndpointId,
+    /// The live connection; `NONE` if sends need more.
+    pub(crate) link: u32,
+    pub(crate) home: Home,
+}
+
+impl Route {
+    pub(crate) const NONE: Self =
+        Self { peer: PeerId::ANY, endpoint: EndpointId::NONE, link: NONE, home: Home::NONE };
+}
+
+#[repr(C)]
 pub(crate) struct Peer {
-    /// The first of its live connections, which are linked through `Connection::sibling`.
+    pub(crate) route: Route,
+    /// The first of its live connections.
     pub(crate) connection: u32,
     pub(crate) table: u16,
     /// It was never added: it sent first.
-    pub(crate) provisional: bool,
-    /// Its loss has been reported since it was last connected.
-    pub(crate) mourned: bool,
-    /// A failure of its work has been told since then.
-    pub(crate) noticed: bool,
-    listed: Listed,
-    /// The entry that its messages are reported under: itself, unless the same life turned out
-    /// to be known under a well-known address as well.
-    pub(crate) source: PeerId,
+    is_provisional: bool,
+    /// Since it was last connected, its loss has been listed; and a failure has been told.
+    is_lost: bool,
+    is_noticed: bool,
+    listed: Option<Listed>,
+    source: PeerId,
     /// The next alias: the entries that share a source form a list that starts at it.
-    pub(crate) alias: u32,
+    alias: u32,
     pub(crate) context: u64,
-    /// Connections that name it, ended ones included.
-    pub(crate) users: u32,
-    pub(crate) loss: Error,
+    /// The connections, ended ones included, and the orphaned messages that name it.
+    users: u32,
+    loss: Error,
     pub(crate) address: Address,
-    /// Stands for the life that it is at present; zero while that is unknown.
+    /// Stands for the incarnation that it is at present; zero while that is unknown.
     identity: u64,
-    chains: [Chain; 2],
 }
 
 impl Peer {
-    /// Whether it has a well-known address, and no link has yet shown which life answers there.
+    /// The entry that its messages are reported under: itself, unless the same incarnation turned
+    /// out to be known under a well-known address as well.
+    #[inline]
+    pub(crate) fn source(&self) -> PeerId {
+        self.source
+    }
+
+    pub(crate) fn alias(&self) -> Option<u32> {
+        (self.alias != NONE).then_some(self.alias)
+    }
+
+    pub(crate) fn is_provisional(&self) -> bool {
+        self.is_provisional
+    }
+
+    pub(crate) fn is_well_known(&self) -> bool {
+        self.address.life().is_none()
+    }
+
+    /// Whether it has a well-known address, and no link has yet shown who answers there.
     pub(crate) fn is_unidentified(&self) -> bool {
-        self.identity == 0 && self.address.life().is_none()
-    }
-}
-
-impl Chained for Peer {
-    fn chains(&self) -> &[Chain] {
-        &self.chains
-    }
-
-    fn chains_mut(&mut self) -> &mut [Chain] {
-        &mut self.chains
+        self.identity == 0 && self.is_well_known()
     }
 }
 
@@ -68,64 +95,111 @@ fn identity_of(life: &Life) -> u64 {
     mix(mix(mix(0, life.id), token as u64), (token >> 64) as u64).max(1)
 }
 
-fn hash_of(address: &Address) -> u32 {
+fn key_of(table: u16, address: &Address) -> [u64; 2] {
     let (words, _) = address.as_bytes().as_chunks::<8>();
-    words.iter().fold(0, |hash, &word| mix(hash, u64::from_le_bytes(word))) as u32
+    [words.iter().fold(0, |hash, &word| mix(hash, u64::from_le_bytes(word))), table.into()]
 }
 
+#[repr(C)]
 pub(crate) struct Peers<'s> {
-    pub(crate) slots: Freestack<'s, Peer>,
-    by_life: Table<'s>,
-    by_name: Table<'s>,
-    lost: List,
-    departed: List,
-    departed_count: u32,
+    slots: Freestack<'s, Peer>,
+    /// By `Listed`.
+    lists: [List; 3],
+    departed: u32,
+    /// The number of endpoints bound to each.
+    tables: Freestack<'s, u32>,
+    by_life: Multimap<'s>,
+    by_name: Multimap<'s>,
+    pub(crate) reporter: Option<Reporter>,
 }
 
 impl<'s> Peers<'s> {
-    pub(crate) const fn room(peers: u32) -> u64 {
-        Freestack::<Peer>::room(peers) + 2 * Table::room(peers)
+    pub(crate) const fn room(tables: u32, peers: u32) -> u64 {
+        Freestack::<Peer>::room(peers) + Freestack::<u32>::room(tables) + 2 * Multimap::room(peers)
     }
 
-    pub(crate) fn new(arena: &mut Arena<'s>, peers: u32) -> Option<Self> {
-        Some(Self {
-            slots: Freestack::new(arena, peers)?,
-            by_life: Table::new(arena, peers, 0)?,
-            by_name: Table::new(arena, peers, 1)?,
-            lost: List::EMPTY,
-            departed: List::EMPTY,
-            departed_count: 0,
-        })
+    pub(crate) fn new(arena: &mut Arena<'s>, tables: u32, peers: u32) -> Self {
+        Self {
+            slots: Freestack::new(arena, peers),
+            lists: [List::EMPTY; 3],
+            departed: 0,
+            tables: Freestack::new(arena, tables),
+            by_life: Multimap::new(arena, peers),
+            by_name: Multimap::new(arena, peers),
+            reporter: None,
+        }
+    }
+
+    pub(crate) fn open_table(&mut self) -> Result<AddressTableId, Error> {
+        let table = self.tables.insert(0).ok_or(Error::Exceeds(Limit::Objects))?;
+        Ok(AddressTableId(self.tables.handle(table)))
+    }
+
+    pub(crate) fn table(&self, table: AddressTableId) -> Result<u16, Error> {
+        Ok(self.tables.check(table.0, Object::AddressTable)? as u16)
+    }
+
+    /// The number of endpoints that are bound to a table. `NO_OBJECT` is no table.
+    pub(crate) fn table_users(&mut self, table: u16) -> Option<&mut u32> {
+        self.tables.get_mut(table.into())
+    }
+
+    pub(crate) fn close_table(&mut self, table: u16) {
+        self.tables.release(table.into());
+    }
+
+    pub(crate) fn slots(&self) -> &Freestack<'s, Peer> {
+        &self.slots
     }
 
     pub(crate) fn id(&self, index: u32) -> PeerId {
         PeerId(self.slots.handle(index))
     }
 
+    #[inline(always)]
+    pub(crate) fn get(&self, peer: PeerId) -> Result<&Peer, Error> {
+        self.slots.get(peer.0).ok_or(Error::UnknownPeer)
+    }
+
+    /// A peer's route, if it is the one from `endpoint`.
+    #[inline(always)]
+    pub(crate) fn route(&self, peer: PeerId, endpoint: EndpointId) -> Option<&Route> {
+        // Only a connected peer has a route, so that vouches for both handles.
+        let route = &self.slots.at(peer.index())?.route;
+        (route.peer == peer && route.endpoint == endpoint).then_some(route)
+    }
+
     pub(crate) fn find(&self, table: u16, address: &Address) -> Option<u32> {
-        match address.life().as_ref().map(identity_of) {
-            Some(identity) => self.by_life.find(&self.slots, identity as u32, |peer| {
-                peer.identity == identity && peer.table == table
-            }),
-            None => self.by_name.find(&self.slots, hash_of(address), |peer| {
-                peer.address == *address && peer.table == table
-            }),
+        let identity = address.life().as_ref().map(identity_of);
+        let is_it = |index: u32| {
+            let peer = &self.slots[index];
+            peer.table == table
+                && identity.map_or(peer.address == *address, |it| it == peer.identity)
+        };
+        match identity {
+            Some(identity) => self.by_life.find([identity, table.into()], is_it),
+            None => self.by_name.find(key_of(table, address), is_it),
         }
     }
 
-    /// The entry for `address`, made provisional if there is none.
-    pub(crate) fn find_or_insert(&mut self, table: u16, address: &Address) -> Result<u32, Error> {
-        if let Some(index) = self.find(table, address) {
-            self.unlist_departed(index);
-            return Ok(index);
+    /// The entry for `address`, made provisional if there is none. The caller holds it, adds it,
+    /// or has it [reviewed](Self::review).
+    pub(crate) fn find_or_insert(&mut self, table: u16, address: &Address) -> Option<u32> {
+        if let found @ Some(_) = self.find(table, address) {
+            return found;
         }
-        let peer = || Peer {
+        if self.slots.is_full() {
+            let [_, unread, departed] = self.lists;
+            self.remove(departed.first().or(unread.first())?);
+        }
+        let index = self.slots.insert(Peer {
+            route: Route::NONE,
             connection: NONE,
             table,
-            provisional: true,
-            mourned: false,
-            noticed: false,
-            listed: Listed::No,
+            is_provisional: true,
+            is_lost: false,
+            is_noticed: false,
+            listed: None,
             source: PeerId::ANY,
             alias: NONE,
             context: u64::MAX,
@@ -133,42 +207,53 @@ impl<'s> Peers<'s> {
             loss: Error::UnknownPeer,
             address: *address,
             identity: 0,
-            chains: Default::default(),
-        };
-        let index = match self.slots.insert(peer()) {
-            Some(index) => Some(index),
-            None => self.evict().and_then(|()| self.slots.insert(peer())),
-        };
-        let index = index.ok_or(Error::Exceeds(Limit::Peers))?;
+        })?;
         self.slots[index].source = self.id(index);
         match address.life() {
             Some(life) => self.identify(index, Some(&life)),
-            None => self.by_name.insert(&mut self.slots, index, hash_of(address)),
+            None => self.by_name.insert(index, key_of(table, address)),
         }
-        Ok(index)
+        Some(index)
     }
 
-    /// Records which life an entry is at present.
+    /// Says whether the program has added a peer. If not, its entry goes once it is unused.
+    pub(crate) fn set_added(&mut self, index: u32, is_added: bool) {
+        self.slots[index].is_provisional = !is_added;
+        self.review(index);
+    }
+
+    /// Counts more users of a peer, or fewer, unless it has been removed.
+    pub(crate) fn add_users(&mut self, peer: PeerId, count: i32) {
+        if self.get(peer).is_ok() {
+            let users = &mut self.slots[peer.index()].users;
+            *users = users.wrapping_add_signed(count);
+            self.review(peer.index());
+        }
+    }
+
+    /// Records which incarnation an entry is at present.
     pub(crate) fn identify(&mut self, index: u32, life: Option<&Life>) {
-        self.by_life.remove(&mut self.slots, index);
-        let identity = life.map_or(0, identity_of);
-        self.slots[index].identity = identity;
-        if identity != 0 {
-            self.by_life.insert(&mut self.slots, index, identity as u32);
+        self.by_life.remove(index);
+        let peer = &mut self.slots[index];
+        peer.identity = life.map_or(0, identity_of);
+        if life.is_some() {
+            self.by_life.insert(index, [peer.identity, peer.table.into()]);
         }
     }
 
-    /// The entries that are one life: `source`, and then its aliases.
+    /// The entries that are one incarnation: `source`, and then its aliases.
     pub(crate) fn family(&self, source: u32) -> impl Iterator<Item = u32> {
-        let next = |&index: &u32| Some(self.slots[index].alias).filter(|&next| next != NONE);
-        core::iter::successors(Some(source), next)
+        core::iter::successors(Some(source), |&index| self.slots[index].alias())
     }
 
     /// Reports `alias`, which has no aliases of its own, under `source`.
     pub(crate) fn unite(&mut self, source: u32, alias: u32) {
         self.identify(alias, None);
-        self.slots[alias].source = self.id(source);
-        self.slots[alias].alias = core::mem::replace(&mut self.slots[source].alias, alias);
+        let (id, next) =
+            (self.id(source), core::mem::replace(&mut self.slots[source].alias, alias));
+        let peer = &mut self.slots[alias];
+        (peer.source, peer.alias, peer.route) = (id, next, Route::NONE);
+        self.review(source);
     }
 
     /// Reports an alias under itself again.
@@ -185,71 +270,104 @@ impl<'s> Peers<'s> {
 
     pub(crate) fn remove(&mut self, index: u32) {
         self.separate(index);
-        while self.slots[index].alias != NONE {
-            self.separate(self.slots[index].alias);
+        while let Some(alias) = self.slots[index].alias() {
+            self.separate(alias);
         }
-        self.unlist(index);
-        self.by_life.remove(&mut self.slots, index);
-        self.by_name.remove(&mut self.slots, index);
+        self.list(index, None);
+        self.by_life.remove(index);
+        self.by_name.remove(index);
         self.slots.release(index);
     }
 
-    pub(crate) fn report_loss(&mut self, index: u32, loss: Error) {
-        if !core::mem::replace(&mut self.slots[index].mourned, true) {
-            self.unlist(index);
-            (self.slots[index].listed, self.slots[index].loss) = (Listed::Lost, loss);
-            self.lost.push(&mut self.slots, index);
+    /// A connection to it has opened, so its next loss and its next failure are news.
+    pub(crate) fn note_connected(&mut self, peer: PeerId) {
+        if let Some(peer) = self.slots.get_mut(peer.index()) {
+            (peer.is_lost, peer.is_noticed) = (false, false);
         }
     }
 
+    /// Tells the reporter of a failure, unless it has heard of one since the peer last connected.
+    pub(crate) fn tell_once(&mut self, peer: PeerId, notice: Notice) {
+        if self.get(peer).is_ok()
+            && !core::mem::replace(&mut self.slots[peer.index()].is_noticed, true)
+        {
+            self.tell(&self.slots[peer.index()].address, notice);
+        }
+    }
+
+    pub(crate) fn tell(&self, address: &Address, notice: Notice) {
+        match self.reporter {
+            Some(report) => report(address, notice),
+            None => warn!("{:?}", notice),
+        }
+    }
+
+    pub(crate) fn note_loss(&mut self, index: u32, loss: Error) {
+        if !core::mem::replace(&mut self.slots[index].is_lost, true) {
+            self.slots[index].loss = loss;
+            self.list(index, Some(Listed::Lost));
+        }
+    }
+
+    #[inline]
+    fn first_lost(&self) -> Option<u32> {
+        let [lost, unused, _] = self.lists;
+        unused.first().or(lost.first())
+    }
+
+    #[inline]
     pub(crate) fn has_losses(&self) -> bool {
-        !self.lost.is_empty()
+        self.first_lost().is_some()
     }
 
-    pub(crate) fn next_loss(&mut self) -> Option<u32> {
-        let index = self.lost.first()?;
-        self.unlist(index);
-        self.retire_if_unused(index);
-        Some(index)
+    pub(crate) fn next_loss(&mut self) -> Option<(PeerId, Error)> {
+        let index = self.first_lost()?;
+        self.list(index, None);
+        self.review(index);
+        Some((self.id(index), self.slots[index].loss))
     }
 
-    pub(crate) fn retire_if_unused(&mut self, index: u32) {
-        if self.slots[index].listed == Listed::No && self.is_unused(index) {
-            self.slots[index].listed = Listed::Departed;
-            self.departed.push(&mut self.slots, index);
-            self.departed_count += 1;
-            if self.departed_count > DEPARTED_KEPT {
-                self.evict();
-            }
-        }
-    }
-
-    fn is_unused(&self, index: u32) -> bool {
+    /// Puts an entry on the list that its users call for.
+    pub(crate) fn review(&mut self, index: u32) {
         let peer = &self.slots[index];
-        peer.provisional && peer.users == 0 && peer.alias == NONE
-    }
-
-    fn evict(&mut self) -> Option<()> {
-        let unread = || self.lost.iter(&self.slots).find(|&index| self.is_unused(index));
-        let index = self.departed.first().or_else(unread)?;
-        self.remove(index);
-        Some(())
-    }
-
-    pub(crate) fn unlist_departed(&mut self, index: u32) {
-        if self.slots[index].listed == Listed::Departed {
-            self.unlist(index);
+        let is_unused = peer.is_provisional && peer.users == 0 && peer.alias == NONE;
+        let listed = match peer.listed {
+            Some(Listed::Lost | Listed::LostUnused) if is_unused => Some(Listed::LostUnused),
+            Some(Listed::Lost | Listed::LostUnused) => Some(Listed::Lost),
+            _ => is_unused.then_some(Listed::Departed),
+        };
+        if listed != peer.listed {
+            self.list(index, listed);
+        }
+        if self.departed > DEPARTED_KEPT {
+            self.lists[Listed::Departed as usize].first().inspect(|&oldest| self.remove(oldest));
         }
     }
 
-    fn unlist(&mut self, index: u32) {
-        match core::mem::replace(&mut self.slots[index].listed, Listed::No) {
-            Listed::No => {}
-            Listed::Lost => self.lost.remove(&mut self.slots, index),
-            Listed::Departed => {
-                self.departed.remove(&mut self.slots, index);
-                self.departed_count -= 1;
-            }
+    fn list(&mut self, index: u32, listed: Option<Listed>) {
+        if let Some(before) = core::mem::replace(&mut self.slots[index].listed, listed) {
+            self.lists[before as usize].remove(&mut self.slots, index);
+            self.departed -= u32::from(before == Listed::Departed);
         }
+        if let Some(listed) = listed {
+            self.lists[listed as usize].push(&mut self.slots, index);
+            self.departed += u32::from(listed == Listed::Departed);
+        }
+    }
+}
+
+impl Index<u32> for Peers<'_> {
+    type Output = Peer;
+
+    #[inline]
+    fn index(&self, index: u32) -> &Peer {
+        &self.slots[index]
+    }
+}
+
+impl IndexMut<u32> for Peers<'_> {
+    #[inline]
+    fn index_mut(&mut self, index: u32) -> &mut Peer {
+        &mut self.slots[index]
     }
 }

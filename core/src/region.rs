@@ -3,37 +3,13 @@
 //! A peer's [`Range`] is untrusted. Only [`Regions::check`] turns it into a [`Slice`], and a
 //! slice gives bytes only while its region is still registered.
 
-use crate::buffers::{Lists, clamp};
-use crate::error::{Error, Limit};
+use crate::buffers::{Buffers, Lists, clamp};
+use crate::error::{Error, Limit, Object};
+use crate::handle::RegionId;
+use crate::key::{Key, Range, Rights};
 use crate::link::handshake::keyed_hash;
 use crate::memory::Span;
-use crate::storage::{Arena, Chain, Chained, Freestack, Handle, Table, mix};
-
-/// What a peer must know to reach a region.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Key(pub u64);
-
-bitflags::bitflags! {
-    /// What peers may do with a region.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct Rights: u8 {
-        /// Read it, and fetch from it with atomics.
-        const READ = 1;
-        /// Write it, and change it with atomics.
-        const WRITE = 1 << 1;
-    }
-}
-
-/// Bytes of a peer's region.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Range {
-    /// The region's key.
-    pub key: Key,
-    /// The first byte: an offset or a virtual address, as the region was registered.
-    pub address: u64,
-    /// The number of bytes.
-    pub len: u64,
-}
+use crate::storage::{Arena, Freestack, Handle, Multimap, NONE};
 
 /// How to register a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,104 +36,113 @@ impl Registration {
 /// Bytes of a region that have passed the check.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Slice {
-    pub(crate) region: Handle,
-    pub(crate) offset: u64,
-    pub(crate) len: u64,
+    region: Handle,
+    offset: u64,
+    len: u64,
 }
 
-pub(crate) struct Region {
-    pub(crate) key: Key,
-    chain: [Chain; 1],
+impl Slice {
+    pub(crate) const NONE: Self = Self { region: Handle::NONE, offset: 0, len: 0 };
+
+    #[inline(always)]
+    pub(crate) fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub(crate) fn shares_region(&self, other: &Self) -> bool {
+        self.region == other.region
+    }
+}
+
+struct Region {
+    key: Key,
     base: u64,
     len: u64,
-    span: Span,
-    pub(crate) list: u32,
+    buffers: Buffers,
     /// Empty once removal has begun.
     rights: Rights,
-    pub(crate) context: u64,
-    pub(crate) counter: u32,
+    context: u64,
+    counter: u32,
     /// Direct copies that are touching it.
-    pub(crate) copies: u32,
-}
-
-impl Chained for Region {
-    fn chains(&self) -> &[Chain] {
-        &self.chain
-    }
-
-    fn chains_mut(&mut self) -> &mut [Chain] {
-        &mut self.chain
-    }
+    copies: u32,
 }
 
 pub(crate) struct Regions<'s> {
-    pub(crate) slots: Freestack<'s, Region>,
-    by_key: Table<'s>,
+    slots: Freestack<'s, Region>,
+    by_key: Multimap<'s>,
     secret: [u8; 16],
-    salt: u64,
     picked: u64,
 }
 
 impl<'s> Regions<'s> {
-    pub(crate) const fn room(regions: u32) -> u64 {
-        Freestack::<Region>::room(regions) + Table::room(regions.saturating_mul(4))
+    /// Spare buckets keep a search for a key to one cache line.
+    const fn indexed(regions: u32) -> u32 {
+        regions.saturating_mul(if cfg!(target_os = "none") { 1 } else { 4 })
     }
 
-    pub(crate) fn new(
-        arena: &mut Arena<'s>,
-        regions: u32,
-        secret: [u8; 16],
-        salt: u64,
-    ) -> Option<Self> {
-        let slots = Freestack::new(arena, regions)?;
-        let by_key = Table::new(arena, regions.saturating_mul(4), 0)?;
-        Some(Self { slots, by_key, secret, salt, picked: 0 })
+    pub(crate) const fn room(regions: u32) -> u64 {
+        Freestack::<Region>::room(regions) + Multimap::room(Self::indexed(regions))
+    }
+
+    pub(crate) fn new(arena: &mut Arena<'s>, regions: u32, secret: [u8; 16]) -> Self {
+        let slots = Freestack::new(arena, regions);
+        Self { slots, by_key: Multimap::new(arena, Self::indexed(regions)), secret, picked: 0 }
     }
 
     pub(crate) fn insert(
         &mut self,
         how: &Registration,
-        span: Span,
-        list: u32,
+        buffers: Buffers,
         len: u64,
-    ) -> Result<u32, Error> {
+    ) -> Result<(RegionId, Key), Error> {
         let key = match how.key {
-            Some(key) if self.find(key).is_some() => return Err(Error::KeyTaken),
+            Some(key) if self.index_of(key).is_some() => return Err(Error::KeyTaken),
             Some(key) => key,
             None => self.pick_key(),
         };
-        let region = Region {
-            key,
-            chain: Default::default(),
-            base: if how.virtual_addresses { span.as_ptr().addr() as u64 } else { 0 },
-            len,
-            span,
-            list,
-            rights: how.rights,
-            context: how.context,
-            counter: crate::storage::NONE,
-            copies: 0,
-        };
+        let &Registration { rights, context, .. } = how;
+        let base = if how.virtual_addresses { buffers.first.as_ptr().addr() as u64 } else { 0 };
+        let region = Region { key, base, len, buffers, rights, context, counter: NONE, copies: 0 };
         let index = self.slots.insert(region).ok_or(Error::Exceeds(Limit::Regions))?;
-        self.by_key.insert(&mut self.slots, index, mix(self.salt, key.0) as u32);
-        Ok(index)
+        self.by_key.insert(index, [key.0, 0]);
+        Ok((RegionId(self.slots.handle(index)), key))
     }
 
-    /// Stops every access, including those under way, from touching another byte.
-    pub(crate) fn revoke(&mut self, index: u32) {
-        self.by_key.remove(&mut self.slots, index);
-        self.slots[index].rights = Rights::empty();
+    /// Stops every access, including those under way, from touching another byte. Unless a direct
+    /// copy still runs, it frees the region too, and returns its buffers and its counter.
+    pub(crate) fn remove(&mut self, id: RegionId) -> Result<(Buffers, u32), Error> {
+        let index = self.slots.check(id.0, Object::Region)?;
+        self.by_key.remove(index);
+        let region = &mut self.slots[index];
+        region.rights = Rights::empty();
+        let held = (region.copies == 0).then_some((region.buffers, region.counter));
+        held.inspect(|_| _ = self.slots.release(index)).ok_or(Error::Busy(Object::Region))
+    }
+
+    pub(crate) fn bind_counter(&mut self, id: RegionId, counter: u32) -> Result<(), Error> {
+        let index = self.slots.check(id.0, Object::Region)?;
+        match &mut self.slots[index].counter {
+            place @ &mut NONE => *place = counter,
+            _ => return Err(Error::AlreadyBound(Object::Counter)),
+        }
+        Ok(())
     }
 
     #[inline]
-    pub(crate) fn find(&self, key: Key) -> Option<u32> {
-        self.by_key.find(&self.slots, mix(self.salt, key.0) as u32, |region| region.key == key)
+    fn index_of(&self, key: Key) -> Option<u32> {
+        self.by_key.find([key.0, 0], |region| self.slots[region].key == key)
+    }
+
+    /// The region that has `key`, and its context.
+    pub(crate) fn find(&self, key: Key) -> Option<(RegionId, u64)> {
+        let index = self.index_of(key)?;
+        Some((RegionId(self.slots.handle(index)), self.slots[index].context))
     }
 
     #[cfg_attr(not(target_os = "none"), inline)]
     #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn check(&self, range: &Range, needs: Rights) -> Result<Slice, Error> {
-        let index = self.find(range.key).ok_or(Error::UnknownKey)?;
+        let index = self.index_of(range.key).ok_or(Error::UnknownKey)?;
         let region = &self.slots[index];
         let offset = range.address.checked_sub(region.base).ok_or(Error::AccessDenied)?;
         let inside = offset <= region.len && range.len <= region.len - offset;
@@ -167,10 +152,10 @@ impl<'s> Regions<'s> {
         Ok(Slice { region: self.slots.handle(index), offset, len: range.len })
     }
 
-    /// The part of a freshly checked slice that lies in its region's first buffer.
-    #[inline(always)]
-    pub(crate) fn first_buffer(&self, slice: &Slice) -> Span {
-        self.slots[slice.region.index()].span.skip(clamp(slice.offset)).take(clamp(slice.len))
+    /// The counter, or `NONE`, and the context of a slice's region.
+    #[inline]
+    pub(crate) fn counter_and_context(&self, slice: &Slice) -> (u32, u64) {
+        self.slots.get(slice.region).map_or((NONE, 0), |region| (region.counter, region.context))
     }
 
     /// The run of bytes at `at` in `slices` laid end to end, and its region.
@@ -185,13 +170,20 @@ impl<'s> Regions<'s> {
             if at < slice.len {
                 let region =
                     self.slots.get(slice.region).filter(|region| !region.rights.is_empty());
-                let region = region.ok_or(Error::UnknownKey)?;
-                let piece = lists.piece(region.span, region.list, slice.offset + at);
+                let piece =
+                    lists.piece(&region.ok_or(Error::UnknownKey)?.buffers, slice.offset + at);
                 return Ok((piece.take(clamp(slice.len - at)), slice.region.index()));
             }
             at -= slice.len;
         }
         Err(Error::AccessDenied)
+    }
+
+    /// Notes that a direct copy starts, or stops, touching a region. `NONE` is no region.
+    pub(crate) fn note_copy(&mut self, region: u32, starts: bool) {
+        if let Some(Region { copies, .. }) = self.slots.get_mut(region) {
+            *copies = if starts { *copies + 1 } else { *copies - 1 };
+        }
     }
 
     /// A keyed permutation of a count (four Feistel rounds), so no key comes twice.
@@ -204,7 +196,7 @@ impl<'s> Regions<'s> {
                 (left, right) = (right, left ^ u32::from_le_bytes([a, b, c, d]));
             }
             let key = Key(u64::from(left) << 32 | u64::from(right));
-            if self.find(key).is_none() {
+            if self.index_of(key).is_none() {
                 return key;
             }
         }
@@ -216,15 +208,14 @@ mod tests {
     use super::*;
 
     fn regions() -> Regions<'static> {
-        Regions::new(&mut Arena::for_test(), 8, [5; 16], 9).unwrap()
+        Regions::new(&mut Arena::for_test(), 8, [5; 16])
     }
 
-    /// Registers 64 bytes that no test touches, and returns the region's index and key.
-    fn register(regions: &mut Regions<'_>, how: Registration) -> Result<(u32, Key), Error> {
+    /// Registers 64 bytes that no test touches, and returns the region and its key.
+    fn register(regions: &mut Regions<'_>, how: Registration) -> Result<(RegionId, Key), Error> {
         // SAFETY: only the address is used.
         let span = unsafe { Span::new(core::ptr::without_provenance_mut(0x1000), 64) };
-        let index = regions.insert(&how, span, crate::storage::NONE, 64)?;
-        Ok((index, regions.slots[index].key))
+        regions.insert(&how, Buffers::one(span), 64)
     }
 
     #[test]
@@ -266,8 +257,7 @@ mod tests {
         for _ in 0..2000 {
             let (index, key) = register(&mut regions, Registration::new(Rights::READ)).unwrap();
             assert!(seen.insert(key.0) && key.0 >> 32 != 0);
-            regions.revoke(index);
-            regions.slots.release(index);
+            regions.remove(index).unwrap();
             assert_eq!(regions.find(key), None);
         }
     }

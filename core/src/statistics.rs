@@ -95,9 +95,9 @@ pub struct Statistics {
     pub depths: Depths,
 }
 
-/// How an operation travels.
+/// The row that an operation is counted in.
 #[derive(Clone, Copy)]
-pub(crate) enum Protocol {
+pub(crate) enum Class {
     Eager,
     Rendezvous,
     Read,
@@ -105,14 +105,14 @@ pub(crate) enum Protocol {
     Atomic,
 }
 
-impl Protocol {
+impl Class {
     #[inline(always)]
-    pub(crate) fn of_message(offered: bool) -> Self {
-        if offered { Self::Rendezvous } else { Self::Eager }
+    pub(crate) fn of_message(is_rendezvous: bool) -> Self {
+        if is_rendezvous { Self::Rendezvous } else { Self::Eager }
     }
 }
 
-impl From<Verb> for Protocol {
+impl From<Verb> for Class {
     #[inline(always)]
     fn from(verb: Verb) -> Self {
         match verb {
@@ -126,8 +126,9 @@ impl From<Verb> for Protocol {
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Readings {
-    /// By `Protocol`: outgoing, then incoming.
-    traffic: [[Tally; 2]; 5],
+    /// Counts and then bytes, each by `Class`: outgoing, then incoming. Side by side, the two would
+    /// be added as a vector, which takes three times the instructions.
+    traffic: [[[u64; 2]; 5]; 2],
     direct_bytes: u64,
     unexpected: u64,
     credit_stalls: u64,
@@ -143,7 +144,7 @@ pub(crate) struct Meter([Readings; COUNTING as usize]);
 impl Meter {
     pub(crate) const ZERO: Self = Self(
         [Readings {
-            traffic: [[Tally { count: 0, bytes: 0 }; 2]; 5],
+            traffic: [[[0; 2]; 5]; 2],
             direct_bytes: 0,
             unexpected: 0,
             credit_stalls: 0,
@@ -152,20 +153,32 @@ impl Meter {
     );
 
     #[inline(always)]
-    fn note(&mut self, change: impl FnMut(&mut Readings)) {
-        if COUNTING {
-            self.0.iter_mut().for_each(change);
+    fn note(&mut self, change: impl FnOnce(&mut Readings)) {
+        if let Some(readings) = self.0.first_mut() {
+            change(readings);
         }
     }
 
+    /// The bytes wrap, since a peer can announce any length.
     #[inline(always)]
-    pub(crate) fn outgoing(&mut self, protocol: Protocol, count: u64, bytes: u64) {
-        self.note(|readings| readings.traffic[protocol as usize][0] += Tally { count, bytes });
+    fn add(&mut self, class: Class, way: usize, len: u64) {
+        self.note(
+            #[inline(always)]
+            |Readings { traffic: [counts, bytes], .. }| {
+                counts[class as usize][way] += 1;
+                bytes[class as usize][way] = bytes[class as usize][way].wrapping_add(len);
+            },
+        );
     }
 
     #[inline(always)]
-    pub(crate) fn incoming(&mut self, protocol: Protocol, count: u64, bytes: u64) {
-        self.note(|readings| readings.traffic[protocol as usize][1] += Tally { count, bytes });
+    pub(crate) fn outgoing(&mut self, class: Class, len: u64) {
+        self.add(class, 0, len);
+    }
+
+    #[inline(always)]
+    pub(crate) fn incoming(&mut self, class: Class, len: u64) {
+        self.add(class, 1, len);
     }
 
     #[inline(always)]
@@ -189,8 +202,9 @@ impl Meter {
     #[inline(always)]
     pub(crate) fn absorb(&mut self, other: &Self) {
         if let (Some(sum), Some(part)) = (self.0.first_mut(), other.0.first()) {
-            let tallies = sum.traffic.as_flattened_mut().iter_mut();
-            tallies.zip(part.traffic.as_flattened()).for_each(|(sum, &part)| *sum += part);
+            let sums = sum.traffic.as_flattened_mut().as_flattened_mut().iter_mut();
+            sums.zip(part.traffic.as_flattened().as_flattened())
+                .for_each(|(sum, &part)| *sum = sum.wrapping_add(part));
             sum.direct_bytes += part.direct_bytes;
             sum.unexpected += part.unexpected;
             sum.credit_stalls += part.credit_stalls;
@@ -204,7 +218,10 @@ impl Meter {
             return Statistics::default();
         };
         let [outgoing, incoming] = [0, 1].map(|way| {
-            let [eager, rendezvous, reads, writes, atomics] = traffic.map(|both| both[way]);
+            let [eager, rendezvous, reads, writes, atomics] = core::array::from_fn(|class| Tally {
+                count: traffic[0][class][way],
+                bytes: traffic[1][class][way],
+            });
             Traffic { eager, rendezvous, reads, writes, atomics }
         });
         let nothing = Statistics::default();

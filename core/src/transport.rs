@@ -2,10 +2,14 @@
 //!
 //! A transport carries frames over links, reliably and in order, or reports the link lost. It
 //! knows nothing of tags, counters or keys. The engine pulls frames and events; nothing calls up.
+//! It has three parts: [`Connect`] makes and ends links, [`Carry`] moves frames over them, and
+//! [`Reach`] copies to and from a peer's memory, if it can.
 //!
-//! The life of a link: [`Transport::connect`] and then [`Event::Opened`], or [`Event::Incoming`]
-//! and then [`Transport::accept`]; frames; and exactly one [`Event::Lost`], after which the
+//! The life of a link: [`Connect::connect`] and then [`Event::Opened`], or [`Event::Incoming`]
+//! and then [`Connect::accept`]; frames; and exactly one [`Event::Lost`], after which the
 //! engine may use its id again.
+
+use core::marker::PhantomData;
 
 use crate::address::Address;
 use crate::error::Loss;
@@ -16,7 +20,7 @@ pub const HEADER_BYTES: usize = 24;
 /// Every link carries a frame with a body this long.
 pub const MIN_FRAME_BODY: usize = 1280;
 
-/// A frame with a body no longer than this fits one cache line, and may take a shortcut.
+/// A frame with a body no longer than this fits one cache line.
 pub const SHORT_BODY: usize = 32;
 
 /// A link. The engine picks ids densely from zero, below its limit of connections.
@@ -59,7 +63,7 @@ pub struct Outgoing<'a> {
     pub prefix: &'a [u8],
     /// The rest of the body.
     pub spans: &'a [Span],
-    /// Whether the frame may wait for [`Transport::flush`], to be gathered with others.
+    /// Whether the frame may wait for [`Carry::flush`], to be gathered with others.
     pub may_hold: bool,
 }
 
@@ -80,46 +84,154 @@ impl Outgoing<'_> {
     }
 }
 
-/// A frame that has come in. `body` stays valid until [`Transport::release`].
-#[derive(Clone, Copy, Debug)]
-pub struct Frame {
+/// A routine that copies as [`Span::copy_from`] does, between spans that do not overlap.
+pub type Copier = fn(Span, Span) -> usize;
+
+/// A frame that has come in. It borrows its transport, so it ends before its release.
+///
+/// ```compile_fail
+/// # use selvedge_core::transport::Carry;
+/// fn stale(transport: &mut impl Carry) {
+///     let frame = transport.next_frame().unwrap();
+///     let link = frame.link;
+///     transport.release(link);
+///     frame.read(&mut [0; 8]);
+/// }
+/// ```
+#[derive(Debug)]
+pub struct Frame<'a> {
     /// The link that it came by.
     pub link: LinkId,
     /// A private copy of the header.
     pub header: Header,
-    /// The whole body; or, of a segment on a stream, as much as is at hand.
-    pub body: Span,
-    /// How much more of a segment follows `body` on the stream. What the engine does not take
-    /// with [`Transport::read_rest`] is offered as further frames with the same header.
+    /// How much more of a segment follows its body on the stream. What the engine does not take
+    /// with [`Carry::read_rest`] is offered as further frames with the same header.
     pub rest: usize,
+    pub(crate) next: Next,
+    body: Body,
+    transport: PhantomData<&'a [u8]>,
 }
 
-/// What a transport can tell of its next frame at no cost.
+/// What the engine should do after a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Ready {
-    /// There is none; or, just after a frame, none that is worth looking for in this round.
-    Nothing,
-    /// It is short, comes by this link, and its header seems to start with this word.
-    Short(LinkId, u64),
-    /// The same, and it was waited for, so it is handed over without a look for another.
-    Awaited(LinkId, u64),
-    /// Only [`Transport::next_frame`] can tell.
+pub enum Next {
+    /// Ask for another.
     Ask,
+    /// Ask for the [run](Carry::offer_run) that may wait behind it.
+    Run,
+    /// Return to the program, which has been waiting for this frame.
+    Return,
 }
 
-/// What a link can carry. Both of its ends must state the same `early`.
+impl Frame<'_> {
+    /// A frame with this whole body; or, of a segment on a stream, as much as is at hand.
+    #[inline(always)]
+    pub fn new(link: LinkId, header: Header, body: Span, rest: usize) -> Self {
+        Self {
+            link,
+            header,
+            rest,
+            next: Next::Ask,
+            body: Body::plain(body),
+            transport: PhantomData,
+        }
+    }
+
+    /// Has a long body copied out by the routine that suits the transport's memory.
+    #[inline(always)]
+    #[must_use]
+    pub fn copied_by(self, copier: Copier) -> Self {
+        Self { body: Body { copier, ..self.body }, ..self }
+    }
+
+    /// Says what the engine should do after it.
+    #[inline(always)]
+    #[must_use]
+    pub fn then(self, next: Next) -> Self {
+        Self { next, ..self }
+    }
+
+    /// Ends the borrow, for a transport that passes another's frame on.
+    ///
+    /// # Safety
+    /// The frame must not be used after its transport has released it.
+    #[inline(always)]
+    pub unsafe fn unbound(self) -> Frame<'static> {
+        let Self {
+            link, header: Header([a, b, c]), rest, next, body: Body { span, copier }, ..
+        } = self;
+        Frame {
+            link,
+            header: Header([a, b, c]),
+            rest,
+            next,
+            body: Body { span, copier },
+            transport: PhantomData,
+        }
+    }
+
+    /// The length of its body.
+    pub fn body_len(&self) -> usize {
+        self.body.span.len()
+    }
+
+    /// Copies as much of its body as fits into `to`, and returns how much.
+    pub fn read(&self, to: &mut [u8]) -> usize {
+        self.body.span.read(to)
+    }
+
+    /// Its body without the borrow, so that the engine can answer a frame while it reads it. The
+    /// engine drops the body before the release.
+    #[inline(always)]
+    pub(crate) fn body(&self) -> Body {
+        self.body
+    }
+}
+
+/// What is left of a frame's body.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Body {
+    pub(crate) span: Span,
+    copier: Copier,
+}
+
+impl Body {
+    #[inline(always)]
+    pub(crate) fn plain(span: Span) -> Self {
+        Self { span, copier: Span::copy_from }
+    }
+
+    /// Copies as much as fits, and returns how much.
+    #[inline(always)]
+    pub(crate) fn copy_to(self, to: Span) -> usize {
+        match self.span.len() {
+            ..=SHORT_BODY if cfg!(not(target_os = "none")) => to.copy_from(self.span),
+            _ => (self.copier)(to, self.span),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn skip(self, len: usize) -> Self {
+        Self { span: self.span.skip(len), ..self }
+    }
+}
+
+/// What a link can do, and from which length each way pays. Both of its ends must state the same `early`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LinkTraits {
-    /// The longest body that [`Transport::send`] takes: at least [`MIN_FRAME_BODY`].
+    /// The longest body that [`Carry::send`] takes: at least [`MIN_FRAME_BODY`].
     pub frame_limit: usize,
     /// Longer messages wait for their receive before the payload moves.
     pub eager_limit: usize,
+    /// Shorter payloads move faster in frames than by direct copy, and are never lent.
+    pub direct_from: usize,
     /// The longest direct copy to ask for at once.
     pub copy_limit: usize,
     /// Whether a frame that was taken reaches the peer even if this side exits at once.
     pub arrives_on_send: bool,
+    /// Whether a frame that [may be held](Outgoing::may_hold) ever is.
+    pub gathers: bool,
     /// Whether each side starts with the wire format's fixed first credit, so that it can send
     /// before the other has run. Otherwise the engines grant credit once the link is open.
     pub early: bool,
@@ -128,7 +240,15 @@ pub struct LinkTraits {
 impl LinkTraits {
     /// A link with these limits and no special powers.
     pub const fn new(frame_limit: usize, eager_limit: usize) -> Self {
-        Self { frame_limit, eager_limit, copy_limit: 1 << 20, arrives_on_send: false, early: false }
+        Self {
+            frame_limit,
+            eager_limit,
+            direct_from: 0,
+            copy_limit: 1 << 20,
+            arrives_on_send: false,
+            gathers: true,
+            early: false,
+        }
     }
 }
 
@@ -136,7 +256,7 @@ impl LinkTraits {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event {
-    /// An admitted peer wants a link. The engine's next call is [`Transport::accept`].
+    /// An admitted peer wants a link. The engine's next call is [`Connect::accept`].
     Incoming {
         /// The endpoint that it reached.
         port: PortId,
@@ -218,7 +338,7 @@ pub struct Invitation {
     pub ticket: u32,
 }
 
-/// The answer to [`Transport::start_copy`].
+/// The answer to [`Reach::start_copy`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CopyStart {
     /// [`Event::Copied`] will follow.
@@ -227,16 +347,16 @@ pub enum CopyStart {
     Refused,
 }
 
-/// Moves frames between endpoints.
+/// Moves frames between endpoints. Whatever has the three parts is one.
+pub trait Transport: Connect + Carry + Reach {}
+
+impl<T: Connect + Carry + Reach + ?Sized> Transport for T {}
+
+/// Makes and ends links, and tells what has happened to them.
 ///
 /// # Safety
-/// An implementation must not use a [`Span`] after the call that passed it returns, except those
-/// of [`lend`](Self::lend) and [`start_copy`](Self::start_copy) for the time that they state; and
-/// it writes only to spans that are passed as destinations.
-///
-/// The methods are for the engine to call. Another caller takes on the duties of [`Span::new`]:
-/// it must not use a frame's body after [`release`](Self::release), or after the transport is gone.
-pub unsafe trait Transport {
+/// [`Event::Copied`] and [`Event::Lost`] give memory back, so they must be true.
+pub unsafe trait Connect {
     /// Starts a link from `port` to `address`. Returning traits lets the engine send at once,
     /// before [`Event::Opened`]; they must then be `early`. After an error the link does not exist.
     ///
@@ -256,6 +376,23 @@ pub unsafe trait Transport {
     /// [`Event::Lost`] follows. Called at most once, possibly while a frame is unreleased.
     fn close(&mut self, link: LinkId);
 
+    /// The next event of any link.
+    fn next_event(&mut self) -> Option<Event>;
+
+    /// Whether asking for one is worth the call.
+    #[inline(always)]
+    fn may_have_events(&self) -> bool {
+        true
+    }
+}
+
+/// Moves frames over open links.
+///
+/// # Safety
+/// An implementation must not use a [`Span`] after the call that passed it returns, and writes only
+/// to that of [`read_rest`](Self::read_rest). A frame's body must stay valid until the next call of
+/// `next_frame`, `read_rest`, `release` or [`Connect::next_event`], whatever else is called.
+pub unsafe trait Carry {
     /// Takes a whole frame, or returns false; then [`Event::Writable`] or [`Event::Lost`] follows.
     fn send(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool;
 
@@ -268,7 +405,7 @@ pub unsafe trait Transport {
     fn flush(&mut self) {}
 
     /// The next frame of any link. The engine releases it before asking for another.
-    fn next_frame(&mut self) -> Option<Frame>;
+    fn next_frame(&mut self) -> Option<Frame<'_>>;
 
     /// Reads what has come of the current frame's [`rest`](Frame::rest) straight into `to`, which
     /// is no longer than that rest, without waiting. Returns how much.
@@ -280,11 +417,32 @@ pub unsafe trait Transport {
     /// The engine is done with the current frame.
     fn release(&mut self, link: LinkId);
 
-    /// The next event of any link.
-    fn next_event(&mut self) -> Option<Event>;
+    /// After a frame that said [`Next::Run`]: offers `take` up to `most` whole frames that wait on
+    /// the same link, until it declines one, and returns how many it accepted. Those are released,
+    /// and so is one in which `take` panics. This spares each frame the search for its link.
+    fn offer_run(&mut self, link: LinkId, most: u32, take: impl FnMut(Frame<'_>) -> bool) -> u32
+    where
+        Self: Sized,
+    {
+        let _ = (link, most, take);
+        0
+    }
 
+    /// How many packets an open link has sent again, if the transport can tell.
+    fn retransmissions(&self, link: LinkId) -> u64 {
+        let _ = link;
+        0
+    }
+}
+
+/// Copies straight to and from a peer's memory. With no method of its own, a transport never does.
+///
+/// # Safety
+/// An implementation uses the spans of [`lend`](Self::lend) and [`start_copy`](Self::start_copy)
+/// only for the time that they state, and writes only to those that are destinations.
+pub unsafe trait Reach {
     /// Lets the peer copy out of `span` (it will pull) or into it (it will push), until
-    /// [`reclaim`](Self::reclaim) or [`Event::Lost`]. `None` when segments are the better way.
+    /// [`reclaim`](Self::reclaim) or [`Event::Lost`]. `None` if it cannot be lent.
     fn lend(&mut self, link: LinkId, span: Span, peer_will: Direction) -> Option<Loan> {
         let _ = (link, span, peer_will);
         None
@@ -304,48 +462,5 @@ pub unsafe trait Transport {
     /// Writes some of `from` to the peer that sent `invitation`, before returning.
     fn help(&mut self, link: LinkId, invitation: Invitation, from: Span) {
         let _ = (link, invitation, from);
-    }
-
-    /// How many packets an open link has sent again, if the transport can tell.
-    fn retransmissions(&self, link: LinkId) -> u64 {
-        let _ = link;
-        0
-    }
-
-    /// A shortcut for [`send`](Self::send), of a frame whose body is `prefix` and then `body`, and
-    /// that leaves at once. False means only that nothing has happened.
-    #[inline(always)]
-    fn send_short(&mut self, link: LinkId, header: Header, prefix: &[u8], body: Span) -> bool {
-        let _ = (link, header, prefix, body);
-        false
-    }
-
-    /// A shortcut for [`next_frame`](Self::next_frame), asked before it.
-    #[inline(always)]
-    fn ready(&mut self) -> Ready {
-        Ready::Ask
-    }
-
-    /// A shortcut for reading and releasing up to `most` short frames of a link that is
-    /// [`Ready::Short`] or [`Ready::Awaited`], until `take` declines one. Returns how many it took.
-    #[inline(always)]
-    fn take_short(
-        &mut self,
-        link: LinkId,
-        most: u32,
-        take: impl FnMut(Header, Span) -> Option<()>,
-    ) -> u32
-    where
-        Self: Sized,
-    {
-        let _ = (link, most, take);
-        0
-    }
-
-    /// Copies out of a frame's body, as [`Span::copy_from`] does, with the routine that suits
-    /// this transport's memory.
-    #[inline(always)]
-    fn copy_out(&self, to: Span, from: Span) -> usize {
-        to.copy_from(from)
     }
 }

@@ -5,18 +5,18 @@
 
 use crate::atomic::Atomic;
 use crate::error::Error;
+use crate::key::{Key, Range};
 use crate::limits::MAX_BUFFERS;
 use crate::memory::Span;
-use crate::region::{Key, Range};
 use crate::transport::{Header, Invitation, Loan};
 use crate::work::Flags;
 
 const MESSAGE: u8 = 1;
 const START: u8 = 2;
-const OFFER: u8 = 3;
+const REQUEST_TO_SEND: u8 = 3;
 const PART: u8 = 4;
 const SEGMENT: u8 = 5;
-const CLEAR: u8 = 6;
+const CLEAR_TO_SEND: u8 = 6;
 const DONE: u8 = 7;
 const HELP: u8 = 8;
 const WITHDRAW: u8 = 9;
@@ -44,9 +44,19 @@ const OUTCOMES: [Result<(), Error>; 6] = [
     Err(Error::Unsupported),
 ];
 
-/// The peer broke the protocol.
+/// How the peer broke the protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Nonsense(pub(crate) &'static str);
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub(crate) enum ProtocolError {
+    /// A frame is too short for its kind, or has a field that means nothing.
+    Malformed,
+    /// It sent more than it had credit for.
+    Overspent,
+    /// A frame came that nothing here waits for.
+    OutOfTurn,
+    /// It sent or asked for other bytes than were announced.
+    WrongLength,
+}
 
 /// What a receive is matched against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,8 +74,8 @@ pub(crate) enum Payload {
     Whole,
     /// In the `Part` frames that follow, this long in all.
     Parts(u64),
-    /// After the match: this long, and perhaps lent for a direct copy.
-    Offered(u64, Option<Loan>),
+    /// At the sender until after the match: this long, and perhaps lent for a direct copy.
+    Held(u64, Option<Loan>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,14 +86,16 @@ pub(crate) enum Verb {
     Atomic(u16),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// An access, apart from its ranges.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Access {
     pub(crate) verb: Verb,
     pub(crate) id: u32,
-    pub(crate) ranges: heapless::Vec<Range, MAX_BUFFERS>,
     pub(crate) data: Option<u64>,
     pub(crate) loan: Option<Loan>,
 }
+
+pub(crate) type Ranges = heapless::Vec<Range, MAX_BUFFERS>;
 
 /// Every frame but an access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,7 +108,7 @@ pub(crate) enum Packet {
         id: u32,
     },
     /// Asks operation `id` for its first `len` bytes, as segments for `receiver`.
-    Clear {
+    ClearToSend {
         id: u32,
         receiver: u32,
         len: u64,
@@ -159,17 +171,17 @@ fn header(kind: u8, flags: u8, code: u16, id: u32, a: u64, b: u64) -> Header {
 
 /// Takes the next word off the front of `body`.
 #[cfg_attr(not(target_os = "none"), inline(always))]
-fn word(body: &mut Span) -> Result<u64, Nonsense> {
+fn word(body: &mut Span) -> Result<u64, ProtocolError> {
     let mut bytes = [0; 8];
     if body.len() < 8 {
-        return Err(Nonsense("a frame is too short for its kind"));
+        return Err(ProtocolError::Malformed);
     }
     body.take(8).read(&mut bytes);
     *body = body.skip(8);
     Ok(u64::from_le_bytes(bytes))
 }
 
-fn loan(flags: u8, body: &mut Span) -> Result<Option<Loan>, Nonsense> {
+fn loan(flags: u8, body: &mut Span) -> Result<Option<Loan>, ProtocolError> {
     match flags & HAS_LOAN {
         0 => Ok(None),
         _ => Ok(Some(Loan { address: word(body)?, key: word(body)? })),
@@ -183,23 +195,18 @@ impl Envelope {
         self.emit(MESSAGE, 0)
     }
 
-    /// Whether a header that starts with this word is of a whole message that asks for no answer.
+    /// The flags of a whole message that asks for no answer, if `header` is one's.
     #[inline(always)]
-    pub(crate) fn is_plain(first_word: u64) -> bool {
-        const EITHER: u16 = Flags::TAGGED.union(Flags::DATA).bits() << 8;
-        first_word as u16 & !EITHER == MESSAGE.into()
+    pub(crate) fn plain_flags(header: &Header) -> Option<Flags> {
+        const EITHER: Flags = Flags::TAGGED.union(Flags::DATA);
+        let is_plain = header.0[0] as u16 & !(EITHER.bits() << 8) == MESSAGE.into();
+        is_plain.then_some(Flags::from_bits_retain(header.0[0] as u16 >> 8) & EITHER)
     }
 
-    /// The flags of such a message.
+    /// Whether two headers have the same kind and flags.
     #[inline(always)]
-    pub(crate) fn plain_flags(first_word: u64) -> Flags {
-        Flags::from_bits_retain(first_word as u16 >> 8)
-    }
-
-    /// The envelope of such a message, if `header` is one's.
-    #[inline(always)]
-    pub(crate) fn parse_plain(header: &Header) -> Option<Self> {
-        Self::is_plain(header.0[0]).then(|| Self::parse(header))
+    pub(crate) fn are_alike(one: &Header, other: &Header) -> bool {
+        one.0[0] as u16 == other.0[0] as u16
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
@@ -224,16 +231,18 @@ impl Packet {
                 prefix.put(&[len]);
                 envelope.emit(START, 0)
             }
-            Self::Message(envelope, Payload::Offered(len, loan)) => {
+            Self::Message(envelope, Payload::Held(len, loan)) => {
                 prefix.put(&[len]);
                 if let Some(loan) = loan {
                     prefix.put(&[loan.address, loan.key]);
                 }
-                envelope.emit(OFFER, loan.map_or(0, |_| HAS_LOAN))
+                envelope.emit(REQUEST_TO_SEND, loan.map_or(0, |_| HAS_LOAN))
             }
             Self::Part => header(PART, 0, 0, 0, 0, 0),
             Self::Segment { id } => header(SEGMENT, 0, 0, id, 0, 0),
-            Self::Clear { id, receiver, len } => header(CLEAR, 0, 0, id, receiver.into(), len),
+            Self::ClearToSend { id, receiver, len } => {
+                header(CLEAR_TO_SEND, 0, 0, id, receiver.into(), len)
+            }
             Self::Done { id, outcome, value } => {
                 let code = OUTCOMES.iter().position(|&known| known == outcome).unwrap_or(3);
                 header(DONE, 0, code as u16, id, value as u64, (value >> 64) as u64)
@@ -252,11 +261,10 @@ impl Packet {
         }
     }
 
-    /// The id and the value of a `Done` frame, if `header` is one that reports success.
-    #[inline(always)]
-    pub(crate) fn parse_success(&Header([first, a, b]): &Header) -> Option<(u32, u128)> {
-        (first as u32 == DONE.into())
-            .then(|| ((first >> 32) as u32, u128::from(a) | u128::from(b) << 64))
+    /// The header of a `Done` that brings no value.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub(crate) fn done(id: u32, outcome: Result<(), Error>) -> Header {
+        Self::Done { id, outcome, value: 0 }.header()
     }
 
     /// The header of a packet that has no prefix.
@@ -267,20 +275,19 @@ impl Packet {
 
     /// Reads a frame, and leaves in `body` what follows its prefix.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(crate) fn parse(header: &Header, body: &mut Span) -> Result<Self, Nonsense> {
+    pub(crate) fn parse(header: &Header, body: &mut Span) -> Result<Self, ProtocolError> {
         let Header([first, a, b]) = *header;
         let (flags, code, id) = ((first >> 8) as u8, (first >> 16) as u16, (first >> 32) as u32);
         let message = |payload: Payload| Self::Message(Envelope::parse(header), payload);
         Ok(match first as u8 {
             MESSAGE => message(Payload::Whole),
             START => message(Payload::Parts(word(body)?)),
-            OFFER => message(Payload::Offered(word(body)?, loan(flags, body)?)),
+            REQUEST_TO_SEND => message(Payload::Held(word(body)?, loan(flags, body)?)),
             PART => Self::Part,
             SEGMENT => Self::Segment { id },
-            CLEAR => Self::Clear { id, receiver: a as u32, len: b },
+            CLEAR_TO_SEND => Self::ClearToSend { id, receiver: a as u32, len: b },
             DONE => {
-                let outcome =
-                    *OUTCOMES.get(usize::from(code)).ok_or(Nonsense("unknown outcome"))?;
+                let outcome = *OUTCOMES.get(usize::from(code)).ok_or(ProtocolError::Malformed)?;
                 Self::Done { id, outcome, value: u128::from(a) | u128::from(b) << 64 }
             }
             HELP => {
@@ -294,7 +301,7 @@ impl Packet {
                 Self::Credit { grant: [id, a as u32, b as u32], dry }
             }
             WANT => Self::Want { chunks: id },
-            _ => return Err(Nonsense("unknown kind of frame")),
+            _ => return Err(ProtocolError::Malformed),
         })
     }
 }
@@ -306,10 +313,10 @@ impl Access {
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(crate) fn emit(&self, prefix: &mut Prefix) -> Header {
-        let first = self.ranges.first().copied().unwrap_or_default();
+    pub(crate) fn emit(&self, ranges: &[Range], prefix: &mut Prefix) -> Header {
+        let first = ranges.first().copied().unwrap_or_default();
         prefix.put(&[first.len]);
-        for range in self.ranges.iter().skip(1) {
+        for range in ranges.iter().skip(1) {
             prefix.put(&[range.key.0, range.address, range.len]);
         }
         let mut flags = 0;
@@ -321,39 +328,27 @@ impl Access {
             prefix.put(&[loan.address, loan.key]);
             flags |= HAS_LOAN;
         }
-        self.verb.emit(flags, self.ranges.len(), self.id, &first)
-    }
-
-    /// The header of an access with one range and no options. Its prefix is the range's length.
-    #[inline(always)]
-    pub(crate) fn plain(verb: Verb, id: u32, range: &Range) -> Header {
-        verb.emit(0, 1, id, range)
-    }
-
-    /// The parts of such an access, if `header` starts one.
-    #[inline(always)]
-    pub(crate) fn parse_plain(header: &Header, body: &mut Span) -> Option<(Verb, u32, Range)> {
-        let Header([first, key, address]) = *header;
-        let plain = Self::is_one(header) && first as u32 & 0x000f_ff00 == 1 << 16;
-        let len = plain.then(|| word(body).ok())??;
-        Some((Verb::parse(first), (first >> 32) as u32, Range { key: Key(key), address, len }))
+        self.verb.emit(flags, ranges.len(), self.id, &first)
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(crate) fn parse(header: &Header, body: &mut Span) -> Result<Self, Nonsense> {
+    pub(crate) fn parse(
+        header: &Header,
+        body: &mut Span,
+        ranges: &mut Ranges,
+    ) -> Result<Self, ProtocolError> {
         let Header([first, key, address]) = *header;
         let (flags, code) = ((first >> 8) as u8, (first >> 16) as u16);
-        let mut ranges = heapless::Vec::new();
         let mut range = Range { key: Key(key), address, len: word(body)? };
         for nth in 0..code & 15 {
             if nth > 0 {
                 range = Range { key: Key(word(body)?), address: word(body)?, len: word(body)? };
             }
-            ranges.push(range).map_err(|_| Nonsense("too many ranges"))?;
+            ranges.push(range).map_err(|_| ProtocolError::Malformed)?;
         }
         let verb = Verb::parse(first);
         let data = if flags & HAS_DATA != 0 { Some(word(body)?) } else { None };
-        Ok(Self { verb, id: (first >> 32) as u32, ranges, data, loan: loan(flags, body)? })
+        Ok(Self { verb, id: (first >> 32) as u32, data, loan: loan(flags, body)? })
     }
 }
 
@@ -390,10 +385,7 @@ impl Verb {
 mod tests {
     use super::*;
 
-    fn with_span<T>(bytes: &[u8], action: impl FnOnce(&mut Span) -> T) -> T {
-        // SAFETY: the span is only read, and does not outlive `bytes`.
-        action(&mut unsafe { Span::new(bytes.as_ptr().cast_mut(), bytes.len()) })
-    }
+    use crate::memory::with_span;
 
     const LOAN: Loan = Loan { address: u64::MAX - 1, key: 1 << 40 };
 
@@ -404,11 +396,11 @@ mod tests {
         let mut packets = vec![
             Packet::Message(envelope, Payload::Whole),
             Packet::Message(envelope, Payload::Parts(5 << 30)),
-            Packet::Message(envelope, Payload::Offered(5 << 30, None)),
-            Packet::Message(envelope, Payload::Offered(1, Some(LOAN))),
+            Packet::Message(envelope, Payload::Held(5 << 30, None)),
+            Packet::Message(envelope, Payload::Held(1, Some(LOAN))),
             Packet::Part,
             Packet::Segment { id: u32::MAX },
-            Packet::Clear { id: 1, receiver: 2, len: 5 << 30 },
+            Packet::ClearToSend { id: 1, receiver: 2, len: 5 << 30 },
             Packet::Help { id: 1, offset: 2, len: 3, invitation },
             Packet::Withdraw { id: 4 },
             Packet::Want { chunks: 5 },
@@ -424,7 +416,7 @@ mod tests {
         for packet in packets {
             let mut prefix = Prefix::new();
             let header = packet.emit(&mut prefix);
-            let parse = |bytes| with_span(bytes, |body| Packet::parse(&header, body));
+            let parse = |bytes| with_span(bytes, |mut body| Packet::parse(&header, &mut body));
             assert_eq!(parse(prefix.bytes()), Ok(packet));
             assert!((0..prefix.bytes().len()).all(|len| parse(&prefix.bytes()[..len]).is_err()));
         }
@@ -433,13 +425,15 @@ mod tests {
     #[test]
     fn an_access_with_any_number_of_ranges_comes_back() {
         for count in 0..=MAX_BUFFERS as u64 {
-            let ranges =
+            let ranges: Ranges =
                 (0..count).map(|n| Range { key: Key(!n), address: n << 60, len: n }).collect();
             let access =
-                Access { verb: Verb::Atomic(1023), id: 1, ranges, data: Some(2), loan: Some(LOAN) };
+                Access { verb: Verb::Atomic(1023), id: 1, data: Some(2), loan: Some(LOAN) };
             let mut prefix = Prefix::new();
-            let header = access.emit(&mut prefix);
-            assert_eq!(with_span(prefix.bytes(), |body| Access::parse(&header, body)), Ok(access));
+            let (header, mut parsed) = (access.emit(&ranges, &mut prefix), Ranges::new());
+            let parse = |mut body| Access::parse(&header, &mut body, &mut parsed);
+            assert_eq!(with_span(prefix.bytes(), parse), Ok(access));
+            assert_eq!(parsed, ranges);
         }
     }
 

@@ -2,8 +2,8 @@
 
 use crate::atomic::Atomic;
 use crate::handle::{Claim, CompletionQueueId, CounterId, EndpointId, PeerId, ReceiveQueueId};
+use crate::key::Range;
 use crate::memory::Span;
-use crate::region::Range;
 
 bitflags::bitflags! {
     /// Options of an operation. Its completion carries them back.
@@ -37,6 +37,35 @@ bitflags::bitflags! {
     }
 }
 
+/// What has completed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Kind {
+    /// A send.
+    Send,
+    /// A receive, or one message of a multi-receive.
+    Receive,
+    /// A multi-receive's buffer is free. This comes once, after its last message.
+    Release,
+    /// A write.
+    Write,
+    /// A read.
+    Read,
+    /// An atomic that fetches nothing.
+    Atomic,
+    /// A fetching or comparing atomic.
+    Fetch,
+    /// A counter was set.
+    CounterSet,
+    /// A counter was added to.
+    CounterAdd,
+    /// A peer wrote into a region here, with remote data. The context is the region's.
+    RemoteWrite,
+    /// A peer read a region here. This is counted, and never queued.
+    RemoteRead,
+}
+
 /// What an operation does.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -63,6 +92,17 @@ pub enum Action<'a> {
     CounterSet(CounterId),
     /// Adds [`Work::data`] to a counter.
     CounterAdd(CounterId),
+}
+
+impl Action<'_> {
+    /// The peer's ranges, if it is an access.
+    #[inline(always)]
+    pub(crate) fn ranges(&self) -> &[Range] {
+        match self {
+            Self::Write(ranges) | Self::Read(ranges) | Self::Atomic(_, ranges) => ranges,
+            _ => &[],
+        }
+    }
 }
 
 /// Holds an operation back until a counter reaches a threshold.
@@ -148,6 +188,23 @@ impl<'a> Work<'a> {
             completions: None,
             counter: None,
             trigger: None,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn kind(&self) -> Kind {
+        match self.action {
+            Action::Send => Kind::Send,
+            Action::Receive | Action::ReceiveOn(_) if self.flags.contains(Flags::MULTI) => {
+                Kind::Release
+            }
+            Action::Receive | Action::ReceiveOn(_) | Action::ReceiveClaimed(_) => Kind::Receive,
+            Action::Write(_) => Kind::Write,
+            Action::Read(_) => Kind::Read,
+            Action::Atomic(atomic, _) if atomic.fetch => Kind::Fetch,
+            Action::Atomic(..) => Kind::Atomic,
+            Action::CounterSet(_) => Kind::CounterSet,
+            Action::CounterAdd(_) => Kind::CounterAdd,
         }
     }
 }

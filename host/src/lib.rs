@@ -49,7 +49,7 @@ pub use selvedge_core::{
     Completion as Report, CompletionQueueId, CounterId, Counts, Datatype, Depths, EndpointId,
     Error as ErrorKind, Events, Flags, Key, Kind, Limit, Limits, Loss, MAX_BUFFERS, Misuse, Object,
     OpId, Peek, Peeked, PeerId, PeerLost, Pending, Progress, Range, ReceiveQueueId, RegionId,
-    Registration, Rights, Statistics, Tally, Traffic, Trigger, Usage,
+    Registration, Rights, Started, Statistics, Tally, Traffic, Trigger, Usage,
 };
 pub use selvedge_linux::Timeouts;
 pub use selvedge_linux::net::{Interfaces, Ports, Settings as NetworkSettings};

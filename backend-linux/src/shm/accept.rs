@@ -258,7 +258,7 @@ impl Shm {
         let attempts = self.dialling.range((port, peer.id, 0)..=(port, peer.id, u32::MAX));
         let mut attempts =
             attempts.map(|key| key.2).filter(|_| arrival.admitted.exact && own.id != peer.id);
-        let id = attempts.find(|&id| self.links[id as usize].as_ref().is_some_and(is_it))?;
+        let id = attempts.find(|&id| self.links[id as usize].as_deref().is_some_and(is_it))?;
         // If the peer has answered this side's attempt, its own is a later one.
         let link = at(&mut self.links, id);
         let mut greeting = [0; GREETING_BYTES];

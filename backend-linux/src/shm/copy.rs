@@ -40,6 +40,15 @@ impl Copier {
         to.copy_from(from)
     }
 
+    /// [`copy`](Self::copy), for the engine to call.
+    pub(super) fn routine(self) -> fn(Span, Span) -> usize {
+        match self {
+            Self::Library => Span::copy_from,
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => |to, from| Self::Avx2.copy(to, from),
+        }
+    }
+
     /// Whether [`copy_past_caches`](Self::copy_past_caches) differs from `copy`.
     #[inline(always)]
     pub(super) fn can_pass_caches(self) -> bool {

@@ -23,6 +23,7 @@ use crate::os::{self, process};
 pub(super) const WRITING: u32 = 0x5752_4954;
 /// In `Word::Helped`: the helper could not write a chunk that it claimed.
 const HELP_FAILED: u32 = 1 << 31;
+
 /// Shorter copies are not worth sharing.
 const SHORTEST_SHARED: usize = 16 << 10;
 /// A helper that is stopped holds up no more than this.
@@ -167,7 +168,7 @@ impl Shm {
         let link = at(&mut self.links, id);
         let writable = peer_will == Direction::Push;
         // Waiting out a writer needs its control words.
-        if span.len() < SHORTEST_SHARED || (writable && link.inbound.is_none()) {
+        if writable && link.inbound.is_none() {
             return None;
         }
         let loan = link.lend(span).filter(|loan| loan.key != 0 || self.settings.cross_memory)?;
@@ -195,7 +196,9 @@ impl Shm {
         if self.copier.can_pass_caches() && link.helper.prefers_lane(copy, os::now) {
             return CopyStart::Refused;
         }
-        let invites = copy.may_share && link.helper.is_worth_inviting(copy.local.len());
+        let invites = copy.may_share
+            && copy.local.len() >= SHORTEST_SHARED
+            && link.helper.is_worth_inviting(copy.local.len());
         let loan = invites.then(|| self.lend_span(id, copy.local, Direction::Push)).flatten();
         let link = at(&mut self.links, id);
         let invitation = loan.map(|loan| {

@@ -3,10 +3,10 @@
 
 use std::sync::atomic::Ordering;
 
-use selvedge_core::transport::{Frame, Header, LinkId, Outgoing, Ready};
+use selvedge_core::transport::{Frame, Header, LinkId, Next, Outgoing};
 use selvedge_core::{Loss, Span};
 
-use super::half::{Inbound, LANE_BYTES, Word};
+use super::half::{LANE_BYTES, Word};
 use super::link::{Link, State};
 use super::{Shm, at};
 use crate::report;
@@ -42,8 +42,8 @@ const REPLY_LINES: u32 = 10;
 const LINES_TO_RELAX: u32 = 512;
 
 #[inline(always)]
-fn inbound(links: &mut [Option<Link>], id: u32) -> Option<&mut Inbound> {
-    links.get_mut(id as usize)?.as_mut()?.inbound.as_mut()
+fn find(links: &mut [Option<Box<Link>>], id: u32) -> Option<&mut Link> {
+    links.get_mut(id as usize)?.as_deref_mut()
 }
 
 impl Shm {
@@ -64,16 +64,17 @@ impl Shm {
         written
     }
 
+    /// Sends a frame of one line if `link` is this transport's and has the room at hand.
     #[inline(always)]
-    pub(super) fn write_short(
+    pub fn send_line(
         &mut self,
-        id: u32,
+        LinkId(id): LinkId,
         header: Header,
         prefix: &[u8],
         body: Span,
     ) -> bool {
-        let Some(Some(link)) = self.links.get_mut(id as usize) else { return false };
-        let written = link.state == State::Live && link.out.ring.write_short(header, prefix, body);
+        let Some(link) = find(&mut self.links, id) else { return false };
+        let written = link.out.ring.write_short(header, prefix, body);
         if written && link.out.ring.needs_signal() {
             link.wake_peer();
         }
@@ -178,66 +179,88 @@ impl Shm {
         }
     }
 
-    /// The next polled ring that has input, starting with the one that had some last.
     #[inline(always)]
-    fn next_input(&mut self) -> Option<(u32, &mut Inbound)> {
+    pub(super) fn read(&mut self) -> Option<Frame<'static>> {
+        if !self.pace.may_look() {
+            return None;
+        }
+        // The ring that had input last is the likeliest, and often the only one.
+        let mut id = self.hot.get(self.cursor).copied().unwrap_or(u32::MAX);
+        let link = match find(&mut self.links, id) {
+            Some(link) if link.has_input() => link,
+            Some(_) if self.hot.len() == 1 && self.pace.is_spinning() => return None,
+            _ => {
+                id = self.next_input()?;
+                at(&mut self.links, id)
+            }
+        };
+        let is_awaited = self.pace.found_frame();
+        link.note_turn(is_awaited);
+        link.unanswered = link.unanswered.saturating_add(1);
+        let next = if is_awaited && link.unanswered <= STREAM { Next::Return } else { Next::Run };
+        match link.inbound.as_mut()?.ring.peek() {
+            Ok(Some(slot)) if slot.note == 0 => {
+                Some(Frame::new(LinkId(id), slot.header, slot.body, 0).then(next))
+            }
+            _ => {
+                let (header, body) = self.read_long(id)?;
+                let next = if is_awaited { Next::Return } else { Next::Ask };
+                Some(
+                    Frame::new(LinkId(id), header, body, 0)
+                        .copied_by(self.copier.routine())
+                        .then(next),
+                )
+            }
+        }
+    }
+
+    #[inline]
+    fn move_on(&mut self) {
+        self.cursor = if self.cursor + 1 < self.hot.len() { self.cursor + 1 } else { 0 };
+    }
+
+    /// The next polled ring that has input.
+    #[inline(never)]
+    fn next_input(&mut self) -> Option<u32> {
         for _ in 0..self.hot.len() {
-            if self.cursor >= self.hot.len() {
-                self.cursor = 0;
-            }
+            self.move_on();
             let id = self.hot[self.cursor];
-            if inbound(&mut self.links, id).is_some_and(|inbound| inbound.ring.has_input()) {
-                return Some((id, inbound(&mut self.links, id)?));
+            if at(&mut self.links, id).has_input() {
+                return Some(id);
             }
-            self.cursor += 1;
+        }
+        if self.pace.found_nothing() {
+            self.prepare_burst();
         }
         None
     }
 
     #[inline(always)]
-    pub(super) fn read(&mut self) -> Option<Frame> {
-        let id = self.next_input()?.0;
-        let link = at(&mut self.links, id);
-        link.note_turn();
-        link.unanswered = link.unanswered.saturating_add(1);
-        match link.inbound.as_mut()?.ring.peek() {
-            Ok(Some(slot)) if slot.note == 0 => {
-                Some(Frame { link: LinkId(id), header: slot.header, body: slot.body, rest: 0 })
-            }
-            _ => self.read_long(id),
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn look(&mut self) -> Ready {
-        if !self.pace.may_look() {
-            return Ready::Nothing;
-        }
-        let Some((id, inbound)) = self.next_input() else {
-            if self.pace.found_nothing() {
-                self.prepare_burst();
-            }
-            return Ready::Nothing;
+    pub(super) fn read_run(
+        &mut self,
+        link: LinkId,
+        most: u32,
+        mut take: impl FnMut(Frame<'_>) -> bool,
+    ) -> u32 {
+        let Some(Link { inbound: Some(inbound), unanswered, hot: true, .. }) =
+            find(&mut self.links, link.0).filter(|_| !self.pace.has_caught_up())
+        else {
+            return 0;
         };
-        let word = inbound.ring.peek_short().map(|slot| slot.header.0[0]);
-        let awaited = self.pace.found_frame();
-        let link = at(&mut self.links, id);
-        let written = link.out.ring.position().wrapping_sub(link.answered_at);
-        // A side that waited for this frame is likely to answer it as it did the last. The
-        // reply's lines then change hands while the frame is matched.
-        if awaited && (1..=REPLY_LINES).contains(&written) {
-            link.out.ring.expect_frame(written);
+        let streams = *unanswered > STREAM;
+        let count = inbound.ring.take_run(
+            most,
+            #[inline(always)]
+            |header, body| take(Frame::new(link, header, body, 0)),
+        );
+        *unanswered = unanswered.saturating_add(count);
+        if streams && count > 0 && !inbound.ring.has_input() {
+            self.pace.caught_up();
         }
-        match word {
-            Some(word) if awaited && (written > 0 || link.unanswered < STREAM) => {
-                Ready::Awaited(LinkId(id), word)
-            }
-            Some(word) => Ready::Short(LinkId(id), word),
-            None => {
-                self.pace.hand_over(awaited);
-                Ready::Ask
-            }
+        if inbound.ring.release() {
+            self.report(link.0);
         }
+        count
     }
 
     /// A side that has sent a burst and now waits is likely to send another.
@@ -255,32 +278,10 @@ impl Shm {
         }
     }
 
-    #[inline(always)]
-    pub(super) fn read_short(
-        &mut self,
-        id: u32,
-        most: u32,
-        take: impl FnMut(Header, Span) -> Option<()>,
-    ) -> u32 {
-        let link = at(&mut self.links, id);
-        link.note_turn();
-        let Link { inbound: Some(inbound), unanswered, .. } = link else { return 0 };
-        let streams = *unanswered >= STREAM;
-        let count = inbound.ring.take_short(most, take);
-        *unanswered = unanswered.saturating_add(count);
-        let report = inbound.ring.release();
-        if streams && count > 0 && !inbound.ring.has_input() {
-            self.pace.caught_up();
-        }
-        if report {
-            self.report(id);
-        }
-        count
-    }
-
     /// Reads whatever is not a plain frame: a body in the lane, the end of a lap, or nonsense.
+    #[cold]
     #[inline(never)]
-    fn read_long(&mut self, id: u32) -> Option<Frame> {
+    fn read_long(&mut self, id: u32) -> Option<(Header, Span)> {
         loop {
             let inbound = at(&mut self.links, id)
                 .inbound
@@ -289,12 +290,7 @@ impl Shm {
             match inbound.ring.peek() {
                 Ok(None) => self.release_frame(id),
                 Ok(Some(slot)) if slot.note == 0 => {
-                    return Some(Frame {
-                        link: LinkId(id),
-                        header: slot.header,
-                        body: slot.body,
-                        rest: 0,
-                    });
+                    return Some((slot.header, slot.body));
                 }
                 Ok(Some(_)) if !inbound.has_lane() && inbound.may_have_lane => {
                     self.map_peer_lane(id)?
@@ -303,7 +299,10 @@ impl Shm {
                     let body;
                     let len = slot.note & !WRAPS;
                     (body, inbound.lane_at) = inbound.next_in_lane(len, slot.note & WRAPS != 0);
-                    return Some(Frame { link: LinkId(id), header: slot.header, body, rest: 0 });
+                    if inbound.lane_at.wrapping_sub(inbound.lane_reported) >= LANE_REPORT {
+                        inbound.ring.report_soon();
+                    }
+                    return Some((slot.header, body));
                 }
                 _ => {
                     self.reject(id);
@@ -347,25 +346,24 @@ impl Shm {
 
     #[inline(always)]
     pub(super) fn release_frame(&mut self, id: u32) {
-        let Some(Some(Link { inbound: Some(inbound), unanswered, .. })) =
-            self.links.get_mut(id as usize)
+        let Some(Link { inbound: Some(inbound), unanswered, .. }) = find(&mut self.links, id)
         else {
             return;
         };
-        let report = inbound.ring.release()
-            || inbound.lane_at.wrapping_sub(inbound.lane_reported) >= LANE_REPORT;
+        let is_due = inbound.ring.release();
         if *unanswered >= STREAM && !inbound.ring.has_input() {
             self.pace.caught_up();
         }
-        if report {
+        if is_due {
             self.report(id);
         }
     }
 
+    #[cold]
     fn report(&mut self, id: u32) {
         at(&mut self.links, id).report();
         // A peer that never pauses must not keep the others waiting.
-        self.cursor += 1;
+        self.move_on();
     }
 
     #[cold]
@@ -386,17 +384,22 @@ impl Shm {
 }
 
 impl Link {
-    /// A frame must not count as sent while its ring has yet to reach the peer. The
-    /// shortcut need not ask: it declines until a first frame has been written the long way.
+    /// A frame must not count as sent while its ring has yet to reach the peer. `send_line`
+    /// need not ask: it declines until a first frame has been written the long way.
     pub(super) fn takes_frames(&self) -> bool {
         self.state == State::Live && self.file.is_none()
     }
 
     /// A frame has come: notes whether, and how much, this side has written since the last.
     #[inline(always)]
-    fn note_turn(&mut self) {
+    fn note_turn(&mut self, is_awaited: bool) {
         let written = self.out.ring.position().wrapping_sub(self.answered_at);
         if written > 0 {
+            // A side that waited for this frame is likely to answer it as it did the last. The
+            // reply's lines then change hands while the frame is matched.
+            if is_awaited && written <= REPLY_LINES {
+                self.out.ring.expect_frame(written);
+            }
             (self.answered_at, self.unanswered) = (self.out.ring.position(), 0);
             self.out.ring.set_bursts(written > LONE_LINES);
         }

@@ -106,6 +106,7 @@ impl Link {
         self.inbound.as_ref().map_or(0, |inbound| inbound.word(word).load(Ordering::Acquire))
     }
 
+    #[inline(always)]
     pub(super) fn has_input(&self) -> bool {
         self.inbound.as_ref().is_some_and(|inbound| inbound.ring.has_input())
     }
@@ -215,6 +216,7 @@ impl Shm {
     }
 
     fn end(&mut self, id: u32) {
+        at(&mut self.links, id).out.ring.forget_room();
         self.ending.insert(id);
         self.retrying.remove(id);
         self.stir();

@@ -61,7 +61,7 @@ impl Default for Settings {
 #[repr(C)]
 pub struct Shm {
     /// By link id. Links of other transports are `None`.
-    links: Vec<Option<Link>>,
+    links: Vec<Option<Box<Link>>>,
     /// The links whose rings are polled. The others are parked.
     hot: IdSet,
     /// The place in `hot` that is polled first.
@@ -141,6 +141,7 @@ impl Watched {
 const TRAITS: LinkTraits = {
     let mut traits = LinkTraits::new(8 << 10, 32 << 10);
     (traits.copy_limit, traits.arrives_on_send, traits.early) = (4 << 20, true, true);
+    (traits.direct_from, traits.gathers) = (16 << 10, false);
     traits
 };
 
@@ -194,12 +195,6 @@ impl Shm {
         matches!(self.links.get(link.0 as usize), Some(Some(_)))
     }
 
-    /// Whether asking for an event is worth the call.
-    #[inline(always)]
-    pub fn has_events(&self) -> bool {
-        self.eventful
-    }
-
     /// Whether a sleep that began after the last `prepare_sleep` may go on.
     #[inline]
     pub fn is_armed(&self) -> bool {
@@ -229,7 +224,7 @@ impl Shm {
             let count = self.links.len();
             self.lists().into_iter().for_each(|list| list.cover(count));
         }
-        self.links[id as usize] = Some(link);
+        self.links[id as usize] = Some(Box::new(link));
     }
 
     fn lists(&mut self) -> [&mut IdSet; 7] {
@@ -240,6 +235,6 @@ impl Shm {
 
 /// The link with this id, which the engine vouches for.
 #[inline(always)]
-fn at(links: &mut [Option<Link>], id: u32) -> &mut Link {
+fn at(links: &mut [Option<Box<Link>>], id: u32) -> &mut Link {
     links[id as usize].as_mut().expect("the link exists")
 }

@@ -25,22 +25,24 @@ impl Pace {
     /// Whether to look now. It may first wait out a head start.
     #[inline(always)]
     pub(super) fn may_look(&mut self) -> bool {
-        if self.hand_over {
-            self.hand_over = false;
-            return false;
-        }
-        if self.not_before != 0 {
-            self.hold_back();
-        }
-        true
+        self.not_before == 0 || self.hold_back()
     }
 
-    #[inline(never)]
-    fn hold_back(&mut self) {
+    #[cold]
+    fn hold_back(&mut self) -> bool {
+        if std::mem::take(&mut self.hand_over) {
+            return false;
+        }
         let time = std::mem::take(&mut self.not_before);
         while os::now() < time {
             std::hint::spin_loop();
         }
+        true
+    }
+
+    #[inline(always)]
+    pub(super) fn has_caught_up(&self) -> bool {
+        self.not_before != 0
     }
 
     /// True for the first empty look after a frame.
@@ -51,16 +53,15 @@ impl Pace {
         first
     }
 
+    #[inline(always)]
+    pub(super) fn is_spinning(&self) -> bool {
+        self.empty_looks >= SPINNING
+    }
+
     /// Whether the frame had been waited for.
     #[inline(always)]
     pub(super) fn found_frame(&mut self) -> bool {
         std::mem::take(&mut self.empty_looks) >= SPINNING
-    }
-
-    /// Whether to end this round of progress after the frame that was found.
-    #[inline(always)]
-    pub(super) fn hand_over(&mut self, ends: bool) {
-        self.hand_over = ends;
     }
 
     pub(super) fn caught_up(&mut self) {

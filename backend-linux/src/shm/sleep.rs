@@ -34,7 +34,13 @@ impl Link {
 impl Shm {
     /// Whether a polled ring holds a frame.
     pub fn has_input(&self) -> bool {
-        self.hot.iter().any(|&id| self.links[id as usize].as_ref().is_some_and(Link::has_input))
+        self.hot.iter().any(|&id| self.links[id as usize].as_deref().is_some_and(Link::has_input))
+    }
+
+    /// A count that moves whenever a polled ring is read.
+    pub fn activity(&self) -> u32 {
+        let links = self.hot.iter().filter_map(|&id| self.links[id as usize].as_deref());
+        links.fold(0, |sum, link| sum.wrapping_add(link.position()))
     }
 
     /// Polls a link's ring again.
@@ -82,7 +88,7 @@ impl Shm {
     /// When a sleeper must wake to free a lane. One that a stopped peer has not drained can wait.
     pub(super) fn tidy_due(&self) -> Option<u64> {
         let mut outs =
-            self.laden.iter().filter_map(|&id| Some(&self.links[id as usize].as_ref()?.out));
+            self.laden.iter().filter_map(|&id| Some(&self.links[id as usize].as_deref()?.out));
         let due = outs.any(|out| {
             out.has_lane() && (out.lane_tidied != out.lane_at || out.ring.report() == out.lane_at)
         });
@@ -123,7 +129,7 @@ impl Shm {
             at(&mut self.links, id).out.ring.await_room();
         }
         let any = |list: &[u32], test: fn(&Link) -> bool| {
-            list.iter().any(|&id| self.links[id as usize].as_ref().is_some_and(test))
+            list.iter().any(|&id| self.links[id as usize].as_deref().is_some_and(test))
         };
         self.armed = parked
             && self.events.is_empty()

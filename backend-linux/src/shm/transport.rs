@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use selvedge_core::address::Form;
 use selvedge_core::link::handshake::Identity;
 use selvedge_core::transport::{
-    CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, LinkId, LinkTraits, Loan,
-    Outgoing, PortId, Ready, Transport,
+    Carry, Connect, CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, LinkId,
+    LinkTraits, Loan, Outgoing, PortId, Reach,
 };
 use selvedge_core::{Address, Loss, Span};
 
@@ -61,9 +61,8 @@ impl Shm {
     }
 }
 
-// SAFETY: spans are kept only in a link's copy job, which ends before `Copied` or `Lost`; a loan
-// is written to only while `Lost` is held back; and only destinations are written.
-unsafe impl Transport for Shm {
+// SAFETY: as for `Reach`.
+unsafe impl Connect for Shm {
     fn connect(
         &mut self,
         link: LinkId,
@@ -82,6 +81,20 @@ unsafe impl Transport for Shm {
     }
 
     #[inline(always)]
+    fn next_event(&mut self) -> Option<Event> {
+        if self.eventful { self.find_event() } else { None }
+    }
+
+    #[inline(always)]
+    fn may_have_events(&self) -> bool {
+        self.eventful
+    }
+}
+
+// SAFETY: spans are kept only in a link's copy job, which ends before `Copied` or `Lost`; a loan
+// is written to only while `Lost` is held back; and only destinations are written.
+unsafe impl Carry for Shm {
+    #[inline(always)]
     fn send(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
         self.write(link.0, frame)
     }
@@ -91,7 +104,7 @@ unsafe impl Transport for Shm {
     }
 
     #[inline(always)]
-    fn next_frame(&mut self) -> Option<Frame> {
+    fn next_frame(&mut self) -> Option<Frame<'_>> {
         self.read()
     }
 
@@ -101,10 +114,14 @@ unsafe impl Transport for Shm {
     }
 
     #[inline(always)]
-    fn next_event(&mut self) -> Option<Event> {
-        if self.eventful { self.find_event() } else { None }
+    fn offer_run(&mut self, link: LinkId, most: u32, take: impl FnMut(Frame<'_>) -> bool) -> u32 {
+        self.read_run(link, most, take)
     }
+}
 
+// SAFETY: spans are kept only in a link's copy job, which ends before `Copied` or `Lost`; a loan
+// is written to only while `Lost` is held back; and only destinations are written.
+unsafe impl Reach for Shm {
     fn lend(&mut self, link: LinkId, span: Span, peer_will: Direction) -> Option<Loan> {
         self.lend_span(link.0, span, peer_will)
     }
@@ -115,31 +132,6 @@ unsafe impl Transport for Shm {
 
     fn help(&mut self, link: LinkId, invitation: Invitation, from: Span) {
         self.push_share(link.0, invitation, from);
-    }
-
-    #[inline(always)]
-    fn send_short(&mut self, link: LinkId, header: Header, prefix: &[u8], body: Span) -> bool {
-        self.write_short(link.0, header, prefix, body)
-    }
-
-    #[inline(always)]
-    fn ready(&mut self) -> Ready {
-        self.look()
-    }
-
-    #[inline(always)]
-    fn take_short(
-        &mut self,
-        link: LinkId,
-        most: u32,
-        take: impl FnMut(Header, Span) -> Option<()>,
-    ) -> u32 {
-        self.read_short(link.0, most, take)
-    }
-
-    #[inline(always)]
-    fn copy_out(&self, to: Span, from: Span) -> usize {
-        self.copier.copy(to, from)
     }
 }
 
@@ -206,7 +198,7 @@ impl Backend for Shm {
     }
 
     fn why_waiting(&self, link: LinkId) -> String {
-        self.links[link.0 as usize].as_ref().map(Link::why_waiting).unwrap_or_default()
+        self.links[link.0 as usize].as_deref().map(Link::why_waiting).unwrap_or_default()
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {

@@ -62,7 +62,7 @@ impl Reader {
 
     /// The next frame, if all of it has been read and it is no segment.
     #[inline(always)]
-    pub(super) fn next_whole(&mut self, link: LinkId) -> Option<Frame> {
+    pub(super) fn next_whole(&mut self, link: LinkId) -> Option<Frame<'static>> {
         let bytes = self.buffer.bytes();
         let Head { header, len, is_segment } = Head::parse(bytes).ok()??;
         let body = bytes.skip(HEAD_BYTES).take(len);
@@ -70,12 +70,12 @@ impl Reader {
             return None;
         }
         self.buffer.consume(HEAD_BYTES + len);
-        Some(Frame { link, header, body, rest: 0 })
+        Some(Frame::new(link, header, body, 0))
     }
 
     /// The next frame or piece that has been read. Fails with a length that no frame can have.
     #[inline]
-    pub(super) fn next_frame(&mut self, link: LinkId) -> Result<Option<Frame>, usize> {
+    pub(super) fn next_frame(&mut self, link: LinkId) -> Result<Option<Frame<'static>>, usize> {
         if self.rest == 0 {
             let Some(Head { header, len, is_segment: true }) = Head::parse(self.buffer.bytes())?
             else {
@@ -87,7 +87,7 @@ impl Reader {
         let body = self.buffer.bytes().take(self.rest);
         self.buffer.consume(body.len());
         self.rest -= body.len();
-        Ok((!body.is_empty()).then_some(Frame { link, header: self.header, body, rest: self.rest }))
+        Ok((!body.is_empty()).then_some(Frame::new(link, self.header, body, self.rest)))
     }
 
     /// Reads more of the segment under way straight into `to`.

@@ -3,7 +3,7 @@
 use std::io;
 
 use selvedge_core::transport::{
-    Event, Frame, Header, LinkId, LinkTraits, Outgoing, PortId, Transport,
+    Carry, Connect, Event, Frame, Header, LinkId, LinkTraits, Outgoing, PortId, Reach,
 };
 use selvedge_core::{Address, Loss, Span};
 
@@ -12,9 +12,8 @@ use super::link::{Link, State, loss_of};
 use super::reader::Filled;
 use super::{ADMISSION, Tcp};
 
-// SAFETY: every span is copied, or passed to a system call, before the call that passed it
-// returns, and only `read_rest` writes to one.
-unsafe impl Transport for Tcp {
+// SAFETY: it keeps no memory that an event could give back.
+unsafe impl Connect for Tcp {
     fn connect(
         &mut self,
         link: LinkId,
@@ -32,6 +31,18 @@ unsafe impl Transport for Tcp {
         self.start_closing(link);
     }
 
+    #[inline]
+    fn next_event(&mut self) -> Option<Event> {
+        match self.events.pop_front() {
+            None if self.admission.is_hot() => self.next_admitted(),
+            event => event,
+        }
+    }
+}
+
+// SAFETY: every span is copied, or passed to a system call, before the call that passed it
+// returns, and only `read_rest` writes to one.
+unsafe impl Carry for Tcp {
     #[inline]
     fn send(&mut self, id: LinkId, frame: &Outgoing<'_>) -> bool {
         let is_polling = self.is_polling;
@@ -58,7 +69,7 @@ unsafe impl Transport for Tcp {
     }
 
     #[inline]
-    fn next_frame(&mut self) -> Option<Frame> {
+    fn next_frame(&mut self) -> Option<Frame<'_>> {
         self.is_polling = true;
         if let Some(id) = self.reading
             && let Some(link) = self.links.get(id).filter(|link| link.state == State::Open)
@@ -85,19 +96,14 @@ unsafe impl Transport for Tcp {
         let link = self.links.slots.get(link.0 as usize).and_then(Option::as_deref);
         link.map_or(0, |link| crate::net::liveness::retransmissions(&link.socket).into())
     }
-
-    #[inline]
-    fn next_event(&mut self) -> Option<Event> {
-        match self.events.pop_front() {
-            None if self.admission.is_hot() => self.next_admitted(),
-            event => event,
-        }
-    }
 }
+
+// SAFETY: it has no methods.
+unsafe impl Reach for Tcp {}
 
 impl Tcp {
     #[inline(never)]
-    fn find_frame(&mut self) -> Option<Frame> {
+    fn find_frame(&mut self) -> Option<Frame<'static>> {
         loop {
             if let Some(frame) = self.next_buffered() {
                 return Some(frame);
@@ -212,7 +218,7 @@ impl Tcp {
     }
 
     #[inline]
-    fn next_buffered(&mut self) -> Option<Frame> {
+    fn next_buffered(&mut self) -> Option<Frame<'static>> {
         let id = self.reading?;
         let link = self.links.get(id)?;
         match link.reader.next_frame(id) {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use selvedge_core::link::datagram::{Config, Datagrams};
 use selvedge_core::link::handshake::Identity;
 use selvedge_core::transport::{
-    Event, Frame, Header, LinkId, LinkTraits, Outgoing, PortId, Transport,
+    Carry, Connect, Event, Frame, Header, LinkId, LinkTraits, Outgoing, PortId, Reach,
 };
 use selvedge_core::{Address, Loss, Span};
 
@@ -138,8 +138,8 @@ impl Backend for Udp {
     }
 }
 
-// SAFETY: every span goes to `Datagrams`, which keeps the contract.
-unsafe impl Transport for Udp {
+// SAFETY: it keeps no memory that an event could give back.
+unsafe impl Connect for Udp {
     fn connect(
         &mut self,
         link: LinkId,
@@ -165,6 +165,18 @@ unsafe impl Transport for Udp {
         self.links.close(link);
     }
 
+    fn next_event(&mut self) -> Option<Event> {
+        let event = self.links.next_event();
+        // Once for each burst of events, since it walks the connections.
+        if std::mem::replace(&mut self.had_event, event.is_some()) && event.is_none() {
+            self.close_unused_sockets();
+        }
+        event
+    }
+}
+
+// SAFETY: every span goes to `Datagrams`, which keeps the contract.
+unsafe impl Carry for Udp {
     fn send(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
         self.links.network_mut().warm();
         self.links.send(link, frame)
@@ -179,8 +191,11 @@ unsafe impl Transport for Udp {
         self.links.flush();
     }
 
-    fn next_frame(&mut self) -> Option<Frame> {
-        self.links.next_frame().inspect(|_| self.links.network_mut().warm())
+    fn next_frame(&mut self) -> Option<Frame<'_>> {
+        // SAFETY: the frame borrows this transport again, and warming the sockets releases nothing.
+        let frame = unsafe { self.links.next_frame()?.unbound() };
+        self.links.network_mut().warm();
+        Some(frame)
     }
 
     fn release(&mut self, link: LinkId) {
@@ -190,13 +205,7 @@ unsafe impl Transport for Udp {
     fn retransmissions(&self, link: LinkId) -> u64 {
         self.links.retransmissions(link)
     }
-
-    fn next_event(&mut self) -> Option<Event> {
-        let event = self.links.next_event();
-        // Once for each burst of events, since it walks the connections.
-        if std::mem::replace(&mut self.had_event, event.is_some()) && event.is_none() {
-            self.close_unused_sockets();
-        }
-        event
-    }
 }
+
+// SAFETY: it has no methods.
+unsafe impl Reach for Udp {}

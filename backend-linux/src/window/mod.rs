@@ -15,7 +15,7 @@ use selvedge_core::link::handshake::Identity;
 use selvedge_core::link::ring::RawWindow;
 use selvedge_core::link::window::{Host, Lanes, MAX_LANES, MIN_WINDOW_BYTES};
 use selvedge_core::transport::{
-    Event, Frame, Header, LinkId, LinkTraits, Outgoing, PortId, Transport,
+    Carry, Connect, Event, Frame, Header, LinkId, LinkTraits, Outgoing, PortId, Reach,
 };
 use selvedge_core::{Address, Loss, Span};
 
@@ -154,8 +154,8 @@ impl Backend for Window {
     }
 }
 
-// SAFETY: every span goes to `Lanes`, which keeps the contract.
-unsafe impl Transport for Window {
+// SAFETY: it keeps no memory that an event could give back.
+unsafe impl Connect for Window {
     fn connect(
         &mut self,
         link: LinkId,
@@ -176,22 +176,6 @@ unsafe impl Transport for Window {
         self.lanes.close(link);
     }
 
-    fn send(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
-        self.lanes.send(link, frame)
-    }
-
-    fn send_segment(&mut self, link: LinkId, header: Header, body: Span) -> usize {
-        self.lanes.send_segment(link, header, body)
-    }
-
-    fn next_frame(&mut self) -> Option<Frame> {
-        self.lanes.next_frame()
-    }
-
-    fn release(&mut self, link: LinkId) {
-        self.lanes.release(link);
-    }
-
     fn next_event(&mut self) -> Option<Event> {
         let event = self.lanes.next_event()?;
         if let Event::Lost(link, _) = event {
@@ -200,3 +184,25 @@ unsafe impl Transport for Window {
         Some(event)
     }
 }
+
+// SAFETY: every span goes to `Lanes`, which keeps the contract.
+unsafe impl Carry for Window {
+    fn send(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
+        self.lanes.send(link, frame)
+    }
+
+    fn send_segment(&mut self, link: LinkId, header: Header, body: Span) -> usize {
+        self.lanes.send_segment(link, header, body)
+    }
+
+    fn next_frame(&mut self) -> Option<Frame<'_>> {
+        self.lanes.next_frame()
+    }
+
+    fn release(&mut self, link: LinkId) {
+        self.lanes.release(link);
+    }
+}
+
+// SAFETY: it has no methods.
+unsafe impl Reach for Window {}

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use selvedge_core::address::Life;
-use selvedge_core::transport::{LinkId, Transport};
+use selvedge_core::transport::{Connect, LinkId};
 use selvedge_core::{Address, Loss};
 use selvedge_linux::net::{Role, Step, probe};
 use selvedge_linux::{Backend, os};

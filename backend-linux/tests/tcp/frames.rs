@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use selvedge_core::Loss;
-use selvedge_core::transport::{LinkId, Transport};
+use selvedge_core::transport::{Carry, Connect, LinkId};
 use selvedge_linux::net::Settings;
 use selvedge_linux::{Backend, os};
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use selvedge_core::address::Life;
 use selvedge_core::link::handshake::{Identity, JobKey};
-use selvedge_core::transport::{Event, Header, LinkId, Outgoing, PortId, Transport};
+use selvedge_core::transport::{Carry, Connect, Event, Header, LinkId, Outgoing, PortId};
 use selvedge_core::{Address, Loss, Span};
 use selvedge_linux::net::Settings;
 use selvedge_linux::tcp::Tcp;
@@ -146,14 +146,15 @@ impl Node {
                 "a frame came by a link that is not open"
             );
             let [word, 2, 3] = frame.header.0 else { panic!("{:?} was not sent", frame.header) };
-            let mut body = vec![0; frame.body.len() + if self.reads_rest { frame.rest } else { 0 }];
-            let at = frame.body.read(&mut body);
+            let mut body = vec![0; frame.body_len() + if self.reads_rest { frame.rest } else { 0 }];
+            let at = frame.read(&mut body);
             // SAFETY: `body` outlives the call.
             let rest = unsafe { Span::new(body.as_mut_ptr(), body.len()) }.skip(at);
-            let direct = self.tcp.read_rest(frame.link, rest);
+            let link = frame.link;
+            let direct = self.tcp.read_rest(link, rest);
             self.read_directly += direct;
             body.truncate(at + direct);
-            self.tcp.release(frame.link);
+            self.tcp.release(link);
             match log.frames.last_mut() {
                 Some((last, start)) if *last == word => start.extend(body),
                 _ => log.frames.push((word, body)),

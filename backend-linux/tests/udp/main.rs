@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use peer::{Peer, logged_about, until};
 use selvedge_core::Loss;
-use selvedge_core::transport::{LinkId, PortId, Transport};
+use selvedge_core::transport::{Carry, Connect, LinkId, PortId};
 use selvedge_linux::{Backend, Timeouts};
 
 /// A port on a loopback address that only this process uses, so nothing else can come to hold it.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use selvedge_core::address::Life;
 use selvedge_core::link::handshake::{Identity, JobKey};
-use selvedge_core::transport::{Event, Header, LinkId, PortId, Transport};
+use selvedge_core::transport::{Carry, Connect, Event, Header, LinkId, PortId};
 use selvedge_core::{Address, Loss, Span};
 use selvedge_linux::net::Settings;
 use selvedge_linux::udp::Udp;
@@ -125,9 +125,10 @@ impl Peer {
         while let Some(frame) = self.udp.next_frame() {
             let (link, mut body) = (&mut self.links[frame.link.0 as usize], [0; 1400]);
             assert!(link.is_open);
-            let len = frame.body.read(&mut body);
+            let len = frame.read(&mut body);
             link.received.extend(&body[..len]);
-            self.udp.release(frame.link);
+            let link = frame.link;
+            self.udp.release(link);
         }
         while let Some(event) = self.udp.next_event() {
             match event {

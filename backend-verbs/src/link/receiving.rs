@@ -14,7 +14,7 @@ use crate::srq::Receive;
 impl Verbs {
     /// Handles completions until one is a frame that the engine can have.
     #[inline]
-    pub(super) fn poll_frame(&mut self) -> Option<Frame> {
+    pub(super) fn poll_frame(&mut self) -> Option<Frame<'static>> {
         while self.announcements == 0 {
             let Some(Arrival { connection: number, len, receive }) = &self.arrival else {
                 let completion = self.completions.poll()?;
@@ -27,12 +27,7 @@ impl Verbs {
                     let (bytes, mut header) =
                         (receive.buffers.span().take(*len), [0; HEADER_BYTES]);
                     let body = bytes.skip(bytes.read(&mut header));
-                    return Some(Frame {
-                        link,
-                        header: Header::from_bytes(&header),
-                        body,
-                        rest: 0,
-                    });
+                    return Some(Frame::new(link, Header::from_bytes(&header), body, 0));
                 }
                 (_, Stage::Greeting | Stage::Probing(_)) => self.announce(*number),
                 _ => self.release_frame(),

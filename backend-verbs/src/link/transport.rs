@@ -1,8 +1,8 @@
 //! The engine's side of the transport.
 
 use selvedge_core::transport::{
-    CopyJob, CopyStart, Direction, Event, Frame, HEADER_BYTES, Header, LinkId, LinkTraits, Loan,
-    Outgoing, PortId, Transport,
+    Carry, Connect, CopyJob, CopyStart, Direction, Event, Frame, HEADER_BYTES, Header, LinkId,
+    LinkTraits, Loan, Outgoing, PortId, Reach,
 };
 use selvedge_core::{Address, Loss, Span};
 
@@ -11,9 +11,8 @@ use super::verbs::Verbs;
 /// With its header, a segment fills whole packets at any MTU.
 const SEGMENT_BYTES: usize = 8192 - HEADER_BYTES;
 
-// SAFETY: frames are copied before a call returns. The device reaches the caller's memory only
-// through a loan or a copy, and those end, or their queue pair is destroyed, before it is told so.
-unsafe impl Transport for Verbs {
+// SAFETY: as for `Reach`.
+unsafe impl Connect for Verbs {
     fn connect(
         &mut self,
         link: LinkId,
@@ -37,6 +36,22 @@ unsafe impl Transport for Verbs {
         }
     }
 
+    fn next_event(&mut self) -> Option<Event> {
+        if self.admission.is_hot() {
+            self.admit();
+        }
+        let (event, number) = self.events.pop_front()?;
+        if matches!(event, Event::Incoming { .. } | Event::Opened { .. }) {
+            self.announcements -= 1;
+            self.incoming = matches!(event, Event::Incoming { .. }).then_some(number);
+        }
+        Some(event)
+    }
+}
+
+// SAFETY: frames are copied before a call returns. The device reaches the caller's memory only
+// through a loan or a copy, and those end, or their queue pair is destroyed, before it is told so.
+unsafe impl Carry for Verbs {
     fn send(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
         let write = |to| frame.write_body(to, Span::copy_from);
         let taken = self.chain_frame(link, frame.header, frame.body_len(), write);
@@ -60,7 +75,7 @@ unsafe impl Transport for Verbs {
         (self.send_at_once, self.just_released) = (true, false);
     }
 
-    fn next_frame(&mut self) -> Option<Frame> {
+    fn next_frame(&mut self) -> Option<Frame<'_>> {
         self.send_at_once = false;
         // Looking again straight after the last frame would only delay the answer to it.
         if std::mem::take(&mut self.just_released) && self.completions.has_caught_up() {
@@ -73,19 +88,11 @@ unsafe impl Transport for Verbs {
         self.release_frame();
         self.just_released = true;
     }
+}
 
-    fn next_event(&mut self) -> Option<Event> {
-        if self.admission.is_hot() {
-            self.admit();
-        }
-        let (event, number) = self.events.pop_front()?;
-        if matches!(event, Event::Incoming { .. } | Event::Opened { .. }) {
-            self.announcements -= 1;
-            self.incoming = matches!(event, Event::Incoming { .. }).then_some(number);
-        }
-        Some(event)
-    }
-
+// SAFETY: frames are copied before a call returns. The device reaches the caller's memory only
+// through a loan or a copy, and those end, or their queue pair is destroyed, before it is told so.
+unsafe impl Reach for Verbs {
     fn lend(&mut self, link: LinkId, span: Span, peer_will: Direction) -> Option<Loan> {
         self.make_loan(link, span, peer_will)
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use selvedge_core::address::Life;
 use selvedge_core::link::handshake::Identity;
-use selvedge_core::transport::{Event, Header, LinkId, Outgoing, PortId, Transport};
+use selvedge_core::transport::{Carry, Connect, Event, Header, LinkId, Outgoing, PortId};
 use selvedge_core::{Address, Loss};
 use selvedge_linux::{Backend, Timeouts, net, os};
 use selvedge_verbs::ibv::Choice;
@@ -95,11 +95,12 @@ impl Node {
         self.verbs.service(os::now(), true);
         while let Some(frame) = self.verbs.next_frame() {
             assert!(self.open.contains(&frame.link), "a frame came by a link that is not open");
-            let ([word, check, _], mut body) = (frame.header.0, vec![0; frame.body.len()]);
+            let ([word, check, _], mut body) = (frame.header.0, vec![0; frame.body_len()]);
             assert_eq!(check, !word);
-            frame.body.read(&mut body);
+            frame.read(&mut body);
             self.frames.push_back((frame.link, word, body));
-            self.verbs.release(frame.link);
+            let link = frame.link;
+            self.verbs.release(link);
         }
         while let Some(event) = self.verbs.next_event() {
             match event {

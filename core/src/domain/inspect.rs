@@ -6,7 +6,7 @@ use crate::credit::Credit;
 use crate::endpoint::Endpoint;
 use crate::error::Error;
 use crate::handle::{EndpointId, PeerId};
-use crate::op::Stage;
+use crate::request::Stage;
 use crate::statistics::{Depths, Meter, Statistics};
 use crate::transport::{LinkId, Transport};
 
@@ -26,15 +26,15 @@ pub struct Usage {
     pub slots: u32,
     /// Answers that wait for room.
     pub answers: u32,
-    /// Lists of buffers, injects copied aside, and blocks of fetched values.
+    /// Lists of buffers, and the bounce buffers of injects.
     pub blocks: u32,
     /// Queued triggers and deadlines.
     pub nodes: u32,
     /// Entries of address tables.
     pub peers: u32,
-    /// Connections, including ended ones whose messages are still held.
+    /// Connections, including ended ones whose credit pays for unread completions.
     pub connections: u32,
-    /// Credit of any kind that peers' work holds here.
+    /// Credit of any kind that connected peers' work holds here.
     pub credit_held: u64,
     /// Credit of any kind that is out of the common pools.
     pub credit_lent: i64,
@@ -43,27 +43,28 @@ pub struct Usage {
 impl Domain<'_> {
     /// Counts what is in use. It walks the pools, so it is not for the data path.
     pub fn usage(&self) -> Usage {
-        let accounts = self.connections.iter().flat_map(|(_, connection)| &connection.accounts);
+        let (requests, (blocks, nodes)) = (&self.ops.requests, self.ops.usage());
+        let unexpected = self.matcher.messages.lines().count();
         Usage {
-            sends: self.limits.sends - self.room[0],
-            receives: self.limits.receives - self.room[1],
-            unexpected: self.ops.iter().filter(|(_, op)| op.is_unexpected()).count() as u32,
-            chunks: self.chunks.used(),
-            slots: self.ops.iter().count() as u32,
-            answers: self.answers.iter().count() as u32,
-            blocks: self.lists.0.iter().count() as u32 + self.asides.used() + self.fetched.used(),
-            nodes: (self.triggers.iter().count() + self.timers.iter().count()) as u32,
-            peers: self.peers.slots.iter().count() as u32,
-            connections: self.connections.iter().count() as u32,
-            credit_held: accounts.map(|account| u64::from(account.held())).sum(),
-            credit_lent: Credit::ALL.iter().map(|&credit| self.pools[credit as usize].lent()).sum(),
+            sends: self.limits.sends - requests.room_for(false),
+            receives: self.limits.receives - requests.room_for(true),
+            unexpected,
+            chunks: self.matcher.messages.chunks_used(),
+            slots: requests.count() + unexpected,
+            answers: self.connections.answers_queued(),
+            blocks,
+            nodes,
+            peers: self.peers.slots().count(),
+            connections: self.connections.count(),
+            credit_held: self.connections.iter().map(|(_, it)| it.grants().held_in_all()).sum(),
+            credit_lent: self.connections.pools().lent(),
         }
     }
 
     /// Whether peers have used up the limit `unexpected`.
     #[doc(hidden)]
     pub fn is_flooded(&self) -> bool {
-        self.starving[Credit::Envelopes as usize]
+        self.connections.pools().is_exhausted(Credit::Envelopes)
     }
 
     /// The peers that have no credit for a message: how many of each one's messages are held, and
@@ -71,9 +72,9 @@ impl Domain<'_> {
     #[doc(hidden)]
     pub fn starved_peers(&self) -> impl Iterator<Item = (PeerId, u32, u64)> {
         self.connections.iter().filter_map(|(_, it)| {
-            let account = &it.accounts[Credit::Envelopes as usize];
-            (it.starved && account.unspent() == 0)
-                .then(|| (it.source, account.held(), it.meter.read().incoming.total().count))
+            let (grants, came) = (it.grants(), || it.meter.read().incoming.total().count);
+            (grants.is_starved() && grants.unspent(Credit::Envelopes) == 0)
+                .then(|| (it.source, grants.held(Credit::Envelopes), came()))
         })
     }
 
@@ -81,8 +82,14 @@ impl Domain<'_> {
     /// may. Only a simulator sees both sides, and so can tell that credit was lost.
     #[doc(hidden)]
     pub fn link_credit(&self) -> impl Iterator<Item = (EndpointId, PeerId, [u32; 3], [u32; 3])> {
-        let open = self.connections.iter().filter(|(_, it)| it.phase == Phase::Open);
-        open.map(|(_, it)| (it.endpoint, it.peer, it.credit, it.accounts.map(|it| it.unspent())))
+        self.connections.iter().filter(|(_, it)| it.is_open()).map(|(_, it)| {
+            (
+                it.endpoint,
+                it.peer,
+                it.wallet.credit(),
+                Credit::ALL.map(|credit| it.grants().unspent(credit)),
+            )
+        })
     }
 
     /// An endpoint's figures for one peer's present connection; or, with [`PeerId::ANY`], for every
@@ -93,22 +100,23 @@ impl Domain<'_> {
         id: EndpointId,
         peer: PeerId,
     ) -> Result<Statistics, Error> {
-        let endpoint = self.enabled_endpoint(id)?;
-        let source = if peer == PeerId::ANY { None } else { Some(self.peer(peer)?.source) };
+        let endpoint = self.endpoints.enabled(id)?;
+        let source = if peer == PeerId::ANY { None } else { Some(self.peers.get(peer)?.source()) };
         let is_chosen = |peer: PeerId| {
-            source.is_none_or(|source| self.peer(peer).is_ok_and(|peer| peer.source == source))
+            source
+                .is_none_or(|source| self.peers.get(peer).is_ok_and(|peer| peer.source() == source))
         };
         let mut meter = if source.is_none() { endpoint.past } else { Meter::ZERO };
         let (mut connections, mut retransmissions) = (0, 0);
         for (link, connection) in self.connections.iter() {
             // One that is gone has been added to `past`.
             if connection.endpoint == id
-                && connection.phase != Phase::Gone
+                && !matches!(connection.phase(), Phase::Gone)
                 && is_chosen(connection.source)
             {
                 meter.absorb(&connection.meter);
                 connections += u32::from(connection.is_live());
-                if connection.phase == Phase::Open {
+                if connection.is_open() {
                     retransmissions += transport.retransmissions(LinkId(link));
                 }
             }
@@ -124,21 +132,22 @@ impl Domain<'_> {
         is_chosen: impl Fn(PeerId) -> bool,
     ) -> Depths {
         let mut depths = Depths::default();
-        for (op, pending) in self.unfinished() {
-            let depth = match op.stage {
+        for (stage, pending) in self.unfinished() {
+            let depth = match stage {
                 _ if pending.endpoint != id || !is_chosen(pending.peer) => continue,
-                _ if op.is_unexpected() => &mut depths.unexpected,
-                Stage::Message | Stage::Access => &mut depths.queued,
-                Stage::Fresh | Stage::Indexed | Stage::Unclassed => &mut depths.posted,
-                Stage::Deferred | Stage::Due => &mut depths.deferred,
+                None => &mut depths.unexpected,
+                Some(Stage::Message | Stage::Access) => &mut depths.queued,
+                Some(Stage::Fresh | Stage::Passed) => &mut depths.posted,
+                Some(Stage::Deferred | Stage::Due) => &mut depths.deferred,
                 _ => &mut depths.under_way,
             };
             *depth += 1;
         }
         let queues = [endpoint.send_queue, endpoint.receive_queue];
         for &queue in &queues[usize::from(queues[0] == queues[1])..] {
-            let finished = self.queues[queue.into()].finished.iter(&self.ops);
-            depths.unread += finished.filter(|&op| is_chosen(self.ops[op].peer)).count() as u32;
+            let finished = self.ops.queues.unread(queue).iter(&self.ops.requests);
+            depths.unread +=
+                finished.filter(|&op| is_chosen(self.ops.requests[op].peer)).count() as u32;
         }
         depths
     }

@@ -1,299 +1,257 @@
-//! The life of a connection: dialled or accepted, open, closing, gone.
+//! Making and ending connections, and what that means for their peers, endpoints and work.
 
 use super::Domain;
 use crate::address::Address;
 use crate::connection::{Connection, Phase};
-use crate::credit::{Account, Credit, FIRST_CREDIT};
-use crate::endpoint::EndpointState;
+use crate::credit::{Credit, FIRST_CREDIT};
+use crate::endpoint::Home;
 use crate::error::{Error, Limit, Loss};
 use crate::handle::{EndpointId, PeerId};
 use crate::notice::Notice;
-use crate::op::{Marks, Payer, Stage};
+use crate::peer::{Peer, Route};
+use crate::protocol::turn;
 use crate::storage::NONE;
-use crate::transport::{LinkId, LinkTraits, MIN_FRAME_BODY, PortId, Transport};
+use crate::transport::{LinkId, LinkTraits, PortId, Transport};
+use crate::work::{Flags, Kind};
 
 impl Domain<'_> {
     /// The connection that carries an endpoint's work to a peer: the oldest live one.
     #[inline]
     pub(super) fn find_link(&self, endpoint: EndpointId, peer: u32) -> Option<u32> {
-        let mut link = self.peers.slots.live(peer)?.connection;
-        while link != NONE && self.connections[link].endpoint != endpoint {
-            link = self.connections[link].sibling;
-        }
-        (link != NONE).then_some(link)
+        self.connections.find(self.peers.slots().live(peer)?.connection, endpoint)
     }
 
     /// That connection, dialled now if there is none.
     #[inline]
     pub(super) fn link_to(
         &mut self,
-        transport: &mut impl Transport,
+        transport: &mut dyn Transport,
         endpoint: u16,
         peer: PeerId,
     ) -> Result<u32, Error> {
-        self.peer(peer)?;
-        let endpoint = EndpointId(self.endpoints.handle(endpoint.into()));
-        match self.find_link(endpoint, peer.index()) {
-            Some(link) => Ok(link),
-            None => self.dial(transport, endpoint, peer.index()),
+        let (endpoint, entry) = (self.endpoints.id(endpoint), self.peers.get(peer)?);
+        let Some(link) = self.connections.find(entry.connection, endpoint) else {
+            return self.dial(transport, endpoint, peer);
+        };
+        if entry.route.endpoint == EndpointId::NONE {
+            self.aim(endpoint, peer.index());
+        }
+        Ok(link)
+    }
+
+    /// Gives a peer that has no route the one from `endpoint`, if they are connected.
+    #[cold]
+    pub(super) fn aim(&mut self, endpoint: EndpointId, index: u32) {
+        let Some(link) = self.find_link(endpoint, index) else { return };
+        let (id, owner, peer) =
+            (self.peers.id(index), &self.endpoints[endpoint.index()], &mut self.peers[index]);
+        if peer.route.endpoint == EndpointId::NONE {
+            peer.route = Route {
+                peer: id,
+                endpoint,
+                link: if owner.counter_for(Kind::Send, Flags::empty()) == NONE {
+                    link
+                } else {
+                    NONE
+                },
+                home: if peer.source() == id { owner.home } else { Home::NONE },
+            };
         }
     }
 
     #[cold]
     fn dial(
         &mut self,
-        transport: &mut impl Transport,
+        transport: &mut dyn Transport,
         endpoint: EndpointId,
-        peer: u32,
+        peer: PeerId,
     ) -> Result<u32, Error> {
-        let link = self.add_connection(endpoint, peer).ok_or(Error::Exceeds(Limit::Connections))?;
-        match transport.connect(LinkId(link), endpoint.port(), &self.peers.slots[peer].address) {
-            Ok(Some(traits)) if self.can_back(&traits) => self.equip(link, traits, Phase::Early),
+        self.make_room(transport).map_err(Error::Exceeds)?;
+        let address = self.peers.get(peer)?.address;
+        let link = self.add_connection(endpoint, peer.index()).map_err(Error::Exceeds)?;
+        match transport.connect(LinkId(link), endpoint.port(), &address) {
+            Ok(Some(traits)) if self.connections.can_back(&traits) => {
+                self.connections.equip(link, &traits, false)
+            }
             Ok(_) => {}
             Err(loss) => {
-                let error = error_for(Phase::Dialling, loss);
-                self.detach(link);
-                self.mourn(link, error);
-                self.bury(link);
-                return Err(error);
+                self.on_lost(transport, link, loss);
+                return Err(error_for(Phase::Dialling, loss));
             }
         }
         Ok(link)
     }
 
-    fn add_connection(&mut self, endpoint: EndpointId, peer: u32) -> Option<u32> {
-        let mut connection =
-            Connection::new(endpoint, self.peers.id(peer), self.peers.slots[peer].source);
-        let owner = &mut self.endpoints[endpoint.index()];
-        connection.follow(owner);
-        let link = self.connections.insert(connection)?;
+    /// Makes sure of another connection's shares, which the messages of departed peers may hold.
+    fn make_room(&mut self, transport: &mut dyn Transport) -> Result<(), Limit> {
+        if self.connections.is_full() {
+            return Err(Limit::Connections);
+        }
+        while let Some(credit) = self.connections.pools().lacking() {
+            self.evict(
+                transport,
+                if credit == Credit::Chunks { Limit::UnexpectedBytes } else { Limit::Unexpected },
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Drops the messages of the peer that left first, because of `limit`, and says so.
+    fn evict(&mut self, transport: &mut dyn Transport, limit: Limit) -> Result<(), Limit> {
+        // A peer that the program has added keeps its entry with or without messages.
+        let helps = |source| {
+            limit != Limit::Peers || self.peers.get(source).is_ok_and(Peer::is_provisional)
+        };
+        let source = self.matcher.first_departed(helps).ok_or(limit)?;
+        let address = self.peers.get(source).map(|peer| peer.address);
+        let count = self.receiver(transport).drop_orphans(source, false);
+        address.iter().for_each(|address| self.peers.tell(address, Notice::Dropped(count, limit)));
+        Ok(())
+    }
+
+    fn add_connection(&mut self, endpoint: EndpointId, index: u32) -> Result<u32, Limit> {
+        let (id, owner, peer) =
+            (self.peers.id(index), &mut self.endpoints[endpoint.index()], &mut self.peers[index]);
+        let mut connection = Connection::new(endpoint, id, peer.source());
+        (connection.inbox, connection.send_queue) = (owner.inbox, owner.send_queue);
+        let link =
+            self.connections.add(&mut peer.connection, connection).ok_or(Limit::Connections)?;
         owner.links += 1;
-        self.peers.unlist_departed(peer);
-        self.peers.slots[peer].users += 1;
-        *self.place_of(peer, NONE) = link;
-        Some(link)
+        self.peers.add_users(id, 1);
+        self.aim(endpoint, index);
+        Ok(link)
     }
 
-    /// The field that holds `link` in a peer's list of live connections.
-    fn place_of(&mut self, peer: u32, link: u32) -> &mut u32 {
-        let (mut before, mut at) = (NONE, self.peers.slots[peer].connection);
-        while at != link {
-            (before, at) = (at, self.connections[at].sibling);
-        }
-        match before {
-            NONE => &mut self.peers.slots[peer].connection,
-            _ => &mut self.connections[before].sibling,
-        }
-    }
-
-    /// Whether there is room for the credit that such a link starts with.
-    fn can_back(&self, traits: &LinkTraits) -> bool {
-        !traits.early
-            || self.pools.iter().zip(FIRST_CREDIT).all(|(pool, first)| pool.share() >= first)
-    }
-
-    fn equip(&mut self, link: u32, traits: LinkTraits, phase: Phase) {
-        debug_assert!(traits.frame_limit >= MIN_FRAME_BODY);
-        let connection = &mut self.connections[link];
-        if connection.phase == Phase::Dialling {
-            connection.credit = if traits.early { FIRST_CREDIT } else { [0; 3] };
-            connection.accounts = Credit::ALL.map(|credit| {
-                Account::open(&mut self.pools[credit as usize], connection.credit[credit as usize])
-            });
-        }
-        (connection.traits, connection.phase) = (traits, phase);
-        connection.review();
-        if phase == Phase::Open {
-            if let Some(source) = self.peers.slots.get_mut(connection.source.index()) {
-                (source.mourned, source.noticed) = (false, false);
-            }
-            self.schedule(link);
-        }
+    fn open(&mut self, link: u32, traits: &LinkTraits) {
+        self.connections.equip(link, traits, true);
+        let Connection { peer, source, .. } = self.connections[link];
+        [peer, source].into_iter().for_each(|peer| self.peers.note_connected(peer));
     }
 
     pub(super) fn on_incoming(
         &mut self,
-        transport: &mut impl Transport,
+        transport: &mut dyn Transport,
         port: PortId,
         address: &Address,
-        traits: LinkTraits,
+        traits: &LinkTraits,
     ) {
-        if !self.can_back(&traits) {
-            warn!("refused a peer: {}", Error::Exceeds(Limit::Shares));
+        if !self.endpoints.live(port.0).is_some_and(|endpoint| endpoint.is_enabled()) {
+            debug!("refused a peer: endpoint {} is not enabled", port.0);
             return transport.accept(None);
         }
-        let endpoint =
-            self.endpoints.live(port.0).filter(|endpoint| endpoint.state == EndpointState::Enabled);
-        let table = endpoint.map(|endpoint| endpoint.table);
-        let peer = table.and_then(|table| self.peers.find_or_insert(table, address).ok());
-        let link = peer.and_then(|peer| {
-            let link = self.add_connection(EndpointId(self.endpoints.handle(port.0)), peer);
-            self.peers.retire_if_unused(peer);
-            link
-        });
-        transport.accept(link.map(LinkId));
+        let link = self.admit(transport, self.endpoints.id(port.0 as u16), address, traits);
+        transport.accept(link.ok().map(LinkId));
         match link {
-            Some(link) => self.equip(link, traits, Phase::Open),
-            None if table.is_some() => {
-                let limit = if peer.is_some() { Limit::Connections } else { Limit::Peers };
-                self.reporter.inspect(|report| report(address, Notice::Refused(limit)));
+            Ok(link) => self.open(link, traits),
+            Err(limit) => self.peers.tell(address, Notice::Refused(limit)),
+        }
+    }
+
+    fn admit(
+        &mut self,
+        transport: &mut dyn Transport,
+        endpoint: EndpointId,
+        address: &Address,
+        traits: &LinkTraits,
+    ) -> Result<u32, Limit> {
+        self.connections.can_back(traits).then_some(()).ok_or(Limit::Shares)?;
+        self.make_room(transport)?;
+        loop {
+            match self.peers.find_or_insert(self.endpoints[endpoint.index()].table, address) {
+                Some(peer) => return self.add_connection(endpoint, peer),
+                None => self.evict(transport, Limit::Peers)?,
             }
-            None => debug!("refused a peer: endpoint {} is not enabled", port.0),
         }
     }
 
     pub(super) fn on_opened(
         &mut self,
-        transport: &mut impl Transport,
+        transport: &mut dyn Transport,
         link: u32,
         address: &Address,
-        traits: LinkTraits,
+        traits: &LinkTraits,
     ) {
-        if !self.can_back(&traits) {
+        if !self.connections.can_back(traits) {
             self.hang_up(transport, link, Error::Exceeds(Limit::Shares));
         } else if self.connections[link].is_live() {
-            self.equip(link, traits, Phase::Open);
+            self.open(link, traits);
             let peer = self.connections[link].peer.index();
-            if self.peers.slots[peer].address.life().is_none() {
+            if self.peers[peer].is_well_known() {
                 self.resolve(transport, peer, address);
             }
         }
     }
 
     /// Ends a connection from this side.
-    pub(super) fn hang_up(&mut self, transport: &mut impl Transport, link: u32, error: Error) {
+    pub(super) fn hang_up(&mut self, transport: &mut dyn Transport, link: u32, error: Error) {
         if self.connections[link].is_live() {
             transport.close(LinkId(link));
-            self.sever(link, error);
+            self.sever(transport, link, error);
         }
     }
 
-    pub(super) fn on_lost(&mut self, link: u32, loss: Loss) {
-        let error = match self.connections[link].phase {
-            Phase::Closing(error) => error,
-            phase => error_for(phase, loss),
-        };
-        if self.connections[link].is_live() {
+    pub(super) fn on_lost(&mut self, transport: &mut dyn Transport, link: u32, loss: Loss) {
+        let connection = &self.connections[link];
+        let (phase, endpoint) = (connection.phase(), connection.endpoint.index());
+        let error = error_for(phase, loss);
+        if connection.is_live() {
             debug!("link {} is lost: {}", link, loss);
-            let Connection { phase, credit, peer, .. } = self.connections[link];
             // Sends that completed on the first credit are lost with a link that never opened.
-            if phase == Phase::Early && credit != FIRST_CREDIT {
-                self.notice_failure(peer, crate::Flags::empty(), error);
+            if matches!(phase, Phase::Early) && connection.wallet.credit() != FIRST_CREDIT {
+                self.ops.note_failure(connection.peer, Flags::empty(), error);
             }
-            self.sever(link, error);
+            self.sever(transport, link, error);
         }
-        self.end_copy(link);
-        self.fail_work(link, error, true);
-        self.bury(link);
+        turn::fail_work(&mut self.channel(link, transport), error, true);
+        self.tell_failure();
+        self.connections.mark_gone(link);
+        let owner = &mut self.endpoints[endpoint];
+        owner.past.absorb(&self.connections[link].meter);
+        owner.links -= 1;
+        self.reap_endpoint(endpoint);
     }
 
     /// Fails everything that depends on a connection, except work whose memory the peer or the
     /// transport may still touch.
-    fn sever(&mut self, link: u32, error: Error) {
-        self.detach(link);
-        let connection = &mut self.connections[link];
-        (connection.phase, connection.quick_limit, connection.starved) =
-            (Phase::Closing(error), 0, false);
-        for credit in Credit::ALL {
-            self.connections[link].accounts[credit as usize]
-                .close(&mut self.pools[credit as usize]);
-            self.note_spare(credit);
+    fn sever(&mut self, transport: &mut dyn Transport, link: u32, error: Error) {
+        let peer = &mut self.peers[self.connections[link].peer.index()];
+        peer.route = Route::NONE;
+        self.connections.close(&mut peer.connection, link, error);
+        turn::fail_work(&mut self.channel(link, transport), error, false);
+        if self.connections[link].grants().held(Credit::Envelopes) > 0 {
+            self.receiver(transport).orphan_messages(link, error);
         }
-        while self.drop_answer(link) {}
-        self.fail_work(link, error, false);
-        if self.connections[link].accounts[Credit::Envelopes as usize].held() > 0 {
-            self.drop_unfinished_messages(link, error);
-        }
-        self.mourn(link, error);
-    }
-
-    fn detach(&mut self, link: u32) {
-        let Connection { peer, sibling, .. } = self.connections[link];
-        *self.place_of(peer.index(), link) = sibling;
-    }
-
-    fn fail_work(&mut self, link: u32, error: Error, lent_too: bool) {
-        let connection = &mut self.connections[link];
-        let parted = [&mut connection.sending, &mut connection.landing]
-            .map(|op| core::mem::replace(op, NONE));
-        for op in parted {
-            if self.ops.live(op).is_some_and(|op| !op.is_unexpected()) {
-                self.fail(link, op, error);
-            }
-        }
-        let copying = self.connections[link].copying.map(|copying| copying.op);
-        for stage in Stage::OF_CONNECTION {
-            let mut next = self.connections[link].list(stage).first();
-            while let Some(op) = next {
-                next = self.ops.after(op);
-                let lent = self.ops[op].payer == Payer::Sends && self.ops[op].has(Marks::LOAN);
-                if lent_too || !(lent || copying == Some(op)) {
-                    self.fail(link, op, error);
-                }
-            }
-        }
-    }
-
-    fn fail(&mut self, link: u32, op: u32, error: Error) {
-        if self.ops[op].payer == Payer::Reply {
-            return self.abandon(op);
-        }
-        self.connections[link].leave(&mut self.ops, op);
-        self.ops[op].done = 0;
-        self.finish(op, Err(error));
+        self.lose_peer(link, error);
+        self.tell_failure();
     }
 
     /// If this was the endpoint's last connection to the peer, fails the receives that name it
     /// and reports the loss.
-    fn mourn(&mut self, link: u32, error: Error) {
+    fn lose_peer(&mut self, link: u32, error: Error) {
         let Connection { source, endpoint, inbox, .. } = self.connections[link];
         let family = || self.peers.family(source.index());
         if family().any(|peer| self.find_link(endpoint, peer).is_some()) {
             return;
         }
-        let unconnected = family().all(|peer| self.peers.slots[peer].connection == NONE);
+        let is_unconnected = family().all(|peer| self.peers[peer].connection == NONE);
         if error != Error::Closed {
-            self.fail_receives_from(Some(inbox), source, Marks::empty(), error);
+            self.receives().fail_from(Some(inbox), source, false, error);
             if matches!(error, Error::PeerLost(loss) if loss != Loss::Removed) {
-                self.peers.report_loss(source.index(), error);
+                self.peers.note_loss(source.index(), error);
             }
         }
         // A well-known address is resolved again on its next use.
-        if unconnected && self.peers.slots[source.index()].address.life().is_none() {
+        if is_unconnected && self.peers[source.index()].is_well_known() {
             self.unresolve(source.index(), error);
-        }
-    }
-
-    /// The transport is done with the link.
-    fn bury(&mut self, link: u32) {
-        let connection = &mut self.connections[link];
-        connection.phase = Phase::Gone;
-        let endpoint = connection.endpoint.index();
-        self.endpoints[endpoint].past.absorb(&connection.meter);
-        self.endpoints[endpoint].links -= 1;
-        self.reap_endpoint(endpoint);
-        self.schedule(link);
-    }
-
-    /// Frees a connection that is gone, once nothing that came by it is held.
-    pub(super) fn reap_connection(&mut self, link: u32) {
-        let connection = &self.connections[link];
-        if connection.accounts.iter().all(|account| account.held() == 0) {
-            let peer = connection.peer;
-            self.connections.release(link);
-            if self.peer(peer).is_ok() {
-                self.peers.slots[peer.index()].users -= 1;
-                self.peers.retire_if_unused(peer.index());
-            }
         }
     }
 }
 
-/// A peer that is known to have ended is lost, even if it was never connected.
 fn error_for(phase: Phase, loss: Loss) -> Error {
-    if phase == Phase::Open || loss == Loss::HungUp {
-        Error::PeerLost(loss)
-    } else {
-        Error::Unreachable(loss)
+    match (phase, loss) {
+        (Phase::Closing(error), _) => error,
+        // A peer that is known to have ended is lost, even if it was never connected.
+        (Phase::Open, _) | (_, Loss::HungUp) => Error::PeerLost(loss),
+        _ => Error::Unreachable(loss),
     }
 }

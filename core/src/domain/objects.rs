@@ -1,37 +1,21 @@
 //! Opening, binding and closing endpoints, address tables and queues.
 
 use super::Domain;
-use crate::completion::{CompletionQueue, Kind};
-use crate::endpoint::{Binding, Endpoint, EndpointState};
-use crate::error::{Error, Limit, Loss, Misuse, Object};
+use crate::connection::Connection;
+use crate::endpoint::{Binding, Endpoint};
+use crate::error::{Error, Loss, Object};
 use crate::handle::{AddressTableId, CompletionQueueId, EndpointId, ReceiveQueueId};
-use crate::matching::ReceiveQueue;
-use crate::op::{Marks, NO_OBJECT, Stage};
-use crate::region::Rights;
-use crate::storage::{Freestack, Handle, NONE};
+use crate::key::Rights;
+use crate::peer::Route;
+use crate::request::{NO_OBJECT, Stage};
 use crate::transport::{PortId, Transport};
 use crate::work::Flags;
 
-fn open<T>(pool: &mut Freestack<'_, T>, object: T) -> Result<Handle, Error> {
-    let index = pool.insert(object).ok_or(Error::Exceeds(Limit::Objects))?;
-    Ok(pool.handle(index))
-}
-
-/// The index that `handle` names, unless it is stale.
-#[inline]
-pub(super) fn check<T>(
-    pool: &Freestack<'_, T>,
-    handle: Handle,
-    object: Object,
-) -> Result<u32, Error> {
-    pool.get(handle).map(|_| handle.index()).ok_or(Error::StaleHandle(object))
-}
-
-fn bind_once(field: &mut u16, index: u32, object: Object) -> Result<(), Error> {
+fn bind_once(field: &mut u16, index: u16, object: Object) -> Result<(), Error> {
     if *field != NO_OBJECT {
         return Err(Error::AlreadyBound(object));
     }
-    *field = index as u16;
+    *field = index;
     Ok(())
 }
 
@@ -45,22 +29,22 @@ impl EndpointId {
 impl Domain<'_> {
     /// Opens an endpoint, to be bound and then enabled.
     pub fn open_endpoint(&mut self) -> Result<EndpointId, Error> {
-        open(&mut self.endpoints, Endpoint::NEW).map(EndpointId)
+        self.endpoints.open()
     }
 
     /// Opens an empty address table.
     pub fn open_address_table(&mut self) -> Result<AddressTableId, Error> {
-        open(&mut self.tables, 0).map(AddressTableId)
+        self.peers.open_table()
     }
 
     /// Opens a completion queue. It needs no size, since it cannot overflow.
     pub fn open_completion_queue(&mut self) -> Result<CompletionQueueId, Error> {
-        open(&mut self.queues, CompletionQueue::default()).map(CompletionQueueId)
+        self.ops.queues.open()
     }
 
     /// Opens a receive queue for endpoints to share.
     pub fn open_receive_queue(&mut self) -> Result<ReceiveQueueId, Error> {
-        open(&mut self.inboxes.0, ReceiveQueue::new(false)).map(ReceiveQueueId)
+        self.matcher.open(false)
     }
 
     /// Limits what peers may do through an endpoint that is not enabled yet, with `plain` reads
@@ -72,53 +56,44 @@ impl Domain<'_> {
         plain: Rights,
         atomic: Rights,
     ) -> Result<(), Error> {
-        let endpoint = self.new_endpoint(endpoint)?;
-        self.endpoints[endpoint].rights = [plain, atomic];
+        self.endpoints.unused(endpoint)?.rights = [plain, atomic];
         Ok(())
     }
 
     /// Binds something to an endpoint. Only a counter can be bound once it is enabled.
     pub fn bind(&mut self, id: EndpointId, binding: Binding) -> Result<(), Error> {
-        let is_late = matches!(binding, Binding::Counter(..)) && self.enabled_endpoint(id).is_ok();
-        let endpoint = if is_late { id.index() } else { self.new_endpoint(id)? };
-        let endpoint = &mut self.endpoints[endpoint];
+        let is_counter = matches!(binding, Binding::Counter(..));
+        let endpoint =
+            if is_counter { self.endpoints.unclosed(id)? } else { self.endpoints.unused(id)? };
         match binding {
             Binding::Peers(table) => {
-                let table = check(&self.tables, table.0, Object::AddressTable)?;
-                bind_once(&mut endpoint.table, table, Object::AddressTable)?;
-                self.tables[table] += 1;
+                bind_once(&mut endpoint.table, self.peers.table(table)?, Object::AddressTable)?;
+                self.peers.table_users(endpoint.table).into_iter().for_each(|users| *users += 1);
             }
             Binding::SendCompletions(queue) | Binding::ReceiveCompletions(queue) => {
-                let queue = check(&self.queues, queue.0, Object::CompletionQueue)?;
+                let queue = self.ops.queues.check(queue)?;
                 let field = match binding {
                     Binding::SendCompletions(_) => &mut endpoint.send_queue,
                     _ => &mut endpoint.receive_queue,
                 };
                 bind_once(field, queue, Object::CompletionQueue)?;
-                self.queues[queue].users += 1;
+                self.ops.queues.hold(queue);
             }
             Binding::Receives(queue) => {
-                let queue = check(&self.inboxes.0, queue.0, Object::ReceiveQueue)?;
-                bind_once(&mut endpoint.inbox, 2 * queue, Object::ReceiveQueue)?;
-                self.inboxes.0[queue].users += 1;
+                bind_once(
+                    &mut endpoint.inbox,
+                    self.matcher.inbox_of(queue)?,
+                    Object::ReceiveQueue,
+                )?;
+                self.matcher.bind(endpoint.inbox);
             }
             Binding::Counter(counter, events) => {
-                let counter = check(&self.counters, counter.0, Object::Counter)?;
-                let chosen =
-                    (0..endpoint.counters.len()).filter(|bit| events.bits() >> bit & 1 == 1);
-                if chosen.clone().any(|bit| endpoint.counters[bit] != NONE) {
-                    return Err(Error::AlreadyBound(Object::Counter));
-                }
-                for bit in chosen {
-                    endpoint.counters[bit] = counter;
-                    self.counters[counter].users += 1;
-                }
-                endpoint.quick_receives &= endpoint.counter_for(Kind::Receive).is_none();
-                for link in 0..self.connections.high_water() {
-                    if self.connections.live(link).is_some_and(|it| it.endpoint == id) {
-                        self.connections[link].follow(endpoint);
-                        self.connections[link].review();
-                    }
+                let counter = self.ops.counters.check(counter)?;
+                (0..endpoint.bind_counter(counter, events)?)
+                    .for_each(|_| _ = self.ops.counters.hold(counter));
+                // A route promises that there is nothing to count.
+                for (_, connection) in self.connections.iter().filter(|(_, it)| it.is_live()) {
+                    self.peers[connection.peer.index()].route = Route::NONE;
                 }
             }
         }
@@ -127,8 +102,7 @@ impl Domain<'_> {
 
     /// Lets an endpoint work. It needs an address table and both completion queues.
     pub fn enable(&mut self, endpoint: EndpointId) -> Result<(), Error> {
-        let endpoint = self.new_endpoint(endpoint)?;
-        let endpoint = &mut self.endpoints[endpoint];
+        let endpoint = self.endpoints.unused(endpoint)?;
         if endpoint.send_queue == NO_OBJECT || endpoint.receive_queue == NO_OBJECT {
             return Err(Error::Missing(Object::CompletionQueue));
         }
@@ -136,11 +110,10 @@ impl Domain<'_> {
             return Err(Error::Missing(Object::AddressTable));
         }
         if endpoint.inbox == NO_OBJECT {
-            let queue = ReceiveQueue { users: 1, ..ReceiveQueue::new(true) };
-            endpoint.inbox = 2 * open(&mut self.inboxes.0, queue)?.index() as u16;
+            let queue = self.matcher.open(true)?;
+            endpoint.inbox = self.matcher.inbox_of(queue)?;
         }
-        endpoint.state = EndpointState::Enabled;
-        endpoint.quick_receives = endpoint.counter_for(Kind::Receive).is_none();
+        endpoint.enable();
         Ok(())
     }
 
@@ -154,25 +127,20 @@ impl Domain<'_> {
         id: EndpointId,
         report: bool,
     ) -> Result<(), Error> {
-        let endpoint = check(&self.endpoints, id.0, Object::Endpoint)?;
-        if let EndpointState::Closing(_) = self.endpoints[endpoint].state {
-            return Err(Error::StaleHandle(Object::Endpoint));
+        self.endpoints.unclosed(id)?.close();
+        let number = id.index() as u16;
+        for index in 0..self.ops.requests.high_water() {
+            if self.ops.requests.live(index).is_some_and(|it| it.is_unfinished_on(number)) {
+                let (request, detail) = self.ops.requests.open(index);
+                detail.holds.closed = Some(report);
+                if let Stage::Fresh | Stage::Passed | Stage::Deferred | Stage::Due = request.stage {
+                    self.stop(index, Error::Closed);
+                }
+            }
         }
-        self.endpoints[endpoint].state = EndpointState::Closing(report);
-        self.endpoints[endpoint].quick_receives = false;
-        for op in 0..self.ops.high_water() {
-            let Some(found) = self.ops.live(op).filter(|op| u32::from(op.endpoint) == endpoint)
-            else {
-                continue;
-            };
-            match found.stage {
-                Stage::Fresh | Stage::Indexed | Stage::Claimed if found.is_unexpected() => {
-                    self.drop_message(op)
-                }
-                Stage::Fresh | Stage::Indexed | Stage::Unclassed | Stage::Deferred | Stage::Due => {
-                    self.stop(op, Error::Closed);
-                }
-                _ => {}
+        for index in 0..self.matcher.messages.lines().high_water() {
+            if self.matcher.messages.lines().live(index).is_some_and(|it| it.endpoint == number) {
+                self.receiver(transport).drop_message(index);
             }
         }
         for link in 0..self.connections.high_water() {
@@ -180,18 +148,7 @@ impl Domain<'_> {
                 self.hang_up(transport, link, Error::Closed);
             }
         }
-        // With a shared queue or a claim, a message may be landing by another endpoint's link.
-        for op in 0..self.ops.high_water() {
-            if self.ops.live(op).is_some_and(|op| {
-                matches!(op.kind, Kind::Receive | Kind::Release)
-                    && matches!(op.stage, Stage::Loose | Stage::Pulling | Stage::Filling)
-                    && u32::from(op.endpoint) == endpoint
-            }) {
-                self.ops[op].marks |= Marks::PINS;
-                self.endpoints[endpoint].links += 1;
-            }
-        }
-        self.reap_endpoint(endpoint);
+        self.reap_endpoint(id.index());
         Ok(())
     }
 
@@ -202,114 +159,96 @@ impl Domain<'_> {
 
     /// Whether an endpoint has no sends or accesses under way, and owes its peers nothing.
     pub fn is_flushed(&self, endpoint: EndpointId) -> bool {
-        self.connections.iter().all(|(_, connection)| {
-            let busy = connection.has_queued()
-                || connection.has_outstanding()
-                || !connection.answers.is_empty()
-                || !connection.list(Stage::Serving).is_empty();
-            connection.endpoint != endpoint || !connection.is_live() || !busy
+        self.live_connections(endpoint).all(|connection| {
+            let order = &connection.order;
+            !(order.has_queued() || order.has_outstanding() || connection.has_answers())
+                && order.first(Stage::Serving).is_none()
         })
     }
 
     /// Whether an endpoint could close without losing what the program cannot wait for: its
     /// injects, and its answers to peers.
     pub fn is_drained(&self, endpoint: EndpointId) -> bool {
-        let stages = [Stage::Message, Stage::Access, Stage::Waiting, Stage::Streaming];
-        let is_inject = |op: u32| self.ops[op].flags.contains(Flags::INJECT | Flags::SILENT);
-        self.connections.iter().all(|(_, connection)| {
-            let mut unfinished = stages.iter().flat_map(|&it| connection.list(it).iter(&self.ops));
-            connection.endpoint != endpoint
-                || !connection.is_live()
-                || (connection.answers.is_empty()
-                    && !unfinished.any(is_inject)
-                    && (connection.sending == NONE || !is_inject(connection.sending)))
+        let stages =
+            [Stage::Sending, Stage::Message, Stage::Access, Stage::Waiting, Stage::Streaming];
+        let requests = &self.ops.requests;
+        let is_inject =
+            |index: u32| { requests[index].flags }.contains(Flags::INJECT | Flags::SILENT);
+        self.live_connections(endpoint).all(|connection| {
+            let mut unfinished =
+                stages.iter().flat_map(|&it| connection.order.list(it).iter(requests));
+            !connection.has_answers() && !unfinished.any(is_inject)
         })
+    }
+
+    fn live_connections(&self, endpoint: EndpointId) -> impl Iterator<Item = &Connection> {
+        self.connections
+            .iter()
+            .map(|(_, it)| it)
+            .filter(move |it| it.endpoint == endpoint && it.is_live())
     }
 
     /// Closes a table that no endpoint is bound to, and forgets its peers.
     pub fn close_address_table(&mut self, table: AddressTableId) -> Result<(), Error> {
-        let table = check(&self.tables, table.0, Object::AddressTable)?;
-        if self.tables[table] > 0 {
+        let table = self.peers.table(table)?;
+        if self.peers.table_users(table).is_some_and(|users| *users > 0) {
             return Err(Error::Busy(Object::AddressTable));
         }
-        for peer in 0..self.peers.slots.high_water() {
-            if self.peers.slots.live(peer).is_some_and(|peer| u32::from(peer.table) == table) {
-                let (id, error) = (self.peers.id(peer), Error::PeerLost(Loss::Removed));
-                self.fail_receives_from(None, id, Marks::empty(), error);
+        for peer in 0..self.peers.slots().high_water() {
+            if self.peers.slots().live(peer).is_some_and(|peer| peer.table == table) {
+                let id = self.peers.id(peer);
+                self.receives().fail_from(None, id, false, Error::PeerLost(Loss::Removed));
                 self.peers.remove(peer);
             }
         }
-        self.tables.release(table);
+        self.peers.close_table(table);
         Ok(())
     }
 
     /// Closes a queue that nothing reports to, and drops its unread completions.
     pub fn close_completion_queue(&mut self, queue: CompletionQueueId) -> Result<(), Error> {
-        let queue = check(&self.queues, queue.0, Object::CompletionQueue)?;
-        if self.queues[queue].users > 0 {
-            return Err(Error::Busy(Object::CompletionQueue));
-        }
-        while let Some(op) = self.queues[queue].finished.pop(&self.ops) {
-            self.retire(op);
-        }
-        self.queues.release(queue);
+        let queue = self.ops.queues.check_unused(queue)?;
+        self.ops.drop_completions(queue);
+        self.ops.queues.close(queue);
+        self.settle();
         Ok(())
     }
 
     /// Closes a receive queue that no endpoint is bound to, and drops its receives.
     pub fn close_receive_queue(&mut self, queue: ReceiveQueueId) -> Result<(), Error> {
-        let queue = check(&self.inboxes.0, queue.0, Object::ReceiveQueue)?;
-        if self.inboxes.0[queue].users > 0 {
+        let first = self.matcher.inbox_of(queue)?;
+        if self.matcher.is_bound(first) {
             return Err(Error::Busy(Object::ReceiveQueue));
         }
-        self.stop_where(Error::Closed, |op| {
-            op.has(Marks::SHARED) && u32::from(op.inbox >> 1) == queue
-        });
-        self.inboxes.0.release(queue);
+        for index in 0..self.ops.requests.high_water() {
+            let requests = &self.ops.requests;
+            if requests.live(index).is_some()
+                && requests.can_stop(index)
+                && requests.expected(index).shared == Some(first)
+            {
+                self.stop(index, Error::Closed);
+            }
+        }
+        self.matcher.close(first);
         Ok(())
     }
 
-    fn new_endpoint(&self, endpoint: EndpointId) -> Result<u32, Error> {
-        match self.endpoints.get(endpoint.0).map(|endpoint| endpoint.state) {
-            Some(EndpointState::New) => Ok(endpoint.index()),
-            Some(EndpointState::Enabled) => Err(Error::Invalid(Misuse::Enabled)),
-            _ => Err(Error::StaleHandle(Object::Endpoint)),
-        }
-    }
-
-    #[inline]
-    pub(super) fn enabled_endpoint(&self, endpoint: EndpointId) -> Result<&Endpoint, Error> {
-        match self.endpoints.get(endpoint.0) {
-            Some(found) if found.state == EndpointState::Enabled => Ok(found),
-            Some(found) if found.state == EndpointState::New => {
-                Err(Error::Invalid(Misuse::NotEnabled))
-            }
-            _ => Err(Error::StaleHandle(Object::Endpoint)),
-        }
-    }
-
-    /// Frees a closed endpoint once its last link is gone.
+    /// Frees a closed endpoint once its last link and its last request are gone.
     pub(super) fn reap_endpoint(&mut self, index: u32) {
-        let endpoint = &self.endpoints[index];
-        if !matches!(endpoint.state, EndpointState::Closing(_)) || endpoint.links > 0 {
+        let Some(endpoint) =
+            self.endpoints.live(index).filter(|it| it.is_closing() && it.links == 0)
+        else {
+            return;
+        };
+        // With a shared queue or a claim, a message may be landing by another endpoint's link.
+        if self.ops.requests.iter().any(|(_, request)| request.is_unfinished_on(index as u16)) {
             return;
         }
-        let bound = |field: u16| (field != NO_OBJECT).then_some(u32::from(field));
-        for queue in [endpoint.send_queue, endpoint.receive_queue].into_iter().filter_map(bound) {
-            self.queues[queue].users -= 1;
-        }
-        for counter in endpoint.counters.into_iter().filter(|&counter| counter != NONE) {
-            self.counters[counter].users -= 1;
-        }
-        if let Some(table) = bound(endpoint.table) {
-            self.tables[table] -= 1;
-        }
-        if let Some(queue) = bound(endpoint.inbox).map(|inbox| inbox / 2) {
-            self.inboxes.0[queue].users -= 1;
-            if self.inboxes.0[queue].private {
-                self.inboxes.0.release(queue);
-            }
-        }
+        let &Endpoint { send_queue, receive_queue, table, inbox, .. } = endpoint;
+        [send_queue, receive_queue].into_iter().for_each(|queue| self.ops.queues.release(queue));
+        endpoint.counters().into_iter().for_each(|counter| self.ops.counters.release(counter));
+        self.peers.table_users(table).into_iter().for_each(|users| *users -= 1);
+        self.matcher.unbind(inbox);
         self.endpoints.release(index);
     }
 }

@@ -1,13 +1,10 @@
 //! Adding, naming and removing peers.
 
 use super::Domain;
-use super::objects::check;
 use crate::address::Address;
-use crate::error::{Error, Loss, Object};
+use crate::error::{Error, Limit, Loss};
 use crate::handle::{AddressTableId, EndpointId, PeerId};
-use crate::op::{Marks, Op};
-use crate::peer::Peer;
-use crate::storage::{List, NONE};
+use crate::storage::NONE;
 use crate::transport::{LinkId, Transport};
 
 /// The news that a peer is gone.
@@ -34,9 +31,11 @@ impl Domain<'_> {
     /// Adds a peer, at no cost: the connection is made on first use. An address that the table
     /// knows, also from a message that came unannounced, gives the same handle again.
     pub fn add_peer(&mut self, table: AddressTableId, address: &Address) -> Result<PeerId, Error> {
-        let table = check(&self.tables, table.0, Object::AddressTable)?;
-        let peer = self.peers.find_or_insert(table as u16, address)?;
-        self.peers.slots[peer].provisional = false;
+        let peer = self
+            .peers
+            .find_or_insert(self.peers.table(table)?, address)
+            .ok_or(Error::Exceeds(Limit::Peers))?;
+        self.peers.set_added(peer, true);
         Ok(self.peers.id(peer))
     }
 
@@ -47,21 +46,24 @@ impl Domain<'_> {
         peer: PeerId,
     ) -> Result<(), Error> {
         let (index, error) = (peer.index(), Error::PeerLost(Loss::Removed));
-        let source = self.peer(peer)?.source;
+        let source = self.peers.get(peer)?.source();
+        // Keeps the entry from going by itself on the way.
+        self.peers.add_users(peer, 1);
         // Its aliases are the same peer, and their messages are reported under it.
-        while source == peer && self.peers.slots[index].alias != NONE {
-            let alias = self.peers.slots[index].alias;
+        while source == peer
+            && let Some(alias) = self.peers[index].alias()
+        {
             self.hang_up_on(transport, alias, error);
-            if self.peers.slots[alias].provisional {
+            if self.peers[alias].is_provisional() {
                 self.peers.remove(alias);
             } else {
                 self.peers.separate(alias);
             }
         }
         self.hang_up_on(transport, index, error);
-        self.fail_receives_from(None, source, Marks::ALIASED, error);
-        self.fail_receives_from(None, peer, Marks::empty(), error);
-        self.drop_messages_from(peer);
+        self.receives().fail_from(None, source, true, error);
+        self.receives().fail_from(None, peer, false, error);
+        self.receiver(transport).drop_orphans(peer, true);
         self.peers.remove(index);
         Ok(())
     }
@@ -73,33 +75,36 @@ impl Domain<'_> {
         transport: &mut impl Transport,
         peer: PeerId,
     ) -> Result<(), Error> {
-        let (mut link, error) = (self.peer(peer)?.connection, Error::PeerLost(Loss::Removed));
-        while link != NONE {
-            let connection = &self.connections[link];
-            let sibling = connection.sibling;
-            if connection.has_queued() || connection.has_outstanding() {
+        let (mut link, error) = (self.peers.get(peer)?.connection, Error::PeerLost(Loss::Removed));
+        while let Some(connection) = self.connections.live(link) {
+            let sibling = connection.sibling();
+            if connection.order.has_queued() || connection.order.has_outstanding() {
                 self.hang_up(transport, link, error);
             }
             link = sibling;
         }
-        self.fail_receives_from(None, peer, Marks::empty(), error);
-        self.peers.slots[peer.index()].context = u64::MAX;
+        self.receives().fail_from(None, peer, false, error);
+        self.peers[peer.index()].context = u64::MAX;
         self.disown_peer(peer);
         Ok(())
     }
 
-    fn hang_up_on(&mut self, transport: &mut impl Transport, peer: u32, error: Error) {
-        while self.peers.slots[peer].connection != NONE {
-            self.hang_up(transport, self.peers.slots[peer].connection, error);
+    fn hang_up_on(&mut self, transport: &mut dyn Transport, peer: u32, error: Error) {
+        while self.peers[peer].connection != NONE {
+            self.hang_up(transport, self.peers[peer].connection, error);
         }
     }
 
     /// Undoes [`add_peer`](Self::add_peer) without hanging up: the entry goes once it is unused.
     pub(crate) fn disown_peer(&mut self, peer: PeerId) {
-        if self.peer(peer).is_ok() {
-            self.peers.slots[peer.index()].provisional = true;
-            self.peers.retire_if_unused(peer.index());
+        if self.peers.get(peer).is_ok() {
+            self.peers.set_added(peer.index(), false);
         }
+    }
+
+    /// Whether messages from `source` are `peer`'s, or may turn out to be once it is dialled.
+    pub(crate) fn may_be(&self, peer: PeerId, source: PeerId) -> bool {
+        self.peers.get(peer).is_ok_and(|peer| peer.source() == source || peer.is_unidentified())
     }
 
     /// Hangs up on a peer, and keeps its entry.
@@ -116,40 +121,39 @@ impl Domain<'_> {
 
     /// The address that a peer was added under, or that it announced.
     pub fn peer_address(&self, peer: PeerId) -> Result<Address, Error> {
-        Ok(self.peer(peer)?.address)
+        Ok(self.peers.get(peer)?.address)
     }
 
     /// The entry that a peer's messages are reported under: another one only if the table knows
-    /// the same life by two addresses.
+    /// the same incarnation by two addresses.
     #[doc(hidden)]
     pub fn peer_source(&self, peer: PeerId) -> Result<PeerId, Error> {
-        Ok(self.peer(peer)?.source)
+        Ok(self.peers.get(peer)?.source())
     }
 
     /// Keeps any value with a peer.
     pub fn set_peer_context(&mut self, peer: PeerId, context: u64) -> Result<(), Error> {
-        self.peer(peer)?;
-        self.peers.slots[peer.index()].context = context;
+        self.peers.get(peer)?;
+        self.peers[peer.index()].context = context;
         Ok(())
     }
 
     /// The value kept with a peer: all ones until it is set.
     #[inline]
     pub fn peer_context(&self, peer: PeerId) -> Result<u64, Error> {
-        Ok(self.peer(peer)?.context)
+        Ok(self.peers.get(peer)?.context)
     }
 
     /// The link that carries an endpoint's work to a peer, if there is one.
     pub fn peer_link(&self, endpoint: EndpointId, peer: PeerId) -> Option<LinkId> {
-        self.peer(peer).ok()?;
+        self.peers.get(peer).ok()?;
         self.find_link(endpoint, peer.index()).map(LinkId)
     }
 
     /// The next peer that was lost. Each loss is reported once.
     pub fn next_loss(&mut self) -> Option<PeerLost> {
-        let index = self.peers.next_loss()?;
-        let Peer { address, loss, .. } = self.peers.slots[index];
-        Some(PeerLost { peer: self.peers.id(index), address, error: loss })
+        let (peer, error) = self.peers.next_loss()?;
+        Some(PeerLost { peer, address: self.peers[peer.index()].address, error })
     }
 
     /// Whether [`next_loss`](Self::next_loss) has something.
@@ -157,22 +161,17 @@ impl Domain<'_> {
         self.peers.has_losses()
     }
 
-    #[inline]
-    pub(super) fn peer(&self, peer: PeerId) -> Result<&Peer, Error> {
-        self.peers.slots.get(peer.0).ok_or(Error::UnknownPeer)
-    }
-
-    /// Records which life a well-known peer has turned out to be. If the table has that life
+    /// Records which incarnation a well-known peer has turned out to be. If the table has that one
     /// already, as when it sent first, its messages are reported under one entry from now on.
-    pub(super) fn resolve(&mut self, transport: &mut impl Transport, named: u32, exact: &Address) {
-        let Peer { table, source, .. } = self.peers.slots[named];
-        if self.peers.find(table, exact) == Some(source.index()) {
+    pub(super) fn resolve(&mut self, transport: &mut dyn Transport, named: u32, exact: &Address) {
+        let (table, source) = (self.peers[named].table, self.peers[named].source().index());
+        if self.peers.find(table, exact) == Some(source) {
             return;
         }
-        // Whichever life it stood for has given up the address.
-        self.unresolve(source.index(), Error::PeerLost(Loss::HungUp));
+        // Whichever incarnation it stood for has given up the address.
+        self.unresolve(source, Error::PeerLost(Loss::HungUp));
         let (source, alias) = match self.peers.find(table, exact) {
-            Some(known) if self.peers.slots[known].address.life().is_none() => (known, named),
+            Some(known) if self.peers[known].is_well_known() => (known, named),
             Some(known) => (named, known),
             None => return self.peers.identify(named, exact.life().as_ref()),
         };
@@ -180,60 +179,30 @@ impl Domain<'_> {
         self.peers.identify(source, exact.life().as_ref());
         self.label_links(alias);
         let (from, to) = (self.peers.id(alias), self.peers.id(source));
-        for inbox in 0..2 * self.inboxes.0.high_water() as u16 {
-            if self.inboxes.0.live(u32::from(inbox / 2)).is_some() {
-                self.relabel(transport, inbox, from, to);
-            }
+        for inbox in self.matcher.inboxes(None) {
+            self.receiver(transport).rename(inbox, from, to);
         }
     }
 
-    /// Forgets which life a well-known peer is. Receives that named that life by another entry
-    /// fail, since they would otherwise take the next life's messages.
+    /// Forgets which incarnation a well-known peer is. Receives that named it by another entry
+    /// fail, since they would otherwise take the next one's messages.
     pub(super) fn unresolve(&mut self, source: u32, error: Error) {
-        if self.peers.slots[source].alias != NONE {
-            self.fail_receives_from(None, self.peers.id(source), Marks::ALIASED, error);
+        if self.peers[source].alias().is_some() {
+            let id = self.peers.id(source);
+            self.receives().fail_from(None, id, true, error);
         }
-        while self.peers.slots[source].alias != NONE {
-            let alias = self.peers.slots[source].alias;
+        while let Some(alias) = self.peers[source].alias() {
             self.peers.separate(alias);
             self.label_links(alias);
         }
         self.peers.identify(source, None);
-        self.peers.retire_if_unused(source);
+        self.peers.review(source);
     }
 
     fn label_links(&mut self, peer: u32) {
-        let Peer { connection: mut link, source, .. } = self.peers.slots[peer];
-        while link != NONE {
-            self.connections[link].source = source;
-            link = self.connections[link].sibling;
-        }
-    }
-
-    /// Renames a source in one inbox, and matches its receives again, oldest first.
-    fn relabel(&mut self, transport: &mut impl Transport, inbox: u16, from: PeerId, to: PeerId) {
-        let rename = |op: &mut Op, marks: Marks| {
-            if op.peer == from {
-                (op.peer, op.marks) = (to, op.marks | marks);
-            }
-        };
-        let (mut receives, mut messages) = (List::EMPTY, List::EMPTY);
-        let queues = self.inboxes.at(inbox);
-        while let Some(receive) = queues.posted.lists().iter().find_map(List::first) {
-            queues.posted.remove(&mut self.ops, &mut self.index, receive);
-            rename(&mut self.ops[receive], Marks::ALIASED);
-            receives.push(&mut self.ops, receive);
-        }
-        while let Some(message) = queues.unexpected.lists()[..2].iter().find_map(List::first) {
-            queues.unexpected.remove(&mut self.ops, &mut self.index, message);
-            rename(&mut self.ops[message], Marks::empty());
-            messages.push(&mut self.ops, message);
-        }
-        while let Some(message) = messages.pop(&self.ops) {
-            queues.unexpected.push(&mut self.ops, message);
-        }
-        while let Some(receive) = receives.pop(&self.ops) {
-            self.match_or_post(transport, receive);
+        let (mut link, source) = (self.peers[peer].connection, self.peers[peer].source());
+        while let Some(connection) = self.connections.get_mut(link) {
+            (connection.source, link) = (source, connection.sibling());
         }
     }
 }

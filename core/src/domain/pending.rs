@@ -1,18 +1,17 @@
 //! Why is this stuck? Each unfinished operation, and what it waits for.
 //!
-//! Nothing is recorded for this. It reads the state that the protocol keeps anyway, and only the
-//! fields that are valid at each stage.
+//! Nothing is recorded for this. It reads the state that the protocol keeps anyway.
 
 use core::fmt;
 
 use super::Domain;
-use crate::completion::Kind;
-use crate::connection::{Asking, Connection, Phase};
-use crate::credit::chunks_for;
+use crate::connection::Connection;
 use crate::handle::{CounterId, EndpointId, OpId, PeerId};
-use crate::op::{Marks, NO_OBJECT, Op, Payer, Stage};
-use crate::storage::NONE;
-use crate::work::Flags;
+use crate::matching::Message;
+
+use crate::protocol::initiator::{Obstacle, obstacle};
+use crate::request::{Detail, NO_OBJECT, Payer, Request, Stage};
+use crate::work::{Flags, Kind};
 
 /// An operation that has not ended, or a message that no receive has taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,16 +101,6 @@ impl fmt::Display for Awaited {
     }
 }
 
-impl Op {
-    /// Whether it is a receive that no message has matched.
-    fn is_unmatched(&self) -> bool {
-        use Stage::*;
-        self.payer == Payer::Receives
-            && (self.kind == Kind::Release
-                || matches!(self.stage, Fresh | Indexed | Unclassed | Deferred | Due))
-    }
-}
-
 impl Domain<'_> {
     /// Everything that is unfinished, in no particular order. It walks the pool of operations, so
     /// it is not for the data path.
@@ -122,107 +111,118 @@ impl Domain<'_> {
     /// One operation, unless it has ended.
     #[doc(hidden)]
     pub fn pending_op(&self, op: OpId) -> Option<Pending> {
-        self.describe(op.index(), self.ops.get(op.0)?)
+        self.describe(op.index(), self.ops.requests.get(op.0)?)
     }
 
-    pub(super) fn unfinished(&self) -> impl Iterator<Item = (&Op, Pending)> {
-        self.ops.iter().filter_map(|(index, op)| Some((op, self.describe(index, op)?)))
+    /// Each with its stage, unless it is a message.
+    pub(super) fn unfinished(&self) -> impl Iterator<Item = (Option<Stage>, Pending)> {
+        let requests = self
+            .ops
+            .requests
+            .iter()
+            .filter_map(|(index, it)| Some((Some(it.stage), self.describe(index, it)?)));
+        requests.chain(
+            self.matcher
+                .messages
+                .lines()
+                .iter()
+                .map(|(index, it)| (None, self.describe_message(index, it))),
+        )
     }
 
-    fn describe(&self, index: u32, op: &Op) -> Option<Pending> {
-        let waits_for = self.awaited(index, op)?;
-        let (endpoint, peer) = match (op.payer, op.endpoint) {
-            (Payer::Reply, _) => {
-                (self.connections[op.link].endpoint, self.connections[op.link].source)
+    fn describe_message(&self, index: u32, message: &Message) -> Pending {
+        Pending {
+            op: OpId::NONE,
+            kind: Kind::Send,
+            endpoint: self.endpoints.id(message.endpoint),
+            peer: message.source,
+            context: 0,
+            tag: message.flags().contains(Flags::TAGGED).then_some(message.tag),
+            ignore: 0,
+            len: self.matcher.messages.rest(index).total,
+            waits_for: Awaited::Receive,
+        }
+    }
+
+    fn describe(&self, index: u32, request: &Request) -> Option<Pending> {
+        let (&Request { kind, flags, stage, .. }, detail) =
+            (request, self.ops.requests.detail(index));
+        let connection = detail
+            .filter(|_| Stage::OF_CONNECTION.contains(&stage))
+            .map(|it| &self.connections[it.transfer.link]);
+        let waits_for = match stage {
+            Stage::Finished | Stage::Retired => return None,
+            Stage::Fresh | Stage::Passed => Awaited::Message,
+            Stage::Deferred => {
+                let (counter, threshold, count) = self.ops.counters.awaited(detail?.holds.trigger);
+                Awaited::Counter { counter, threshold, count }
             }
-            (_, NO_OBJECT) => (EndpointId::NONE, op.peer),
-            (_, endpoint) => (EndpointId(self.endpoints.handle(endpoint.into())), op.peer),
+            Stage::Due | Stage::Loose => Awaited::Progress,
+            Stage::Draining => Awaited::Payload,
+            _ => self.awaited_on(connection?, index, request, detail?),
         };
-        let is_own = matches!(op.payer, Payer::Sends | Payer::Receives);
-        let (ignore, len) = match op.is_unmatched() {
-            true => (op.data, self.lists.len(op.span, op.list())),
-            false => (0, op.total),
+        let room = || {
+            detail.map_or(request.plain().map_or(0, |it| it.len() as u64), |it| {
+                self.ops.lists.len(&it.buffers)
+            })
         };
+        let is_unmatched = request.is_receive() && connection.is_none();
         Some(Pending {
-            op: if is_own { OpId(self.ops.handle(index)) } else { OpId::NONE },
-            kind: op.kind,
-            endpoint,
-            peer,
-            context: op.context,
-            tag: op.flags.contains(Flags::TAGGED).then_some(op.tag),
-            ignore,
-            len,
+            op: if self.ops.requests.payer(index) == Payer::Program {
+                self.ops.requests.id(index)
+            } else {
+                OpId::NONE
+            },
+            kind,
+            endpoint: match request.endpoint {
+                NO_OBJECT => connection.map_or(EndpointId::NONE, |it| it.endpoint),
+                endpoint => self.endpoints.id(endpoint),
+            },
+            peer: request.peer,
+            context: request.context,
+            tag: flags.contains(Flags::TAGGED).then_some(request.tag),
+            ignore: if is_unmatched { request.data } else { 0 },
+            len: if is_unmatched { room() } else { detail?.transfer.total },
             waits_for,
         })
     }
 
-    fn awaited(&self, index: u32, op: &Op) -> Option<Awaited> {
-        Some(match op.stage {
-            Stage::Finished | Stage::Retired => return None,
-            _ if op.is_unexpected() => Awaited::Receive,
-            Stage::Fresh | Stage::Indexed | Stage::Unclassed | Stage::Claimed => Awaited::Message,
-            Stage::Deferred => Awaited::Counter {
-                counter: CounterId(self.counters.handle(op.link)),
-                threshold: self.triggers[op.remote].rank.0,
-                count: self.counters[op.link].level(op.has(Marks::ANY_END)),
-            },
-            Stage::Due => Awaited::Progress,
-            Stage::Loose if op.kind == Kind::Release => Awaited::Payload,
-            _ => self.awaited_on(&self.connections[op.link], index, op),
-        })
-    }
-
-    fn awaited_on(&self, connection: &Connection, index: u32, op: &Op) -> Awaited {
-        match op.stage {
+    fn awaited_on(
+        &self,
+        connection: &Connection,
+        index: u32,
+        request: &Request,
+        detail: &Detail,
+    ) -> Awaited {
+        let (&Request { kind, flags, stage, .. }, order) = (request, &connection.order);
+        let has_turn = || {
+            let next =
+                order.next(&self.ops.requests).filter(|_| order.first(Stage::Sending).is_none());
+            next.is_some_and(|(next, passer)| next == index || passer == Some(index))
+        };
+        match stage {
             _ if !connection.is_live() => Awaited::Disconnection,
-            _ if connection.phase != Phase::Open => Awaited::Connection,
-            Stage::Message | Stage::Access => self.awaited_to_leave(connection, index, op),
-            Stage::Waiting | Stage::Withdrawing if op.status.is_err() => Awaited::Withdrawal,
+            _ if !connection.is_open() => Awaited::Connection,
+            Stage::Message | Stage::Access => match obstacle(connection, request, detail) {
+                _ if !has_turn() => Awaited::EarlierWork,
+                Some(Obstacle::EarlierWork) => Awaited::EarlierWork,
+                _ if connection.is_scheduled() => Awaited::Progress,
+                Some(Obstacle::Credit) => Awaited::Credit,
+                _ if order.long > 0 => Awaited::EarlierWork,
+                _ => Awaited::Room,
+            },
+            Stage::Waiting | Stage::Withdrawing if detail.status.is_err() => Awaited::Withdrawal,
             Stage::Waiting
-                if op.kind == Kind::Send
-                    && (op.has(Marks::OFFER) || op.flags.contains(Flags::MATCHED)) =>
+                if kind == Kind::Send
+                    && (detail.transfer.is_held || flags.contains(Flags::MATCHED)) =>
             {
                 Awaited::PeerReceive
             }
             Stage::Waiting => Awaited::Answer,
-            Stage::Pulling | Stage::Serving if op.has(Marks::LOAN) => Awaited::Copy,
-            _ if matches!(op.kind, Kind::Receive | Kind::RemoteWrite) => Awaited::Payload,
-            _ if connection.scheduled => Awaited::Progress,
+            Stage::Pulling | Stage::Serving if detail.transfer.is_lent => Awaited::Copy,
+            _ if matches!(kind, Kind::Receive | Kind::RemoteWrite) => Awaited::Payload,
+            _ if connection.is_scheduled() => Awaited::Progress,
             _ => Awaited::Room,
-        }
-    }
-
-    /// Which of `outbound`'s rules holds a queued operation back.
-    fn awaited_to_leave(&self, connection: &Connection, index: u32, op: &Op) -> Awaited {
-        let [envelopes, chunks, replies] = connection.credit;
-        let lacks_credit = match op.stage {
-            Stage::Message => {
-                let eager = op.total <= connection.traits.eager_limit as u64
-                    && connection.asking != Asking::Dry;
-                envelopes == 0 || (eager && chunks_for(op.total) > chunks)
-            }
-            _ => replies == 0 || (op.flags.contains(Flags::DATA) && envelopes == 0),
-        };
-        let is_behind = |stage| {
-            let first = connection.list(stage).first();
-            first.is_some_and(|first| op.remote.wrapping_sub(self.ops[first].remote) as i32 > 0)
-        };
-        let passes_messages = op.stage == Stage::Access && connection.fences == 0;
-        if connection.list(op.stage).first() != Some(index)
-            || connection.sending != NONE
-            || is_behind(Stage::Access)
-            || (is_behind(Stage::Message) && !passes_messages)
-            || (op.flags.contains(Flags::FENCE) && connection.has_outstanding())
-        {
-            Awaited::EarlierWork
-        } else if connection.scheduled {
-            Awaited::Progress
-        } else if lacks_credit {
-            Awaited::Credit
-        } else if connection.long > 0 {
-            Awaited::EarlierWork
-        } else {
-            Awaited::Room
         }
     }
 }

@@ -1,94 +1,47 @@
 //! Posting: check a [`Work`], reserve all that it will need, and start it or defer it.
 //!
-//! Once an operation is accepted nothing can be short for it, so it ends only in a completion.
+//! The first step is inlined into the caller, so that options which it does not use cost nothing.
+//! It ends the commonest work without reserving anything.
 
 use super::Domain;
-use super::objects::check;
-use crate::atomic::ATOMIC_BYTES;
-use crate::buffers::{Spans, total_len};
-use crate::completion::Kind;
+use crate::completion::{Caller, Completion, NoSink, Sink, Started};
 use crate::counter::Change;
-use crate::error::{Error, Limit, Misuse, Object};
+use crate::credit::{Credit, STASH_BYTES};
+use crate::endpoint::Home;
+use crate::error::Error;
 use crate::handle::{EndpointId, OpId, PeerId};
-use crate::limits::MAX_BUFFERS;
-use crate::op::{Marks, NO_OBJECT, Op, Payer, Stage};
-use crate::region::Range;
+use crate::hint::cold;
+use crate::matching::Filter;
+use crate::memory::{ShortSpan, Span};
+use crate::operation::{Placement, Shape, line_of};
+use crate::protocol::{eager, initiator};
+use crate::request::{NO_OBJECT, Request, Stage, Task};
+use crate::storage::NONE;
 use crate::transport::Transport;
-use crate::work::{Action, Flags, Work};
+use crate::work::{Action, Flags, Kind, Work};
 
-const ANY_WORK: Flags = Flags::SILENT.union(Flags::UNCOUNTED).union(Flags::TRACKED);
-const LEVELS: Flags = Flags::ARRIVED.union(Flags::DELIVERED).union(Flags::MATCHED);
-const INITIATED: Flags = ANY_WORK.union(LEVELS).union(Flags::FENCE);
+/// Triggered operations that start in one call; the rest wait for progress. So a chain of any
+/// length needs no stack, and a cycle cannot starve other work.
+const STARTS_AT_ONCE: u32 = 256;
 
-impl Action<'_> {
-    #[inline(always)]
-    pub(crate) fn kind_and_flags(&self, flags: Flags) -> (Kind, Flags) {
-        let receive = if flags.contains(Flags::MULTI) { Kind::Release } else { Kind::Receive };
-        match self {
-            Self::Send => (Kind::Send, INITIATED | Flags::TAGGED | Flags::DATA | Flags::INJECT),
-            Self::Receive | Self::ReceiveOn(_) => {
-                (receive, ANY_WORK | Flags::TAGGED | Flags::MULTI)
-            }
-            Self::ReceiveClaimed(_) => (Kind::Receive, ANY_WORK | Flags::TAGGED),
-            Self::Write(_) => (Kind::Write, INITIATED | Flags::DATA | Flags::INJECT),
-            Self::Read(_) => (Kind::Read, INITIATED),
-            Self::Atomic(atomic, _) if atomic.fetch => (Kind::Fetch, INITIATED | Flags::INJECT),
-            Self::Atomic(..) => (Kind::Atomic, INITIATED | Flags::INJECT | Flags::DATA),
-            Self::CounterSet(_) => (Kind::CounterSet, ANY_WORK),
-            Self::CounterAdd(_) => (Kind::CounterAdd, ANY_WORK),
-        }
-    }
+const PLAIN_RECEIVE: Flags = Flags::TAGGED.union(Flags::TRACKED).union(Flags::UNCOUNTED);
+const PLAIN_SEND: Flags = PLAIN_RECEIVE
+    .union(Flags::DATA)
+    .union(Flags::INJECT)
+    .union(Flags::SILENT)
+    .union(Flags::ARRIVED);
 
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    fn ranges(&self) -> Option<&[Range]> {
-        match self {
-            Self::Write(ranges) | Self::Read(ranges) | Self::Atomic(_, ranges) => Some(ranges),
-            _ => None,
-        }
-    }
-}
-
-/// The length of the message or access, and how many bytes of the buffers go to the peer.
+/// Calls a step that is not inlined. It gets a copy of the work, and gives its result in pieces, so
+/// that neither passes through memory in the first step.
 #[inline(always)]
-fn measure(work: &Work<'_>) -> Result<(usize, usize), Error> {
-    let (most, limit) = match work.action {
-        Action::Atomic(..) => (3 * MAX_BUFFERS, Limit::AtomicBuffers),
-        _ => (MAX_BUFFERS, Limit::Buffers),
-    };
-    if work.buffers.len() > most {
-        return Err(Error::Exceeds(limit));
-    }
-    let ranges = work.action.ranges().unwrap_or_default();
-    if ranges.len() > MAX_BUFFERS {
-        return Err(Error::Exceeds(Limit::Buffers));
-    }
-    let local = total_len(work.buffers)?;
-    let remote = ranges.iter().fold(0u64, |len, range| len.saturating_add(range.len));
-    let (fits, lengths) = match work.action {
-        Action::Send => (true, (local, local)),
-        Action::Write(_) => (local as u64 == remote, (local, local)),
-        Action::Read(_) => (local as u64 == remote, (local, 0)),
-        Action::Atomic(atomic, _) => {
-            if !atomic.is_supported() {
-                return Err(Error::Unsupported);
-            }
-            if remote > ATOMIC_BYTES as u64 {
-                return Err(Error::Exceeds(Limit::AtomicBytes));
-            }
-            let (len, size) = (remote as usize, atomic.datatype.size() as u64);
-            let inputs = atomic.inputs() * len;
-            let fits = match atomic.fetch {
-                true => local == inputs + len || (local == inputs && len <= 8),
-                false => local == inputs,
-            };
-            (fits && ranges.iter().all(|range| range.len & (size - 1) == 0), (len, inputs))
-        }
-        _ if work.flags.contains(Flags::MULTI) && work.buffers.len() != 1 => {
-            return Err(Error::Invalid(Misuse::MultiList));
-        }
-        _ => (true, (work.minimum, 0)),
-    };
-    if fits { Ok(lengths) } else { Err(Error::Invalid(Misuse::Lengths)) }
+fn second_step(
+    work: Work<'_>,
+    step: impl FnOnce(&Work<'_>, &mut OpId) -> Result<(), Error>,
+) -> Result<OpId, Error> {
+    cold();
+    let (mut op, lone) = (OpId::NONE, [work.buffers.first().copied().unwrap_or_default()]);
+    let buffers = if work.buffers.len() == 1 { &lone } else { work.buffers };
+    step(&Work { buffers, ..work }, &mut op).map(|()| op)
 }
 
 impl Domain<'_> {
@@ -96,212 +49,284 @@ impl Domain<'_> {
     /// happened. Unless it is silent, what it sends may wait for [`progress`](Self::progress).
     #[inline(always)]
     pub fn post(&mut self, transport: &mut impl Transport, work: Work<'_>) -> Result<OpId, Error> {
-        match self.post_quickly(transport, &work) {
-            Some(op) => Ok(op),
-            None => self.post_any(transport, &{ work }),
+        match self.first_step(transport, &work, &mut NoSink) {
+            Some(Started::Pending(op)) => Ok(op),
+            Some(Started::Done) => Ok(OpId::NONE),
+            None => second_step(
+                work,
+                #[inline(always)]
+                |work, op| self.reserve_and_launch(transport, work, op),
+            ),
         }
+    }
+
+    /// As [`post`](Self::post), but if the operation ends at once, `done` may get its completion
+    /// before this returns. That takes no room in the queue, and so passes those that are in it.
+    #[inline(always)]
+    pub fn start(
+        &mut self,
+        transport: &mut impl Transport,
+        work: Work<'_>,
+        done: impl FnMut(&Completion),
+    ) -> Result<Started, Error> {
+        let mut sink = Caller(done);
+        if let Some(started) = self.first_step(transport, &work, &mut sink) {
+            return Ok(started);
+        }
+        let op = second_step(
+            work,
+            #[inline(always)]
+            |work, op| self.post_aside(transport, work, op),
+        )?;
+        // A send may wait for a flush, and a multi-receive's release must follow its messages.
+        let has_ended = |it: &Request| it.stage == Stage::Finished && it.kind == Kind::Receive;
+        if work.kind() != Kind::Receive || !self.ops.requests.get(op.0).is_some_and(has_ended) {
+            return Ok(Started::Pending(op));
+        }
+        sink.take(&self.read(op.index()));
+        Ok(Started::Done)
     }
 
     #[inline(never)]
-    fn post_any(&mut self, transport: &mut impl Transport, work: &Work<'_>) -> Result<OpId, Error> {
-        let (kind, allowed) = work.action.kind_and_flags(work.flags);
-        if !allowed.contains(work.flags) {
-            return Err(Error::Invalid(Misuse::Flags));
-        }
-        let (payer, limit) = match kind {
-            Kind::Receive | Kind::Release => (Payer::Receives, Limit::Receives),
-            _ => (Payer::Sends, Limit::Sends),
+    fn post_aside(
+        &mut self,
+        transport: &mut impl Transport,
+        work: &Work<'_>,
+        op: &mut OpId,
+    ) -> Result<(), Error> {
+        self.post(transport, *work).map(|posted| *op = posted)
+    }
+
+    /// Sends or posts one plain buffer by its peer's route. A completion goes to `sink` if that is
+    /// there, and otherwise to its queue.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
+    fn first_step(
+        &mut self,
+        transport: &mut impl Transport,
+        work: &Work<'_>,
+        sink: &mut impl Sink,
+    ) -> Option<Started> {
+        let (&[buffer], None, None, None) =
+            (work.buffers, work.trigger, work.counter, work.completions)
+        else {
+            return None;
         };
-        let has_room = self.room[payer as usize] > 0;
-        let op = has_room.then(|| self.ops.insert(Op::new(kind, payer))).flatten();
-        let op = op.ok_or(Error::TryAgain(limit))?;
-        self.room[payer as usize] -= 1;
-        if let Err(error) = self.prepare(op, work) {
-            self.let_go(op);
-            self.free(op);
-            return Err(error);
+        match work.action {
+            Action::Send if PLAIN_SEND.contains(work.flags) => {
+                self.send_whole(transport, work, buffer, sink)
+            }
+            Action::Receive if PLAIN_RECEIVE.contains(work.flags) && work.deadline.is_none() => {
+                self.receive_plainly(work, buffer, sink)
+            }
+            _ => None,
         }
-        let id = OpId(self.ops.handle(op));
+    }
+
+    #[inline(always)]
+    fn send_whole(
+        &mut self,
+        transport: &mut impl Transport,
+        work: &Work<'_>,
+        buffer: Span,
+        sink: &mut impl Sink,
+    ) -> Option<Started> {
+        let link = self.peers.route(work.peer, work.endpoint)?.link;
+        let (connection, flags) = (self.connections.get_mut(link)?, work.flags);
+        let is_queued = !flags.contains(Flags::SILENT) && !sink.is_there();
+        // What a link gathers leaves when its completion is read from the queue.
+        let limit = if is_queued || flags.contains(Flags::SILENT) {
+            connection.limit
+        } else {
+            connection.limit_at_once
+        };
+        let is_plain = buffer.len() < limit
+            && (!flags.contains(Flags::ARRIVED) || connection.table.arrives_on_send)
+            && (!flags.contains(Flags::INJECT) || buffer.len() <= self.ops.inject_bytes())
+            && (sink.is_there() || !flags.contains(Flags::SILENT | Flags::TRACKED))
+            && (!is_queued || self.ops.requests.room_for(false) > 0);
+        is_plain.then_some(())?;
+        let mut line = line_of(work, Kind::Send, ShortSpan::of_len(buffer.len() as u32));
+        // The same call twice: most of its tests fold away for a payload that costs no chunk.
+        match buffer.len() {
+            ..=STASH_BYTES if cfg!(not(target_os = "none")) => {
+                eager::send(connection, link, transport, &line, buffer)?
+            }
+            _ => eager::send(connection, link, transport, &line, buffer)?,
+        }
+        if is_queued {
+            (line.endpoint, line.queue) = (work.endpoint.index() as u16, connection.send_queue);
+            return Some(Started::Pending(self.ops.record(line)));
+        }
+        sink.take(&Completion::of(&line, OpId::NONE));
+        Some(Started::Done)
+    }
+
+    #[inline(always)]
+    fn receive_plainly(
+        &mut self,
+        work: &Work<'_>,
+        buffer: Span,
+        sink: &mut impl Sink,
+    ) -> Option<Started> {
+        let mut line = line_of(work, Kind::Receive, ShortSpan::new(buffer)?);
+        let Home { inbox, queue } = match self.peers.route(work.peer, work.endpoint) {
+            Some(route) => route.home,
+            None if work.peer == PeerId::ANY => self.endpoints.get(work.endpoint.0)?.home,
+            None => return None,
+        };
+        (line.endpoint, line.queue) = (work.endpoint.index() as u16, queue);
+        let inbox = inbox | u16::from(work.flags.contains(Flags::TAGGED));
+        let mut door = self.matcher.try_door(inbox)?;
+        if door.has_messages() {
+            let filter = Filter::of(&line);
+            (sink.is_there() || self.ops.requests.room_for(true) > 0).then_some(())?;
+            if let Some(message) = door.pop_tiny(&filter, buffer.len()) {
+                eager::address(
+                    &mut line,
+                    message.flags(),
+                    message.tag,
+                    message.data,
+                    message.source,
+                );
+                let len = buffer.write(message.tiny().unwrap_or_default());
+                line.set_plain(ShortSpan::of_len(len as u32));
+                self.connections.release(message.link, Credit::Envelopes, 1);
+                if !sink.is_there() {
+                    return Some(Started::Pending(self.ops.record(line)));
+                }
+                sink.take(&Completion::of(&line, OpId::NONE));
+                return Some(Started::Done);
+            }
+            cold();
+            self.matcher.find_message(inbox, &{ filter }).is_none().then_some(())?;
+            door = self.matcher.door(inbox);
+        }
+        Some(Started::Pending(door.post_new(&mut self.ops.requests, line)?))
+    }
+
+    #[inline(never)]
+    fn reserve_and_launch(
+        &mut self,
+        transport: &mut dyn Transport,
+        work: &Work<'_>,
+        op: &mut OpId,
+    ) -> Result<(), Error> {
+        let shape = Shape::of(work)?;
+        let placement = self.place(work, shape.kind)?;
+        let index = self.ops.reserve(work, &shape, &placement)?;
+        *op = self.ops.requests.id(index);
         match work.trigger {
-            Some(trigger) => self.trigger_if_due(transport, trigger.counter.index()),
-            None => self.start(transport, op),
+            Some(trigger) => {
+                self.ops.collect_due(trigger.counter.index());
+                self.launch_due(transport);
+            }
+            None => self.launch(transport, index),
         }
-        if payer == Payer::Receives || work.flags.contains(Flags::SILENT) {
+        if matches!(shape.kind, Kind::Receive | Kind::Release) || work.flags.contains(Flags::SILENT)
+        {
             transport.flush();
         }
-        Ok(id)
+        Ok(())
     }
 
+    /// Checks the objects that a work names.
     #[inline(always)]
-    fn prepare(&mut self, index: u32, work: &Work<'_>) -> Result<(), Error> {
-        let (total, inputs) = measure(work)?;
-        let op = &mut self.ops[index];
-        let tagged = work.flags.contains(Flags::TAGGED);
-        (op.flags, op.context, op.peer, op.total) =
-            (work.flags, work.context, work.peer, total as u64);
-        op.tag = if tagged { work.tag } else { 0 };
-        op.data = if op.payer == Payer::Receives && tagged { work.ignore } else { 0 };
-        if work.flags.contains(Flags::DATA) {
-            op.data = work.data;
-        }
-        if let Some([range]) = work.action.ranges() {
-            (op.tag, op.address) = (range.key.0, range.address);
-        }
-        match work.action {
-            Action::ReceiveOn(queue) => {
-                let queue = check(&self.inboxes.0, queue.0, Object::ReceiveQueue)?;
-                (op.inbox, op.marks) = (2 * queue as u16 + u16::from(tagged), Marks::SHARED);
-            }
-            Action::CounterSet(counter) | Action::CounterAdd(counter) => {
-                op.block = check(&self.counters, counter.0, Object::Counter)?;
-                op.data = work.data;
-                self.counters[op.block].users += 1;
-            }
-            Action::ReceiveClaimed(claim) => {
-                (op.stash[0], op.marks, op.peer) = (claim.to_bits(), Marks::CLAIM, PeerId::ANY);
-                self.claimed(claim)?;
-            }
-            Action::Atomic(atomic, _) => op.inbox = atomic.code(),
-            _ => {}
-        }
-        self.address(index, work)?;
-        self.keep_buffers(index, work, inputs)?;
-        if work.completions.is_some() || work.counter.is_some() || work.deadline.is_some() {
-            self.keep_options(index, work)?;
-        }
-        work.trigger.map_or(Ok(()), |trigger| self.defer(index, trigger))
-    }
-
-    /// Checks the endpoint and the peer, and takes the endpoint's queue and counter.
-    #[inline(always)]
-    fn address(&mut self, index: u32, work: &Work<'_>) -> Result<(), Error> {
-        let Op { kind, payer, peer, marks, .. } = self.ops[index];
-        let local = matches!(kind, Kind::CounterSet | Kind::CounterAdd);
-        let table = match local || (peer == PeerId::ANY && payer == Payer::Receives) {
-            true => None,
-            false => Some(self.peer(peer)?.table),
+    fn place(&self, work: &Work<'_>, kind: Kind) -> Result<Placement, Error> {
+        let mut placement = Placement {
+            endpoint: NO_OBJECT,
+            queue: NO_OBJECT,
+            counter: NONE,
+            shared: None,
+            has_backlog: false,
         };
-        if marks.contains(Marks::SHARED) || (local && work.endpoint == EndpointId::NONE) {
+        let peer = match work.action {
+            Action::CounterSet(_) | Action::CounterAdd(_) if work.endpoint == EndpointId::NONE => {
+                return Ok(placement);
+            }
+            Action::CounterSet(_) | Action::CounterAdd(_) => None,
+            Action::ReceiveClaimed(claim) => self.matcher.claimed(claim).map(|_| None)?,
+            Action::Receive | Action::ReceiveOn(_) if work.peer == PeerId::ANY => None,
+            _ => Some(self.peers.get(work.peer)?),
+        };
+        if let Action::ReceiveOn(queue) = work.action {
+            return Ok(Placement { shared: Some(self.matcher.inbox_of(queue)?), ..placement });
+        }
+        let endpoint = self.endpoints.enabled(work.endpoint)?;
+        if let Some(peer) = peer {
+            (peer.table == endpoint.table).then_some(()).ok_or(Error::UnknownPeer)?;
+            let link = || self.connections.find(peer.connection, work.endpoint);
+            placement.has_backlog = work.flags.contains(Flags::INJECT)
+                && link().is_some_and(|link| self.connections[link].order.has_queued());
+        }
+        (placement.endpoint, placement.queue) =
+            (work.endpoint.index() as u16, endpoint.queue_for(kind));
+        Ok(Placement { counter: endpoint.counter_for(kind, work.flags), ..placement })
+    }
+
+    /// Starts the requests whose triggers have fired.
+    #[inline(never)]
+    pub(super) fn launch_due(&mut self, transport: &mut dyn Transport) {
+        for _ in 0..STARTS_AT_ONCE {
+            let Some(index) = self.ops.first_due() else { break };
+            self.ops.untrigger(index);
+            self.launch(transport, index);
+        }
+        transport.flush();
+    }
+
+    /// Starts a reserved request, at its posting or at its trigger.
+    fn launch(&mut self, transport: &mut dyn Transport, index: u32) {
+        let (&mut Request { kind, data, endpoint, peer, .. }, detail) =
+            self.ops.requests.open(index);
+        let launched = match detail.task {
+            Task::Count(counter) => {
+                self.ops.count(
+                    counter,
+                    if kind == Kind::CounterSet { Change::Set(data) } else { Change::Add(data) },
+                );
+                return self.ops.finish(index, Ok(()));
+            }
+            Task::Claim(claim) => self
+                .matcher
+                .claimed(claim)
+                .map(|message| self.receiver(transport).take(index, message)),
+            Task::Expect(_) => self.launch_receive(transport, index),
+            _ => self
+                .link_to(transport, endpoint, peer)
+                .map(|link| initiator::submit(&mut self.channel(link, transport), index)),
+        };
+        if let Err(error) = launched {
+            self.stop(index, error);
+        }
+        self.tell_failure();
+    }
+
+    fn launch_receive(&mut self, transport: &mut dyn Transport, index: u32) -> Result<(), Error> {
+        let (Request { peer, endpoint, .. }, id) =
+            (self.ops.requests[index], self.ops.requests.id(index));
+        let source = if peer == PeerId::ANY { peer } else { self.peers.get(peer)?.source() };
+        if source != peer {
+            self.ops.requests[index].peer = source;
+            self.ops.requests.mark_aliased(index);
+        }
+        let is_posted = self.receiver(transport).match_or_post(index);
+        if peer == PeerId::ANY || endpoint == NO_OBJECT {
             return Ok(());
         }
-        let endpoint = self.enabled_endpoint(work.endpoint)?;
-        if table.is_some_and(|table| table != endpoint.table) {
-            return Err(Error::UnknownPeer);
+        if !is_posted {
+            self.aim(self.endpoints.id(endpoint), peer.index());
+            return Ok(());
         }
-        let inbox = endpoint.inbox + u16::from(work.flags.contains(Flags::TAGGED));
-        if payer == Payer::Receives {
-            self.ops[index].inbox = inbox;
-        }
-        self.report_through(index, work.endpoint.index());
-        Ok(())
-    }
-
-    /// Makes an operation complete to an endpoint's queue, unless it has its own, and counter.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(super) fn report_through(&mut self, op: u32, index: u32) {
-        let (op, endpoint) = (&mut self.ops[op], &self.endpoints[index]);
-        op.endpoint = index as u16;
-        if !op.has(Marks::OWN_QUEUE) {
-            op.queue =
-                if op.payer == Payer::Sends { endpoint.send_queue } else { endpoint.receive_queue };
-        }
-        let counted =
-            !op.flags.contains(Flags::UNCOUNTED) && endpoint.counter_for(op.kind).is_some();
-        op.marks.set(Marks::COUNTED, counted);
-    }
-
-    #[inline(always)]
-    fn keep_buffers(&mut self, index: u32, work: &Work<'_>, inputs: usize) -> Result<(), Error> {
-        let mut injected = Spans::new();
-        let mut buffers = work.buffers;
-        if work.flags.contains(Flags::INJECT) {
-            self.copy_aside(index, work, inputs, &mut injected)?;
-            buffers = &injected;
-        }
-        let (first, rest) =
-            buffers.split_first().map(|(first, rest)| (*first, rest)).unwrap_or_default();
-        self.ops[index].span = first;
-        let ranges = work.action.ranges();
-        if !rest.is_empty() || ranges.is_some_and(|ranges| ranges.len() != 1) {
-            self.ops[index].extra = self.lists.store(rest, ranges.unwrap_or_default())?;
-            self.ops[index].marks |= Marks::EXTRA;
-        }
-        Ok(())
-    }
-
-    /// Copies the first `inputs` bytes, and lists the copy followed by the rest of the buffers.
-    fn copy_aside(
-        &mut self,
-        index: u32,
-        work: &Work<'_>,
-        inputs: usize,
-        spans: &mut Spans,
-    ) -> Result<(), Error> {
-        if inputs > self.limits.inject_bytes as usize {
-            return Err(Error::Exceeds(Limit::InjectBytes));
-        }
-        // Half of the copies are kept for peers that have no backlog.
-        let backlog = self.find_link(work.endpoint, work.peer.index());
-        let backlog = backlog.is_some_and(|link| self.connections[link].has_queued());
-        let refused = backlog && self.asides.used() >= self.limits.injects.div_ceil(2);
-        let block = if refused { None } else { self.asides.take() };
-        let op = &mut self.ops[index];
-        op.block = block.ok_or(Error::TryAgain(Limit::Injects))?;
-        op.marks |= Marks::BLOCK;
-        let mut room = self.asides.span(op.block).take(inputs);
-        let mut fits = spans.push(room).is_ok();
-        for &buffer in work.buffers {
-            let copied = room.copy_from(buffer);
-            room = room.skip(copied);
-            fits &= copied == buffer.len() || spans.push(buffer.skip(copied)).is_ok();
-        }
-        debug_assert!(fits, "the list has a place for the copy and for every buffer");
-        Ok(())
-    }
-
-    fn keep_options(&mut self, index: u32, work: &Work<'_>) -> Result<(), Error> {
-        let op = &mut self.ops[index];
-        if let Some(queue) = work.completions {
-            let queue = check(&self.queues, queue.0, Object::CompletionQueue)?;
-            self.queues[queue].users += 1;
-            op.queue = queue as u16;
-            op.marks |= Marks::OWN_QUEUE;
-        }
-        if let Some(counter) = work.counter {
-            op.counter = check(&self.counters, counter.0, Object::Counter)?;
-            self.counters[op.counter].users += 1;
-            op.marks |= Marks::COUNTER;
-        }
-        if let Some(deadline) = work.deadline {
-            self.insertions += 1;
-            let timer = self.deadlines.insert(&mut self.timers, (deadline, self.insertions), index);
-            op.timer = timer.ok_or(Error::TryAgain(Limit::Deadlines))?;
-            op.marks |= Marks::TIMER;
-        }
-        Ok(())
-    }
-
-    /// Starts a prepared operation, at its posting or at its trigger.
-    pub(super) fn start(&mut self, transport: &mut impl Transport, index: u32) {
-        let op = &mut self.ops[index];
-        op.stage = Stage::Loose;
-        let Op { kind, block, data, endpoint, peer, .. } = *op;
-        let started = match kind {
-            Kind::CounterSet | Kind::CounterAdd => {
-                let change =
-                    if kind == Kind::CounterSet { Change::Set(data) } else { Change::Add(data) };
-                self.count(block, change);
-                return self.finish(index, Ok(()));
+        // Waiting for a peer is a use of it: only a connection can tell that it is gone.
+        match self.link_to(transport, endpoint, peer) {
+            // A failed dial has already ended the receives that name its peer.
+            Err(error)
+                if self.ops.requests.get(id.0).is_some_and(|it| it.stage == Stage::Fresh) =>
+            {
+                Err(error)
             }
-            Kind::Receive | Kind::Release => self.start_receive(transport, index),
-            _ => {
-                debug_assert!(endpoint != NO_OBJECT);
-                self.link_to(transport, endpoint, peer)
-                    .map(|link| self.enqueue(transport, link, index))
-            }
-        };
-        if let Err(error) = started {
-            self.stop(index, error);
+            _ => Ok(()),
         }
     }
 }

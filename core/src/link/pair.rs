@@ -5,8 +5,8 @@ use crate::address::Address;
 use crate::error::Loss;
 use crate::memory::Span;
 use crate::transport::{
-    CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, LinkId, LinkTraits, Loan,
-    Outgoing, PortId, Transport,
+    Carry, Connect, CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, LinkId,
+    LinkTraits, Loan, Outgoing, PortId, Reach,
 };
 
 /// Two transports. A link is dialled on the second when the first has no route. The domain's
@@ -18,9 +18,9 @@ pub struct Pair<A, B> {
     pub second: B,
     /// A bit for each link that is on the first.
     on_first: u128,
-    /// Whether the first gave the last event, and the last frame.
+    /// Whether the first gave the last event, and whether it was last asked first for a frame.
     first_spoke: bool,
-    first_delivered: bool,
+    first_leads: bool,
 }
 
 fn bit(link: LinkId) -> u128 {
@@ -30,7 +30,7 @@ fn bit(link: LinkId) -> u128 {
 impl<A, B> Pair<A, B> {
     /// Joins two transports that have no links yet.
     pub const fn new(first: A, second: B) -> Self {
-        Self { first, second, on_first: 0, first_spoke: false, first_delivered: false }
+        Self { first, second, on_first: 0, first_spoke: false, first_leads: false }
     }
 }
 
@@ -46,8 +46,8 @@ macro_rules! by_link {
     )*};
 }
 
-// SAFETY: spans go only to two transports that keep the contract.
-unsafe impl<A: Transport, B: Transport> Transport for Pair<A, B> {
+// SAFETY: events come only from two transports that keep the contract.
+unsafe impl<A: Connect, B: Connect> Connect for Pair<A, B> {
     fn connect(
         &mut self,
         link: LinkId,
@@ -70,27 +70,6 @@ unsafe impl<A: Transport, B: Transport> Transport for Pair<A, B> {
 
     by_link! {
         fn close();
-        fn send(frame: &Outgoing<'_>) -> bool;
-        fn send_segment(header: Header, body: Span) -> usize;
-        fn read_rest(to: Span) -> usize;
-        fn release();
-        fn lend(span: Span, peer_will: Direction) -> Option<Loan>;
-        fn reclaim(loan: Loan);
-        fn start_copy(job: &CopyJob) -> CopyStart;
-        fn help(invitation: Invitation, from: Span);
-    }
-
-    fn flush(&mut self) {
-        self.first.flush();
-        self.second.flush();
-    }
-
-    /// They take turns, so that a flood on one cannot starve the other.
-    fn next_frame(&mut self) -> Option<Frame> {
-        (0..2).find_map(|_| {
-            self.first_delivered = !self.first_delivered;
-            if self.first_delivered { self.first.next_frame() } else { self.second.next_frame() }
-        })
     }
 
     fn next_event(&mut self) -> Option<Event> {
@@ -102,5 +81,39 @@ unsafe impl<A: Transport, B: Transport> Transport for Pair<A, B> {
             self.on_first &= !bit(link);
         }
         Some(event)
+    }
+}
+
+// SAFETY: spans go only to two transports that keep the contract.
+unsafe impl<A: Carry, B: Carry> Carry for Pair<A, B> {
+    by_link! {
+        fn send(frame: &Outgoing<'_>) -> bool;
+        fn send_segment(header: Header, body: Span) -> usize;
+        fn read_rest(to: Span) -> usize;
+        fn release();
+    }
+
+    fn flush(&mut self) {
+        self.first.flush();
+        self.second.flush();
+    }
+
+    /// They take turns, so that a flood on one cannot starve the other.
+    fn next_frame(&mut self) -> Option<Frame<'_>> {
+        self.first_leads = !self.first_leads;
+        match self.first_leads {
+            true => self.first.next_frame().or_else(|| self.second.next_frame()),
+            false => self.second.next_frame().or_else(|| self.first.next_frame()),
+        }
+    }
+}
+
+// SAFETY: as for `Carry`.
+unsafe impl<A: Reach, B: Reach> Reach for Pair<A, B> {
+    by_link! {
+        fn lend(span: Span, peer_will: Direction) -> Option<Loan>;
+        fn reclaim(loan: Loan);
+        fn start_copy(job: &CopyJob) -> CopyStart;
+        fn help(invitation: Invitation, from: Span);
     }
 }

@@ -3,183 +3,171 @@
 //! MPI sets ignore bits even on exact receives, so passed-over receives are hashed under each of
 //! the few masks in use. Their age picks the oldest among the masks.
 
-use super::index::{self, Index, Key};
-use super::{Filter, Mask, PATIENCE};
+use super::filter::{Filter, Mask, PATIENCE};
 use crate::handle::PeerId;
-use crate::op::{Op, Ops, Stage};
-use crate::storage::{List, NONE};
+use crate::request::{Requests, Stage};
+use crate::storage::{Arena, List, Multimap, Slots, room_for};
 
-/// The links that join receives whose masks came too late to get a hash.
-const UNCLASSED: usize = 1;
+#[derive(Clone, Copy, Default)]
+struct Passed {
+    age: u64,
+    inbox: u16,
+    /// Its mask has a place in the hash. All others of an inbox share one key.
+    is_classed: bool,
+}
 
+/// The passed-over receives of every inbox.
+pub(super) struct Index<'s> {
+    by_mask: Multimap<'s>,
+    passed: Slots<'s, Passed>,
+    age: u64,
+}
+
+impl<'s> Index<'s> {
+    pub(super) const fn room(requests: u32) -> u64 {
+        Multimap::room(requests) + room_for(requests, size_of::<Passed>())
+    }
+
+    pub(super) fn new(arena: &mut Arena<'s>, requests: u32) -> Self {
+        Self { by_mask: Multimap::new(arena, requests), passed: arena.slots(requests), age: 0 }
+    }
+}
+
+/// A message, as a search for its receive sees it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Label {
+    pub(super) inbox: u16,
+    pub(super) tag: u64,
+    pub(super) source: PeerId,
+}
+
+#[derive(Default)]
 #[repr(C)]
-pub(crate) struct Posted {
-    fresh: List,
+pub(super) struct Posted {
+    pub(super) fresh: List,
     /// Every passed-over receive, oldest first.
     passed: List,
     /// The tag and source of the last message that none of them accepted.
     unwanted: Option<(u64, PeerId)>,
     /// The masks in the hash, with the number of receives under each.
     classes: heapless::Vec<(Mask, u32), 8>,
-    oldest_unclassed: u32,
-    age: u64,
+    unclassed: u32,
 }
 
-impl Default for Posted {
-    fn default() -> Self {
-        let (fresh, passed, classes) = Default::default();
-        Self { fresh, passed, unwanted: None, classes, oldest_unclassed: NONE, age: 0 }
-    }
-}
-
-fn key_of(receive: &Op) -> Key {
-    Filter::of(receive).mask().key(receive.inbox, receive.tag, receive.peer)
+fn unclassed_key(inbox: u16) -> [u64; 2] {
+    [inbox.into(), u64::MAX]
 }
 
 impl Posted {
+    /// Whether the head of `fresh` is the oldest receive that could accept such a message.
     #[inline(always)]
-    pub(crate) fn push(&mut self, ops: &mut Ops<'_>, receive: u32) {
-        ops[receive].stage = Stage::Fresh;
-        self.fresh.push(ops, receive);
+    pub(super) fn starts_fresh(&self, tag: u64, source: PeerId) -> bool {
+        self.passed.is_empty() || self.unwanted == Some((tag, source))
     }
 
     /// The oldest receive that accepts the message. It stays posted.
-    #[inline(always)]
-    pub(crate) fn find(
+    pub(super) fn find(
         &mut self,
-        ops: &mut Ops<'_>,
+        requests: &mut Requests<'_>,
         index: &mut Index<'_>,
-        inbox: u16,
-        tag: u64,
-        source: PeerId,
+        label: &Label,
     ) -> Option<u32> {
-        if !self.passed.is_empty() && self.unwanted != Some((tag, source)) {
-            match self.find_passed(ops, index, inbox, tag, source) {
+        let &Label { inbox, tag, source } = label;
+        if !self.starts_fresh(tag, source) {
+            match self.find_passed(requests, index, label) {
                 None => self.unwanted = Some((tag, source)),
                 found => return found,
             }
         }
-        let head = self.fresh.first()?;
-        if Filter::of(&ops[head]).accepts(tag, source) {
-            return Some(head);
+        let mut seen = 0;
+        let found = self.fresh.iter(requests).find(|&receive| {
+            seen += 1;
+            Filter::of(&requests[receive]).accepts(tag, source)
+        });
+        while seen > PATIENCE
+            && index.by_mask.has_room()
+            && let Some(receive) = self.fresh.first().filter(|&head| Some(head) != found)
+        {
+            self.pass(requests, index, inbox, receive);
         }
-        self.search(ops, index, tag, source)
+        found
     }
 
-    /// The receives that a message from `source` meets first, and the tags for which that holds:
-    /// those that equal the first word in the bits of the second.
-    #[inline(always)]
-    pub(crate) fn in_line(&mut self, source: PeerId) -> Option<(&mut List, u64, u64)> {
-        match self.unwanted {
-            _ if self.passed.is_empty() => Some((&mut self.fresh, 0, 0)),
-            Some((tag, from)) if from == source => Some((&mut self.fresh, tag, u64::MAX)),
-            _ => None,
-        }
-    }
-
-    /// The list that a new receive joins, at the stage [`Stage::Fresh`].
-    #[inline(always)]
-    pub(crate) fn fresh(&mut self) -> &mut List {
-        &mut self.fresh
-    }
-
-    #[inline(never)]
     fn find_passed(
         &self,
-        ops: &Ops<'_>,
+        requests: &Requests<'_>,
         index: &Index<'_>,
-        inbox: u16,
-        tag: u64,
-        source: PeerId,
+        label: &Label,
     ) -> Option<u32> {
+        let &Label { inbox, tag, source } = label;
+        let keys = self.classes.iter().map(|(mask, _)| mask.key(inbox, tag, source));
         let (mut oldest, mut age) = (None, u64::MAX);
-        for (mask, _) in &self.classes {
-            if let Some(receive) = index.posted.find(ops, mask.key(inbox, tag, source), key_of)
-                && ops[receive].address < age
-            {
-                (oldest, age) = (Some(receive), ops[receive].address);
-            }
-        }
-        let mut receive = self.oldest_unclassed;
-        while receive != NONE && ops[receive].address < age {
-            if Filter::of(&ops[receive]).accepts(tag, source) {
-                return Some(receive);
-            }
-            receive = ops[receive].twins[UNCLASSED].next;
-            if receive == self.oldest_unclassed {
-                break;
+        for key in keys.chain((self.unclassed > 0).then(|| unclassed_key(inbox))) {
+            let passed = |receive: u32| &index.passed[receive as usize];
+            let found = index.by_mask.find(key, |receive| {
+                passed(receive).age > age
+                    || (passed(receive).inbox == inbox
+                        && Filter::of(&requests[receive]).accepts(tag, source))
+            });
+            if let Some(receive) = found.filter(|&receive| passed(receive).age < age) {
+                (oldest, age) = (Some(receive), passed(receive).age);
             }
         }
         oldest
     }
 
-    #[inline(never)]
-    fn search(
+    fn pass(
         &mut self,
-        ops: &mut Ops<'_>,
+        requests: &mut Requests<'_>,
         index: &mut Index<'_>,
-        tag: u64,
-        source: PeerId,
-    ) -> Option<u32> {
-        let mut passed = 0;
-        let found = self.fresh.iter(ops).find(|&receive| {
-            passed += 1;
-            Filter::of(&ops[receive]).accepts(tag, source)
-        });
-        if passed > PATIENCE {
-            while let Some(receive) = self.fresh.first().filter(|&head| Some(head) != found) {
-                self.pass(ops, index, receive);
-            }
-        }
-        found
-    }
-
-    fn pass(&mut self, ops: &mut Ops<'_>, index: &mut Index<'_>, receive: u32) {
-        self.fresh.remove(ops, receive);
-        self.passed.push(ops, receive);
-        (self.age, self.unwanted) = (self.age + 1, None);
-        ops[receive].address = self.age;
-        let mask = Filter::of(&ops[receive]).mask();
-        let classed = match self.classes.iter_mut().find(|class| class.0 == mask) {
+        inbox: u16,
+        receive: u32,
+    ) {
+        self.fresh.remove(requests, receive);
+        self.passed.push(requests, receive);
+        requests[receive].stage = Stage::Passed;
+        let filter = Filter::of(&requests[receive]);
+        let mask = filter.mask();
+        let is_classed = match self.classes.iter_mut().find(|class| class.0 == mask) {
             Some((_, count)) => {
                 *count += 1;
                 true
             }
             None => self.classes.push((mask, 1)).is_ok(),
         };
-        if classed {
-            ops[receive].stage = Stage::Indexed;
-            index.posted.insert(ops, receive, key_of);
+        self.unclassed += u32::from(!is_classed);
+        (index.age, self.unwanted) = (index.age + 1, None);
+        index.passed.grow_to(receive, Passed::default);
+        index.passed[receive as usize] = Passed { age: index.age, inbox, is_classed };
+        let key = if is_classed {
+            mask.key(inbox, filter.tag, filter.source)
         } else {
-            ops[receive].stage = Stage::Unclassed;
-            index::join(ops, UNCLASSED, self.oldest_unclassed, receive);
-            if self.oldest_unclassed == NONE {
-                self.oldest_unclassed = receive;
-            }
-        }
+            unclassed_key(inbox)
+        };
+        index.by_mask.insert(receive, key);
     }
 
+    /// Takes a posted receive off its list.
     #[inline(always)]
-    pub(crate) fn remove(&mut self, ops: &mut Ops<'_>, index: &mut Index<'_>, receive: u32) {
-        match ops[receive].stage {
-            Stage::Fresh => self.fresh.remove(ops, receive),
-            _ => self.remove_passed(ops, index, receive),
+    pub(super) fn remove(
+        &mut self,
+        requests: &mut Requests<'_>,
+        index: &mut Index<'_>,
+        receive: u32,
+    ) {
+        match core::mem::replace(&mut requests[receive].stage, Stage::Loose) {
+            Stage::Fresh => self.fresh.remove(requests, receive),
+            _ => self.remove_passed(requests, index, receive),
         }
-        ops[receive].stage = Stage::Loose;
     }
 
-    #[inline(never)]
-    fn remove_passed(&mut self, ops: &mut Ops<'_>, index: &mut Index<'_>, receive: u32) {
-        self.passed.remove(ops, receive);
-        if ops[receive].stage == Stage::Unclassed {
-            let next = index::part(ops, UNCLASSED, receive);
-            if self.oldest_unclassed == receive {
-                self.oldest_unclassed = next;
-            }
-            return;
+    fn remove_passed(&mut self, requests: &mut Requests<'_>, index: &mut Index<'_>, receive: u32) {
+        self.passed.remove(requests, receive);
+        index.by_mask.remove(receive);
+        if !index.passed[receive as usize].is_classed {
+            return self.unclassed -= 1;
         }
-        index.posted.remove(ops, receive);
-        let mask = Filter::of(&ops[receive]).mask();
+        let mask = Filter::of(&requests[receive]).mask();
         self.classes.retain_mut(|(class, count)| {
             *count -= u32::from(*class == mask);
             *count > 0
@@ -187,7 +175,7 @@ impl Posted {
     }
 
     /// Its two lists, the older first.
-    pub(crate) fn lists(&self) -> [List; 2] {
+    pub(super) fn lists(&self) -> [List; 2] {
         [self.passed, self.fresh]
     }
 }

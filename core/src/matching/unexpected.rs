@@ -3,10 +3,13 @@
 //! A message has no mask of its own, so passed-over messages are hashed under the masks of the
 //! searches that ran long: two at a time, such as MPI's exact and any-source masks.
 
-use super::index::{Index, Key};
-use super::{Filter, Mask, PATIENCE};
-use crate::op::{Op, Ops, Stage};
-use crate::storage::List;
+use super::filter::{Filter, Mask, PATIENCE};
+use super::message::{Message, Place};
+use crate::storage::{Freestack, List, Multimap};
+
+type Lines<'s> = Freestack<'s, Message>;
+/// One for each mask that an inbox may be hashed under.
+pub(super) type Hashes<'s> = [Multimap<'s>; 2];
 
 /// Long searches under a third mask before it takes another's place. Rehashing costs about as
 /// much as this many, so alternating masks cannot make searches much slower than a plain list.
@@ -14,81 +17,66 @@ const SEARCHES_TO_EVICT: u8 = 16;
 
 #[derive(Default)]
 #[repr(C)]
-pub(crate) struct Unexpected {
-    fresh: List,
+pub(super) struct Unexpected {
+    pub(super) fresh: List,
     passed: List,
-    claimed: List,
     masks: [Option<Mask>; 2],
     last_used: u8,
     long_searches: u8,
 }
 
-fn key_under(mask: Mask) -> impl Fn(&Op) -> Key {
-    move |message| mask.key(message.inbox, message.tag, message.peer)
+fn hash(lines: &Lines<'_>, hash: &mut Multimap<'_>, mask: Mask, message: u32) {
+    let Message { inbox, tag, source, .. } = lines[message];
+    hash.insert(message, mask.key(inbox, tag, source));
 }
 
-/// The first message on `list` that `filter` accepts, and how many were looked at.
-fn scan(ops: &Ops<'_>, list: List, filter: &Filter) -> (Option<u32>, usize) {
+/// The first message on `list` that `filter` accepts, and whether the search ran long.
+#[inline]
+fn scan(lines: &Lines<'_>, list: List, filter: &Filter) -> (Option<u32>, bool) {
     let mut seen = 0;
-    let found = list.iter(ops).find(|&message| {
+    let found = list.iter(lines).find(|&message| {
         seen += 1;
-        filter.accepts(ops[message].tag, ops[message].peer)
+        filter.accepts(lines[message].tag, lines[message].source)
     });
-    (found, seen)
+    (found, seen > PATIENCE)
 }
 
 impl Unexpected {
     /// Whether a receive has nothing to search.
     #[inline(always)]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.fresh.is_empty() && self.passed.is_empty()
+    pub(super) fn is_empty(&self) -> bool {
+        self.fresh.are_both_empty(&self.passed)
     }
 
-    pub(crate) fn push(&mut self, ops: &mut Ops<'_>, message: u32) {
-        ops[message].stage = Stage::Fresh;
-        self.fresh.push(ops, message);
-    }
-
-    /// The list that a new message joins, at the stage [`Stage::Fresh`].
+    /// Whether the head of `fresh` is the oldest message.
     #[inline(always)]
-    pub(crate) fn fresh(&mut self) -> &mut List {
-        &mut self.fresh
-    }
-
-    /// The oldest message, if `filter` accepts it and no other has been passed over.
-    #[inline(always)]
-    pub(crate) fn head_for(&self, ops: &Ops<'_>, filter: &Filter) -> Option<u32> {
-        let head = self.fresh.first().filter(|_| self.passed.is_empty())?;
-        filter.accepts(ops[head].tag, ops[head].peer).then_some(head)
+    pub(super) fn starts_fresh(&self) -> bool {
+        self.passed.is_empty()
     }
 
     /// The oldest message that `filter` accepts. It stays queued.
-    pub(crate) fn find(
+    pub(super) fn find(
         &mut self,
-        ops: &mut Ops<'_>,
-        index: &mut Index<'_>,
+        lines: &mut Lines<'_>,
+        hashes: &mut Hashes<'_>,
         inbox: u16,
         filter: &Filter,
     ) -> Option<u32> {
-        if !self.passed.is_empty()
-            && let Some(message) = self.find_passed(ops, index, inbox, filter)
-        {
-            return Some(message);
+        if self.passed.is_empty() {
+            self.masks = [Some(filter.mask()), None];
+        } else if let found @ Some(_) = self.find_passed(lines, hashes, inbox, filter) {
+            return found;
         }
-        let (found, seen) = scan(ops, self.fresh, filter);
-        if seen > PATIENCE {
-            if self.passed.is_empty() {
-                self.masks = [Some(filter.mask()), None];
-            }
-            while let Some(message) = self.fresh.first().filter(|&head| Some(head) != found) {
-                self.fresh.remove(ops, message);
-                self.passed.push(ops, message);
-                ops[message].stage = Stage::Indexed;
-                for (hash, mask) in index.unexpected.iter_mut().zip(self.masks) {
-                    if let Some(mask) = mask {
-                        hash.insert(ops, message, key_under(mask));
-                    }
-                }
+        let (found, ran_long) = scan(lines, self.fresh, filter);
+        while ran_long
+            && hashes[0].has_room()
+            && let Some(message) = self.fresh.first().filter(|&head| Some(head) != found)
+        {
+            self.fresh.remove(lines, message);
+            self.passed.push(lines, message);
+            lines[message].place = Place::Passed;
+            for (hashed, mask) in hashes.iter_mut().zip(self.masks) {
+                mask.inspect(|&mask| hash(lines, hashed, mask, message));
             }
         }
         found
@@ -96,70 +84,46 @@ impl Unexpected {
 
     fn find_passed(
         &mut self,
-        ops: &mut Ops<'_>,
-        index: &mut Index<'_>,
+        lines: &Lines<'_>,
+        hashes: &mut Hashes<'_>,
         inbox: u16,
         filter: &Filter,
     ) -> Option<u32> {
         let mask = filter.mask();
         if let Some(set) = self.masks.iter().position(|&used| used == Some(mask)) {
             self.last_used = set as u8;
-            let key = mask.key(inbox, filter.tag, filter.source);
-            return index.unexpected[set].find(ops, key, key_under(mask));
+            return hashes[set].find(mask.key(inbox, filter.tag, filter.source), |message| {
+                let message = &lines[message];
+                message.inbox == inbox && filter.accepts(message.tag, message.source)
+            });
         }
-        let (found, seen) = scan(ops, self.passed, filter);
-        if seen > PATIENCE {
-            self.long_searches += 1;
-            if self.masks[1].is_none() {
-                self.rehash(ops, index, 1, mask);
-            } else if self.long_searches >= SEARCHES_TO_EVICT {
-                self.rehash(ops, index, usize::from(self.last_used == 0), mask);
+        let (found, ran_long) = scan(lines, self.passed, filter);
+        self.long_searches += u8::from(ran_long);
+        if ran_long && (self.masks[1].is_none() || self.long_searches >= SEARCHES_TO_EVICT) {
+            let set = usize::from(self.masks[1].is_none() || self.last_used == 0);
+            (self.masks[set], self.last_used, self.long_searches) = (Some(mask), set as u8, 0);
+            for message in self.passed.iter(lines) {
+                hashes[set].remove(message);
+                hash(lines, &mut hashes[set], mask, message);
             }
         }
         found
     }
 
-    fn rehash(&mut self, ops: &mut Ops<'_>, index: &mut Index<'_>, set: usize, mask: Mask) {
-        let hash = &mut index.unexpected[set];
-        if self.masks[set].replace(mask).is_some() {
-            for_each(ops, self.passed, |ops, message| hash.remove(ops, message));
-        }
-        for_each(ops, self.passed, |ops, message| hash.insert(ops, message, key_under(mask)));
-        (self.last_used, self.long_searches) = (set as u8, 0);
-    }
-
-    pub(crate) fn remove(&mut self, ops: &mut Ops<'_>, index: &mut Index<'_>, message: u32) {
-        match core::mem::replace(&mut ops[message].stage, Stage::Loose) {
-            Stage::Fresh => self.fresh.remove(ops, message),
-            Stage::Claimed => self.claimed.remove(ops, message),
-            _ => {
-                self.passed.remove(ops, message);
-                for (hash, mask) in index.unexpected.iter_mut().zip(self.masks) {
-                    if mask.is_some() {
-                        hash.remove(ops, message);
-                    }
-                }
+    /// Takes a message off its list, if it is on one.
+    pub(super) fn remove(&mut self, lines: &mut Lines<'_>, hashes: &mut Hashes<'_>, message: u32) {
+        match lines[message].place {
+            Place::Fresh => self.fresh.remove(lines, message),
+            Place::Passed => {
+                self.passed.remove(lines, message);
+                hashes.iter_mut().for_each(|hash| hash.remove(message));
             }
+            Place::Claimed => {}
         }
     }
 
-    /// Hides a queued message from every later search.
-    pub(crate) fn claim(&mut self, ops: &mut Ops<'_>, index: &mut Index<'_>, message: u32) {
-        self.remove(ops, index, message);
-        ops[message].stage = Stage::Claimed;
-        self.claimed.push(ops, message);
-    }
-
-    /// Its three lists: the two that searches see, the older first, and then the claimed.
-    pub(crate) fn lists(&self) -> [List; 3] {
-        [self.passed, self.fresh, self.claimed]
-    }
-}
-
-fn for_each(ops: &mut Ops<'_>, list: List, mut action: impl FnMut(&mut Ops<'_>, u32)) {
-    let mut next = list.first();
-    while let Some(op) = next {
-        next = ops.after(op);
-        action(ops, op);
+    /// Its two lists, the older first.
+    pub(super) fn lists(&self) -> [List; 2] {
+        [self.passed, self.fresh]
     }
 }

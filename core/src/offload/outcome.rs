@@ -3,7 +3,7 @@
 use core::fmt;
 
 use super::schedule::{MAX_REGIONS, Region};
-use crate::region::Key;
+use crate::key::Key;
 
 /// A schedule that a card has taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

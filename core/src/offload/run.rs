@@ -9,8 +9,9 @@ use crate::counter::Change;
 use crate::domain::Domain;
 use crate::error::Error;
 use crate::handle::{AddressTableId, CounterId, EndpointId, OpId, PeerId, RegionId};
+use crate::key::{Range, Rights};
 use crate::memory::Span;
-use crate::region::{Range, Registration, Rights};
+use crate::region::Registration;
 use crate::transport::Transport;
 use crate::work::{Action, Flags, Trigger, Work};
 

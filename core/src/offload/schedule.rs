@@ -6,7 +6,7 @@ use heapless::Vec;
 
 use crate::address::Address;
 use crate::atomic::{ATOMIC_BYTES, Atomic, AtomicOp, Datatype};
-use crate::region::Key;
+use crate::key::Key;
 
 /// The most peers that a schedule names.
 pub const MAX_MEMBERS: usize = 16;

@@ -12,7 +12,7 @@ use super::outcome::Loaded;
 use super::schedule::*;
 use crate::address::{ADDRESS_BYTES, Address};
 use crate::atomic::Atomic;
-use crate::region::Key;
+use crate::key::Key;
 
 /// The tag of requests to a card's [`Service`](super::Service).
 pub const REQUEST_TAG: u64 = u64::from_le_bytes(*b"offload!");

@@ -5,43 +5,69 @@ use core::mem::MaybeUninit;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
+use crate::error::{Error, Limit};
 use crate::memory::Span;
 
 /// Arrays start on a cache line where that matters, and waste no RAM where it does not.
 const ALIGN: usize = if cfg!(target_os = "none") { 8 } else { 64 };
+
+#[repr(align(64))]
+struct Line;
 
 /// The bytes that an array of `count` items of `size` takes, with its padding.
 pub(crate) const fn room_for(count: u32, size: usize) -> u64 {
     count as u64 * size as u64 + ALIGN as u64
 }
 
-/// What is left of the caller's storage.
+/// What is left of the caller's storage. Once that is short, it gives out arrays with no capacity.
 pub(crate) struct Arena<'s> {
-    pub(crate) rest: &'s mut [MaybeUninit<u8>],
-    /// Where generations start. It is random, so that a handle is stale in every other domain.
-    pub(crate) first_generation: u32,
+    rest: &'s mut [MaybeUninit<u8>],
+    salt: u64,
+    is_short: bool,
 }
 
 impl<'s> Arena<'s> {
-    #[inline(never)]
-    fn take(&mut self, len: usize) -> Option<NonNull<u8>> {
-        let rest = core::mem::take(&mut self.rest);
-        let padding = rest.as_ptr().addr().wrapping_neg() % ALIGN;
-        let (taken, rest) = rest.get_mut(padding..)?.split_at_mut_checked(len)?;
-        self.rest = rest;
-        Some(NonNull::from(taken).cast())
+    /// A random `salt` makes hashes hard to collide, and handles stale in every other domain.
+    pub(crate) fn new(storage: &'s mut [MaybeUninit<u8>], salt: u64) -> Self {
+        Self { rest: storage, salt, is_short: false }
     }
 
-    pub(crate) fn slots<T>(&mut self, capacity: u32) -> Option<Slots<'s, T>> {
+    pub(crate) fn salt(&self) -> u64 {
+        self.salt
+    }
+
+    /// Fails if anything that it gave out has less than was asked for.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if self.is_short { Err(Error::Exceeds(Limit::Storage)) } else { Ok(()) }
+    }
+
+    /// Returns the start of `count` items of `size`, and their count.
+    #[inline(never)]
+    fn take(&mut self, count: u32, size: usize) -> (NonNull<u8>, u32) {
+        let rest = core::mem::take(&mut self.rest);
+        let padding = rest.as_ptr().addr().wrapping_neg() % ALIGN;
+        let len = size.saturating_mul(count as usize);
+        let Some((taken, rest)) =
+            rest.get_mut(padding..).and_then(|it| it.split_at_mut_checked(len))
+        else {
+            self.is_short = true;
+            return (NonNull::<Line>::dangling().cast(), 0);
+        };
+        self.rest = rest;
+        (NonNull::from(taken).cast(), count)
+    }
+
+    pub(crate) fn slots<T>(&mut self, capacity: u32) -> Slots<'s, T> {
         const { assert!(align_of::<T>() <= ALIGN) };
-        let start = self.take(size_of::<T>().checked_mul(capacity as usize)?)?.cast();
-        Some(Slots { start, len: 0, capacity, storage: PhantomData })
+        let (start, capacity) = self.take(capacity, size_of::<T>());
+        Slots { start: start.cast(), len: 0, capacity, storage: PhantomData }
     }
 
     /// The span must not outlive `'s`; its holders carry that lifetime.
-    pub(crate) fn bytes(&mut self, len: usize) -> Option<Span> {
+    pub(crate) fn blocks(&mut self, count: u32, size: usize) -> Span {
+        let (start, count) = self.take(count, size);
         // SAFETY: the bytes were split off the caller's exclusive borrow, and only spans see them.
-        self.take(len).map(|start| unsafe { Span::new(start.as_ptr(), len) })
+        unsafe { Span::new(start.as_ptr(), count as usize * size) }
     }
 }
 
@@ -61,7 +87,13 @@ impl<T> Slots<'_, T> {
         self.capacity
     }
 
+    /// Appends what `new` makes until there is an item at `index`, which is below the capacity.
+    pub(crate) fn grow_to(&mut self, index: u32, new: impl Fn() -> T) {
+        while self.len <= index as usize && self.push(new()).is_some() {}
+    }
+
     /// Appends `item` and returns its index, unless the array is full.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn push(&mut self, item: T) -> Option<u32> {
         let index = self.len;
         if index == self.capacity as usize {
@@ -109,6 +141,6 @@ impl<T> DerefMut for Slots<'_, T> {
 #[cfg(test)]
 impl Arena<'static> {
     pub(crate) fn for_test() -> Self {
-        Self { rest: Box::leak(Box::new_uninit_slice(1 << 20)), first_generation: 1 }
+        Self::new(Box::leak(Box::new_uninit_slice(1 << 20)), 0)
     }
 }

@@ -1,6 +1,7 @@
 //! A freestack of equal runs of bytes.
 
-use super::{Arena, Freestack, room_for};
+use super::arena::{Arena, room_for};
+use super::freestack::Freestack;
 use crate::memory::Span;
 
 pub(crate) struct Blocks<'s> {
@@ -16,9 +17,9 @@ impl<'s> Blocks<'s> {
         Freestack::<()>::room(count) + room_for(count, size)
     }
 
-    pub(crate) fn new(arena: &mut Arena<'s>, count: u32, size: usize) -> Option<Self> {
-        let bytes = arena.bytes(size.checked_mul(count as usize)?)?;
-        Some(Self { slots: Freestack::new(arena, count)?, bytes, size, used: 0 })
+    pub(crate) fn new(arena: &mut Arena<'s>, count: u32, size: usize) -> Self {
+        let bytes = arena.blocks(count, size);
+        Self { slots: Freestack::new(arena, count), bytes, size, used: 0 }
     }
 
     pub(crate) fn take(&mut self) -> Option<u32> {
@@ -34,6 +35,15 @@ impl<'s> Blocks<'s> {
 
     pub(crate) fn span(&self, block: u32) -> Span {
         self.bytes.skip(block as usize * self.size).take(self.size)
+    }
+
+    #[inline(always)]
+    pub(crate) fn size(&self) -> usize {
+        self.size
+    }
+
+    pub(crate) fn is_half_used(&self) -> bool {
+        self.used >= self.slots.capacity().div_ceil(2)
     }
 
     pub(crate) fn used(&self) -> u32 {

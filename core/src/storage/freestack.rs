@@ -6,13 +6,16 @@
 
 use core::ops::{Index, IndexMut};
 
-use super::{Arena, Slots, room_for};
+use super::arena::{Arena, Slots, room_for};
+use crate::error::{Error, Object};
+use crate::hint::cold;
 
 /// The index of nothing.
 pub(crate) const NONE: u32 = u32::MAX;
 
 /// One use of one slot: the index in the low half, the generation in the high.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[repr(C, packed(4))]
 pub(crate) struct Handle(pub(crate) u64);
 
 impl Handle {
@@ -54,53 +57,67 @@ pub(crate) struct Freestack<'s, T> {
 }
 
 impl<'s, T> Freestack<'s, T> {
+    pub(crate) const SLOT_BYTES: usize = size_of::<Slot<T>>();
+
     pub(crate) const fn room(capacity: u32) -> u64 {
         room_for(capacity, size_of::<Slot<T>>())
     }
 
-    pub(crate) fn new(arena: &mut Arena<'s>, capacity: u32) -> Option<Self> {
-        let first_generation = arena.first_generation | 1;
-        Some(Self { slots: arena.slots(capacity.min(NONE - 1))?, free: NONE, first_generation })
+    pub(crate) fn new(arena: &mut Arena<'s>, capacity: u32) -> Self {
+        let first_generation = (arena.salt() >> 32) as u32 | 1;
+        Self { slots: arena.slots(capacity.min(NONE - 1)), free: NONE, first_generation }
     }
 
-    #[cfg_attr(target_os = "none", inline(never))]
+    #[inline]
     pub(crate) fn insert(&mut self, value: T) -> Option<u32> {
-        match self.reuse() {
-            Some((handle, slot)) => {
-                *slot = value;
-                Some(handle.index())
-            }
-            None => self.slots.push(Slot {
-                generation: self.first_generation,
-                next: NONE,
-                prev: NONE,
-                value,
-            }),
-        }
+        self.insert_after(value, NONE).map(Handle::index)
     }
 
-    /// Takes a released slot with its old value, for callers that set only a few fields.
+    /// Takes a slot, with the links of the last on a list.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(crate) fn reuse(&mut self) -> Option<(Handle, &mut T)> {
+    #[cfg_attr(target_os = "none", inline(never))]
+    pub(super) fn insert_after(&mut self, value: T, prev: u32) -> Option<Handle> {
         let index = self.free;
-        let slot = self.slots.get_mut(index as usize)?;
+        let Some(slot) = self.slots.get_mut(index as usize) else {
+            cold();
+            let generation = self.first_generation;
+            let index = self.slots.push(Slot { generation, next: NONE, prev, value })?;
+            return Some(Handle(u64::from(generation) << 32 | u64::from(index)));
+        };
         self.free = slot.next;
-        Some((slot.next_use(index), &mut slot.value))
+        (slot.next, slot.prev, slot.value) = (NONE, prev, value);
+        Some(slot.next_use(index))
     }
 
-    /// The slot that [`reuse`](Self::reuse) would take.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(crate) fn next_reused(&self) -> Option<u32> {
-        ((self.free as usize) < self.slots.len()).then_some(self.free)
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.free == NONE && self.high_water() == self.capacity()
     }
 
+    pub(crate) fn capacity(&self) -> u32 {
+        self.slots.capacity()
+    }
+
+    /// Frees a slot, and returns the handle that it had.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    pub(crate) fn release(&mut self, index: u32) {
+    pub(crate) fn release(&mut self, index: u32) -> Handle {
         let slot = &mut self.slots[index as usize];
         debug_assert!(slot.generation % 2 == 1, "a slot was released twice");
+        let handle = slot.handle(index);
         slot.next_use(index);
-        slot.next = self.free;
-        self.free = index;
+        slot.next = core::mem::replace(&mut self.free, index);
+        handle
+    }
+
+    /// The index that `handle` names, unless it is stale.
+    #[inline]
+    pub(crate) fn check(&self, handle: Handle, object: Object) -> Result<u32, Error> {
+        self.get(handle).map(|_| handle.index()).ok_or(Error::StaleHandle(object))
+    }
+
+    /// How many slots are in use. It takes time in proportion to the high-water mark.
+    pub(crate) fn count(&self) -> u32 {
+        self.iter().count() as u32
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
@@ -120,6 +137,12 @@ impl<'s, T> Freestack<'s, T> {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn get_mut(&mut self, index: u32) -> Option<&mut T> {
         self.slots.get_mut(index as usize).map(|slot| &mut slot.value)
+    }
+
+    /// Likewise, to read it.
+    #[inline(always)]
+    pub(crate) fn at(&self, index: u32) -> Option<&T> {
+        self.slots.get(index as usize).map(|slot| &slot.value)
     }
 
     /// The object at an untrusted index, if there is one.
@@ -161,7 +184,7 @@ mod tests {
 
     #[test]
     fn a_handle_is_stale_once_its_slot_is_released_or_reused() {
-        let mut pool = Freestack::new(&mut Arena::for_test(), 2).unwrap();
+        let mut pool = Freestack::new(&mut Arena::for_test(), 2);
         let first = pool.insert('a').unwrap();
         let handle = pool.handle(first);
         assert_eq!((pool.insert('b'), pool.insert('c')), (Some(1), None));

@@ -6,13 +6,11 @@ mod blocks;
 mod freestack;
 mod heap;
 mod list;
-mod runs;
-mod table;
+mod multimap;
 
 pub(crate) use arena::{Arena, Slots, room_for};
 pub(crate) use blocks::Blocks;
 pub(crate) use freestack::{Freestack, Handle, NONE};
-pub(crate) use heap::{Heap, Node};
+pub(crate) use heap::{Heap, Nodes};
 pub(crate) use list::List;
-pub(crate) use runs::Run;
-pub(crate) use table::{Chain, Chained, Table, mix};
+pub(crate) use multimap::{Multimap, mix, worth_indexing};

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use selvedge_core::address::Life;
 use selvedge_core::link::datagram::{Arrival, Config, Datagrams, Discard, Network};
 use selvedge_core::link::handshake::{Identity, JobKey};
-use selvedge_core::transport::{Event, Header, LinkId, Outgoing, PortId, Transport};
+use selvedge_core::transport::{Carry, Connect, Event, Header, LinkId, Outgoing, PortId};
 use selvedge_core::{Address, Loss, Span};
 
 pub const MICRO: u64 = 1000;
@@ -236,12 +236,13 @@ impl Node {
         assert!(link.peer.is_some() && link.lost.is_none(), "a frame came by {link:?}");
         let Header([number, len, is_segment]) = frame.header;
         assert_eq!(number, link.received, "a frame was lost, repeated or reordered");
-        let mut body = vec![0; frame.body.len()];
-        frame.body.read(&mut body);
+        let mut body = vec![0; frame.body_len()];
+        frame.read(&mut body);
         assert!(body.len() as u64 == len || (is_segment == 1 && !body.is_empty()));
         assert!(body == body_of(number, body.len()), "frame {number} was corrupted");
         link.received += 1;
-        self.transport.release(frame.link);
+        let link = frame.link;
+        self.transport.release(link);
     }
 
     fn on_event(&mut self, event: Event) {

@@ -71,8 +71,8 @@ impl Awkward {
     }
 }
 
-// SAFETY: frames are copied before `send` returns, and only a loan's span is kept.
-unsafe impl Transport for Awkward {
+// SAFETY: as for `Reach`.
+unsafe impl Connect for Awkward {
     fn connect(&mut self, _: LinkId, _: PortId, _: &Address) -> Result<Option<LinkTraits>, Loss> {
         let traits = self.traits;
         self.events.push_back(Event::Incoming { port: PortId(1), address: address(0), traits });
@@ -89,6 +89,13 @@ unsafe impl Transport for Awkward {
         panic!("the engine dropped an honest link");
     }
 
+    fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+}
+
+// SAFETY: frames are copied before `send` returns, and only a loan's span is kept.
+unsafe impl Carry for Awkward {
     fn send(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
         assert!(frame.body_len() <= self.traits.frame_limit);
         let mut body = vec![0; frame.body_len()];
@@ -103,7 +110,7 @@ unsafe impl Transport for Awkward {
         if self.take(link, header, body, true) { len } else { 0 }
     }
 
-    fn next_frame(&mut self) -> Option<Frame> {
+    fn next_frame(&mut self) -> Option<Frame<'_>> {
         if let Some(Event::Opened { .. }) = self.events.front() {
             return None;
         }
@@ -115,7 +122,7 @@ unsafe impl Transport for Awkward {
             left.len()
         };
         self.offered += len;
-        Some(Frame { link: *link, header: *header, body: left.take(len), rest: left.len() - len })
+        Some(Frame::new(*link, *header, left.take(len), left.len() - len))
     }
 
     fn read_rest(&mut self, _: LinkId, to: Span) -> usize {
@@ -131,11 +138,10 @@ unsafe impl Transport for Awkward {
             self.offered = 0;
         }
     }
+}
 
-    fn next_event(&mut self) -> Option<Event> {
-        self.events.pop_front()
-    }
-
+// SAFETY: frames are copied before `send` returns, and only a loan's span is kept.
+unsafe impl Reach for Awkward {
     fn lend(&mut self, _: LinkId, span: Span, _: Direction) -> Option<Loan> {
         self.loans.push(span);
         self.random.bool().then_some(Loan { address: 0, key: self.loans.len() as u64 - 1 })

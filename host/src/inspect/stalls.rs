@@ -41,6 +41,13 @@ pub(crate) struct Stalls {
 }
 
 impl Stalls {
+    #[inline(always)]
+    pub(crate) fn note_refusal(&mut self, error: crate::ErrorKind) {
+        if let crate::ErrorKind::TryAgain(limit) = error {
+            self.refused = Some(limit);
+        }
+    }
+
     /// Returns when it is next due.
     #[inline]
     pub(crate) fn look(&mut self, engine: &Domain<'_>, now: u64) -> Option<u64> {

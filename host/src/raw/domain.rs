@@ -4,10 +4,10 @@ use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use selvedge_core::Work;
 use selvedge_core::address::Life;
 use selvedge_core::link::handshake::Identity;
-use selvedge_core::transport::Transport;
+use selvedge_core::transport::Carry;
+use selvedge_core::{Completion, CompletionQueueId, Started, Work};
 use selvedge_linux::{Backend, os};
 
 use super::storage::Engine;
@@ -242,7 +242,11 @@ impl Domain {
 
     #[inline(always)]
     pub(crate) fn owned(&self) -> Result<(), ErrorKind> {
-        if self.is_inherited() { Err(ErrorKind::Invalid(Misuse::Inherited)) } else { Ok(()) }
+        #[cold]
+        fn inherited() -> ErrorKind {
+            ErrorKind::Invalid(Misuse::Inherited)
+        }
+        if self.is_inherited() { Err(inherited()) } else { Ok(()) }
     }
 
     /// Closes every endpoint, and says whether peers have let go of every buffer.
@@ -258,31 +262,57 @@ impl Domain {
     #[inline(always)]
     pub fn post(&mut self, work: Work<'_>) -> Result<OpId, ErrorKind> {
         self.owned()?;
-        self.engine.domain.post(&mut self.transports, work).inspect_err(|&error| {
-            if let ErrorKind::TryAgain(limit) = error {
-                self.stalls.refused = Some(limit);
-            }
-        })
+        self.engine
+            .domain
+            .post(&mut self.transports, work)
+            .inspect_err(|&error| self.stalls.note_refusal(error))
     }
 
-    /// Posts as [`post`](Self::post) does if a fast path applies, and otherwise does nothing.
+    /// As [`post`](Self::post), but if the operation ends at once, `done` gets its completion
+    /// before this returns.
     #[inline(always)]
-    #[doc(hidden)]
-    pub fn post_quickly(&mut self, work: &Work<'_>) -> Option<OpId> {
-        self.owned().ok()?;
-        self.engine.domain.post_quickly(&mut self.transports, work)
+    pub fn start(
+        &mut self,
+        work: Work<'_>,
+        done: impl FnMut(&Completion),
+    ) -> Result<Started, ErrorKind> {
+        self.owned()?;
+        self.engine
+            .domain
+            .start(&mut self.transports, work, done)
+            .inspect_err(|&error| self.stalls.note_refusal(error))
     }
 
     /// Moves everything that can move without waiting.
     #[inline]
     pub fn progress(&mut self) -> Progress {
+        self.polling(
+            #[inline(always)]
+            |engine, transports| engine.progress(transports, BUDGET),
+        )
+    }
+
+    /// Hands every completion of `queue` to `take`, after making progress if there is none.
+    #[inline(always)]
+    pub fn drain(&mut self, queue: CompletionQueueId, take: impl FnMut(&Completion)) -> Progress {
+        self.polling(
+            #[inline(always)]
+            |engine, transports| engine.drain(transports, BUDGET, queue, take),
+        )
+    }
+
+    #[inline(always)]
+    fn polling(
+        &mut self,
+        poll: impl FnOnce(&mut selvedge_core::Domain<'static>, &mut Transports) -> Progress,
+    ) -> Progress {
         if self.is_inherited() {
             return Progress::NONE;
         }
         let (left, due) = self.polls_to_clock.overflowing_sub(1);
         self.polls_to_clock = left;
         let serviced = due && self.read_clock();
-        let mut progress = self.engine.domain.progress(&mut self.transports, BUDGET);
+        let mut progress = poll(&mut self.engine.domain, &mut self.transports);
         progress.worked |= serviced;
         progress
     }
@@ -293,6 +323,7 @@ impl Domain {
     }
 
     /// Returns whether a deadline passed.
+    #[cold]
     #[inline(never)]
     fn read_clock(&mut self) -> bool {
         // A frame that ended a sleep is handed over before the system calls that tidy up after it.
@@ -309,6 +340,7 @@ impl Domain {
         if now >= self.next_service || expired {
             self.service(now);
         }
+        self.transports.share_polls(now);
         expired
     }
 
@@ -350,6 +382,7 @@ impl Domain {
         let now = os::now();
         let expired = self.next_deadline().is_some_and(|deadline| deadline <= now);
         let deadline = self.service(now);
+        self.transports.poll_all();
         let progress = self.engine.domain.progress(&mut self.transports, BUDGET);
         let idle = !expired && !progress.worked && self.transports.arm(deadline);
         if idle {

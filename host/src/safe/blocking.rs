@@ -1,9 +1,10 @@
 //! Calls that return when their operation has ended, and so can borrow their bytes.
 
-use selvedge_core::{Action, Span, Work};
+use selvedge_core::{Action, Span, Started, Work};
 
+use super::domain::with_spans;
 use super::{Completion, Endpoint, Rejected, Request};
-use crate::{Atomic, AtomicOp, Datatype, ErrorKind, Flags, Key, PeerId, Range, Result};
+use crate::{Atomic, AtomicOp, Datatype, Flags, Key, PeerId, Range, Result};
 
 /// Aborts if it is dropped: unwinding would free bytes that the engine still has.
 struct MustFinish;
@@ -92,10 +93,16 @@ impl Endpoint {
         // SAFETY: this neither returns nor unwinds before the operation has ended.
         let span = unsafe { Span::new(bytes.cast_mut().cast(), bytes.len()) };
         let guard = MustFinish;
-        let ended = self
-            .post_spans(work, &[span])
-            .map_err(ErrorKind::into)
-            .and_then(|op| self.wait_for(op));
+        let mut done = None;
+        let ended = match (
+            self.raw.start(with_spans(work, &[span]), |report| done = Some(*report)),
+            done,
+        ) {
+            (_, Some(report)) => Ok(self.completion(report, None)),
+            (Ok(Started::Pending(op)), _) => self.wait_for(op),
+            (Ok(Started::Done), _) => unreachable!("it was handed over"),
+            (Err(error), _) => Err(error.into()),
+        };
         std::mem::forget(guard);
         ended.and_then(Completion::checked)
     }

@@ -162,6 +162,15 @@ impl Buffer {
         if let Owner::List(parts) = &self.0.boxed()?.owner { Some(parts) } else { None }
     }
 
+    /// Its bytes, unless it is a list.
+    #[inline(always)]
+    pub(super) fn lone_span(&self) -> Option<Span> {
+        self.0.memory_span().or_else(
+            #[inline(always)]
+            || self.parts().is_none().then(|| self.span()),
+        )
+    }
+
     #[inline(always)]
     pub(super) fn span(&self) -> Span {
         self.0.span()

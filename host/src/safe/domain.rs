@@ -3,7 +3,7 @@
 use std::fmt;
 use std::mem::ManuallyDrop;
 
-use selvedge_core::{Action, Span, Work};
+use selvedge_core::{Action, Span, Started, Work};
 
 use super::completion::explain;
 use super::request::Bytes;
@@ -33,6 +33,12 @@ fn spans_of<'a>(parts: &[Buffer], room: &'a mut [Span; 3 * MAX_BUFFERS]) -> Opti
     Some(spans)
 }
 
+#[inline(always)]
+pub(super) fn with_spans<'a>(mut work: Work<'a>, spans: &'a [Span]) -> Work<'a> {
+    work.buffers = spans;
+    work
+}
+
 /// Whether the engine would write into `len` bytes of buffers for this action.
 #[inline(always)]
 fn fills(action: &Action<'_>, len: impl FnOnce() -> usize) -> bool {
@@ -48,13 +54,12 @@ fn fills(action: &Action<'_>, len: impl FnOnce() -> usize) -> bool {
 
 #[inline(always)]
 fn give_back(lent: &mut [Option<Buffer>], report: &Report) -> Option<Buffer> {
-    lent.get_mut(report.op.index() as usize)
-        .filter(|_| report.flags.contains(Flags::TRACKED))?
-        .take()
+    // The place of an operation that owns no buffer is empty.
+    lent.get_mut(report.op.index() as usize)?.take()
 }
 
 #[inline(always)]
-fn keep(table: &mut Vec<Option<Buffer>>, index: u32, buffer: ManuallyDrop<Buffer>) {
+fn keep(table: &mut Vec<Option<Buffer>>, index: u32, buffer: ManuallyDrop<Option<Buffer>>) {
     #[cold]
     fn grow(table: &mut Vec<Option<Buffer>>, index: u32) -> &mut Option<Buffer> {
         table.resize_with(index as usize + 1, || None);
@@ -66,7 +71,7 @@ fn keep(table: &mut Vec<Option<Buffer>>, index: u32, buffer: ManuallyDrop<Buffer
         grow(table, index)
     };
     // The place is empty, and not looking is faster.
-    std::mem::forget(place.replace(ManuallyDrop::into_inner(buffer)));
+    std::mem::forget(std::mem::replace(place, ManuallyDrop::into_inner(buffer)));
 }
 
 impl Domain {
@@ -83,72 +88,121 @@ impl Domain {
     /// Posts an operation on an endpoint. If it is accepted, it ends exactly once.
     #[inline(always)]
     pub fn post(&mut self, endpoint: EndpointId, request: Request<'_>) -> Result<OpId, Rejected> {
-        let Request { mut work, bytes } = request;
+        let started = self.submit(
+            endpoint,
+            request,
+            #[inline(always)]
+            |raw, work, _| raw.post(work).map(Started::Pending),
+        )?;
+        Ok(if let Started::Pending(op) = started { op } else { OpId::NONE })
+    }
+
+    /// As [`post`](Self::post), but if the operation ends at once, `done` gets its report and its
+    /// buffer before this returns, and its queue gets nothing. Short sends over shared memory end
+    /// so, and receives whose short message has come. This is the fastest way to post.
+    #[inline(always)]
+    pub fn start(
+        &mut self,
+        endpoint: EndpointId,
+        request: Request<'_>,
+        mut done: impl FnMut(&Report, Option<Buffer>),
+    ) -> Result<Started, Rejected> {
+        self.submit(
+            endpoint,
+            request,
+            #[inline(always)]
+            |raw, work, buffer| {
+                raw.start(
+                    work,
+                    #[inline(always)]
+                    |report| done(report, buffer.take()),
+                )
+            },
+        )
+    }
+
+    /// Gives a request to the engine by `call`, which may take its buffer back at once.
+    #[inline(always)]
+    fn submit(
+        &mut self,
+        endpoint: EndpointId,
+        Request { mut work, bytes }: Request<'_>,
+        call: impl FnOnce(&mut raw::Domain, Work<'_>, &mut Option<Buffer>) -> Result<Started, ErrorKind>,
+    ) -> Result<Started, Rejected> {
         work.endpoint = endpoint;
         let buffer = match bytes {
-            // If posting panics, the engine may have the buffer: leak it rather than free it.
-            Bytes::Owned(buffer) => ManuallyDrop::new(buffer),
+            Bytes::Owned(buffer) => buffer,
             Bytes::Borrowed(bytes) => {
-                return self.inject(work, bytes).map_err(|error| Rejected { error, buffer: None });
+                if !matches!(work.action, Action::CounterSet(_) | Action::CounterAdd(_)) {
+                    work.flags |= Flags::INJECT;
+                }
+                // SAFETY: an inject only reads its bytes, and only during the call.
+                let spans = [unsafe { Span::new(bytes.as_ptr().cast_mut(), bytes.len()) }];
+                let accepted = match fills(&work.action, || bytes.len()) {
+                    true => Err(ErrorKind::Invalid(Misuse::ReadOnly)),
+                    false => call(&mut self.raw, with_spans(work, &spans), &mut None),
+                };
+                return accepted.map_err(|error| Rejected { error, buffer: None });
             }
         };
         work.flags |= Flags::TRACKED;
-        let posted = if fills(&work.action, || buffer.len()) && !buffer.is_writable() {
-            Err(ErrorKind::Invalid(Misuse::ReadOnly))
-        } else if let Some(parts) = buffer.parts() {
-            self.post_list(&{ work }, parts)
-        } else {
-            self.post_spans(work, &[buffer.span()])
-        };
-        match posted {
-            Ok(op) => {
-                keep(&mut self.lent, op.index(), buffer);
-                Ok(op)
+        let is_refused = fills(&work.action, || buffer.len()) && !buffer.is_writable();
+        let span = buffer.lone_span();
+        // If posting panics, the engine may have the buffer: leak it rather than free it.
+        let mut held = ManuallyDrop::new(Some(buffer));
+        let accepted = match span {
+            _ if is_refused => Err(ErrorKind::Invalid(Misuse::ReadOnly)),
+            Some(span) => call(&mut self.raw, with_spans(work, &[span]), &mut held),
+            None => {
+                let parts = held.as_ref().and_then(Buffer::parts).unwrap_or_default();
+                let mut op = OpId::NONE;
+                self.post_list(&{ work }, parts, &mut op).map(|()| Started::Pending(op))
             }
-            Err(error) => Err(Rejected { error, buffer: Some(ManuallyDrop::into_inner(buffer)) }),
+        };
+        match accepted {
+            Ok(Started::Pending(op)) => {
+                keep(&mut self.lent, op.index(), held);
+                Ok(Started::Pending(op))
+            }
+            Ok(Started::Done) => Ok(Started::Done),
+            Err(error) => Err(Rejected { error, buffer: ManuallyDrop::into_inner(held) }),
         }
     }
 
-    #[inline(always)]
-    pub(super) fn post_spans<'a>(
+    #[cold]
+    fn post_list(
         &mut self,
-        mut work: Work<'a>,
-        spans: &'a [Span],
-    ) -> Result<OpId, ErrorKind> {
-        work.buffers = spans;
-        self.raw.post(work)
-    }
-
-    #[inline(never)]
-    fn post_list(&mut self, work: &Work<'_>, parts: &[Buffer]) -> Result<OpId, ErrorKind> {
-        let limit = match work.action {
-            Action::Atomic(..) => Limit::AtomicBuffers,
-            _ => Limit::Buffers,
+        work: &Work<'_>,
+        parts: &[Buffer],
+        op: &mut OpId,
+    ) -> Result<(), ErrorKind> {
+        let limit = if let Action::Atomic(..) = work.action {
+            Limit::AtomicBuffers
+        } else {
+            Limit::Buffers
         };
         let mut room = Default::default();
-        self.post_spans(*work, spans_of(parts, &mut room).ok_or(ErrorKind::Exceeds(limit))?)
-    }
-
-    #[inline(always)]
-    fn inject(&mut self, mut work: Work<'_>, bytes: &[u8]) -> Result<OpId, ErrorKind> {
-        if fills(&work.action, || bytes.len()) {
-            return Err(ErrorKind::Invalid(Misuse::ReadOnly));
-        }
-        if !matches!(work.action, Action::CounterSet(_) | Action::CounterAdd(_)) {
-            work.flags |= Flags::INJECT;
-        }
-        // SAFETY: an inject only reads its bytes, and only during the call.
-        self.post_spans(work, &[unsafe { Span::new(bytes.as_ptr().cast_mut(), bytes.len()) }])
+        *op = self.raw.post(with_spans(
+            *work,
+            spans_of(parts, &mut room).ok_or(ErrorKind::Exceeds(limit))?,
+        ))?;
+        Ok(())
     }
 
     /// Moves everything that can move without waiting.
     #[inline(never)]
     pub fn progress(&mut self) -> Progress {
         let progress = self.raw.progress();
+        self.drop_retired();
+        progress
+    }
+
+    /// Drops the buffers of silent operations that have ended.
+    #[inline(always)]
+    fn drop_retired(&mut self) {
         while let Some(op) = self.raw.next_retired() {
             self.lent[op.index() as usize] = None;
         }
-        progress
     }
 
     /// The oldest completion of a queue, after making progress if it has none.
@@ -168,17 +222,17 @@ impl Domain {
         queue: CompletionQueueId,
         mut take: impl FnMut(&Report, Option<Buffer>),
     ) -> usize {
-        if self.raw.has_completions(queue) {
-            self.raw.flush();
-        } else {
-            self.progress();
-        }
-        let lent = &mut self.lent[..];
-        self.raw.drain_completions(
+        let (lent, mut count) = (&mut self.lent[..], 0);
+        self.raw.drain(
             queue,
             #[inline(always)]
-            |report| take(report, give_back(lent, report)),
-        )
+            |report| {
+                count += 1;
+                take(report, give_back(lent, report));
+            },
+        );
+        self.drop_retired();
+        count
     }
 
     /// A report's status, as an error that names the peer where that helps.
@@ -212,8 +266,14 @@ impl Domain {
     fn complete(&mut self, report: Report) -> Completion {
         // A send that is reported must be on its way.
         self.raw.flush();
+        let buffer = give_back(&mut self.lent, &report);
+        self.completion(report, buffer)
+    }
+
+    #[inline(always)]
+    pub(super) fn completion(&self, report: Report, buffer: Option<Buffer>) -> Completion {
         let address = report.status.err().and_then(|error| self.address_behind(error, report.peer));
-        Completion { buffer: give_back(&mut self.lent, &report), report, address }
+        Completion { buffer, report, address }
     }
 
     #[cold]
@@ -243,7 +303,7 @@ impl Domain {
             };
         match registered {
             Ok((region, key)) => {
-                keep(&mut self.registered, region.index(), ManuallyDrop::new(buffer));
+                keep(&mut self.registered, region.index(), ManuallyDrop::new(Some(buffer)));
                 Ok((region, key))
             }
             Err(error) => Err(Rejected { error, buffer: Some(buffer) }),

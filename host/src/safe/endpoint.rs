@@ -9,7 +9,7 @@ use super::{Buffer, Completion, Domain, Inject, Rejected, Request};
 use crate::wait::{self, Drive, sealed};
 use crate::{
     Address, AddressTableId, Binding, CompletionQueueId, Config, EndpointId, OpId, Peek, Peeked,
-    PeerId, Progress, Report, Result, Route, Statistics, raw,
+    PeerId, Progress, Report, Result, Route, Started, Statistics, raw,
 };
 
 /// An endpoint with its own address table, completion queue and [`Domain`], which it dereferences
@@ -96,6 +96,16 @@ impl Endpoint {
     #[inline(always)]
     pub fn post(&mut self, request: Request<'_>) -> Result<OpId, Rejected> {
         self.domain.post(self.id, request)
+    }
+
+    /// As [`Domain::start`]: the fastest way to post.
+    #[inline(always)]
+    pub fn start(
+        &mut self,
+        request: Request<'_>,
+        done: impl FnMut(&Report, Option<Buffer>),
+    ) -> Result<Started, Rejected> {
+        self.domain.start(self.id, request, done)
     }
 
     /// Sends a short tagged message, copying it at once. Only a failure is reported.

@@ -96,6 +96,12 @@ impl Packed {
         (self.split().0 == BOXED).then(|| unsafe { self.pointer.cast().as_ref() })
     }
 
+    /// Its bytes if it is a piece of `Memory`, which takes one test to tell.
+    #[inline(always)]
+    pub(super) fn memory_span(&self) -> Option<Span> {
+        (self.split().0 == MEMORY).then(|| self.span())
+    }
+
     #[inline(always)]
     pub(super) fn span(&self) -> Span {
         // SAFETY: `new` took these fields from a span, and this value still owns its bytes.

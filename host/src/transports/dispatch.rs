@@ -1,17 +1,14 @@
 //! Passing the engine's calls to the transport that carries each link.
 
 use selvedge_core::transport::{
-    CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, LinkId, LinkTraits, Loan,
-    Outgoing, PortId, Ready, Transport,
+    Carry, Connect, CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, LinkId,
+    LinkTraits, Loan, Outgoing, PortId, Reach,
 };
 use selvedge_core::{Address, Loss, Span};
 use selvedge_linux::Backend;
 
 use super::routing::Choice;
 use super::{Number, SHM, Transports};
-
-/// How many frames a transport that has some is asked for before the others are asked again.
-const STREAK: u8 = 64;
 
 /// The numbers whose bits are set.
 fn numbers_in(mut bits: u32) -> impl Iterator<Item = Number> {
@@ -33,36 +30,59 @@ impl Transports {
         self.with(self.choices[link.0 as usize].number, call)
     }
 
+    #[cold]
     #[inline(never)]
-    fn send_by_other(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
-        self.busy(self.choices[link.0 as usize].number).send(link, frame)
+    fn send_any(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
+        match self.shm.carries(link) {
+            true => self.shm.send(link, frame),
+            false => self.busy(self.choices[link.0 as usize].number).send(link, frame),
+        }
+    }
+
+    #[cold]
+    fn release_by_other(&mut self, link: LinkId) {
+        self.busy(self.choices[link.0 as usize].number).release(link);
+    }
+
+    fn frame_of(&mut self, number: Number) -> Option<Frame<'static>> {
+        // SAFETY: `next_frame` ties the frame to the transports again.
+        self.busy(number).next_frame().map(|frame| unsafe { frame.unbound() })
     }
 
     /// Shared memory goes first, but not for ever, and the others take turns at going next.
+    #[cold]
     #[inline(never)]
-    fn next_frame_of_any(&mut self) -> Option<Frame> {
-        self.turn = self.turn.wrapping_add(1);
-        let shm_first = !self.turn.is_multiple_of(16);
-        if shm_first && let Some(frame) = self.shm.next_frame() {
+    fn next_frame_of_any(&mut self) -> Option<Frame<'static>> {
+        if let Some(talker) = self.turns.talker() {
+            return self.frame_of(talker).or_else(|| self.turns.end_streak());
+        }
+        if self.turns.is_local_first()
+            && let Some(frame) = self.frame_of(SHM)
+        {
             return Some(frame);
         }
-        let later = self.hot & u32::MAX << self.talker << 1;
+        let later = self.hot & self.turns.after_talker();
         for number in numbers_in(later).chain(numbers_in(self.hot & !later)) {
-            if let Some(frame) = self.busy(number).next_frame() {
-                (self.talker, self.streak) = (number, STREAK);
+            if let Some(frame) = self.frame_of(number) {
+                self.turns.start_streak(number);
                 return Some(frame);
             }
         }
-        self.shm.next_frame()
+        self.turns.note_silence();
+        self.frame_of(SHM)
     }
 
     #[inline(never)]
     fn next_event_of_any(&mut self) -> Option<Event> {
         loop {
             let mut numbers = [SHM].into_iter().chain(numbers_in(self.hot));
-            let (number, event) = numbers.find_map(|number| {
+            let found = numbers.find_map(|number| {
                 Some((number, self.with(number, |backend| backend.next_event())?))
-            })?;
+            });
+            let Some((number, event)) = found else {
+                self.turns.end_round();
+                return None;
+            };
             match event {
                 Event::Incoming { .. } => self.offering = number,
                 Event::Opened { link, .. } => self.choices[link.0 as usize].open_to_change = false,
@@ -76,6 +96,7 @@ impl Transports {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn flush_others(&mut self) {
         numbers_in(self.unflushed).for_each(|number| self.with(number, |backend| backend.flush()));
@@ -83,8 +104,8 @@ impl Transports {
     }
 }
 
-// SAFETY: every call goes to a transport that keeps the contract.
-unsafe impl Transport for Transports {
+// SAFETY: as for `Reach`.
+unsafe impl Connect for Transports {
     fn connect(
         &mut self,
         link: LinkId,
@@ -109,11 +130,28 @@ unsafe impl Transport for Transports {
     }
 
     #[inline(always)]
+    fn next_event(&mut self) -> Option<Event> {
+        self.next_event_of_any()
+    }
+
+    #[inline(always)]
+    fn may_have_events(&self) -> bool {
+        self.hot & self.turns.polled() != 0 || self.shm.may_have_events()
+    }
+}
+
+// SAFETY: every call goes to a transport that keeps the contract.
+unsafe impl Carry for Transports {
+    #[inline(always)]
     fn send(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
-        if self.shm.carries(link) {
-            return self.shm.send(link, frame);
-        }
-        self.send_by_other(link, frame)
+        let body = match *frame.spans {
+            [] => Span::EMPTY,
+            [body] => body,
+            _ => return self.send_any(link, frame),
+        };
+        // Built anew, so that the frame is in memory only where it is passed on.
+        self.shm.send_line(link, frame.header, frame.prefix, body)
+            || self.send_any(link, &Outgoing { spans: &[body], ..*frame })
     }
 
     fn send_segment(&mut self, link: LinkId, header: Header, body: Span) -> usize {
@@ -128,16 +166,14 @@ unsafe impl Transport for Transports {
     }
 
     #[inline(always)]
-    fn next_frame(&mut self) -> Option<Frame> {
-        if self.hot == 0 {
-            return self.shm.next_frame();
+    fn next_frame(&mut self) -> Option<Frame<'_>> {
+        if self.hot & self.turns.polled() == 0 {
+            self.shm.next_frame()
+        } else {
+            // Built anew, so that a frame of shared memory need not pass through memory as this does.
+            // SAFETY: it borrows the transports again.
+            Some(unsafe { self.next_frame_of_any()?.unbound() })
         }
-        if self.streak == 0 {
-            return self.next_frame_of_any();
-        }
-        let frame = self.busy(self.talker).next_frame();
-        self.streak = if frame.is_some() { self.streak - 1 } else { 0 };
-        frame
     }
 
     fn read_rest(&mut self, link: LinkId, to: Span) -> usize {
@@ -146,18 +182,21 @@ unsafe impl Transport for Transports {
 
     #[inline(always)]
     fn release(&mut self, link: LinkId) {
-        if self.shm.carries(link) {
-            self.shm.release(link)
-        } else {
-            self.busy(self.choices[link.0 as usize].number).release(link)
-        }
+        if self.shm.carries(link) { self.shm.release(link) } else { self.release_by_other(link) }
     }
 
     #[inline(always)]
-    fn next_event(&mut self) -> Option<Event> {
-        if self.hot != 0 || self.shm.has_events() { self.next_event_of_any() } else { None }
+    fn offer_run(&mut self, link: LinkId, most: u32, take: impl FnMut(Frame<'_>) -> bool) -> u32 {
+        self.shm.offer_run(link, most, take)
     }
 
+    fn retransmissions(&self, link: LinkId) -> u64 {
+        self.backend(self.choices[link.0 as usize].number).retransmissions(link)
+    }
+}
+
+// SAFETY: every call goes to a transport that keeps the contract.
+unsafe impl Reach for Transports {
     fn lend(&mut self, link: LinkId, span: Span, peer_will: Direction) -> Option<Loan> {
         self.on(link, |backend| backend.lend(link, span, peer_will))
     }
@@ -172,34 +211,5 @@ unsafe impl Transport for Transports {
 
     fn help(&mut self, link: LinkId, invitation: Invitation, from: Span) {
         self.on(link, |backend| backend.help(link, invitation, from));
-    }
-
-    fn retransmissions(&self, link: LinkId) -> u64 {
-        self.backend(self.choices[link.0 as usize].number).retransmissions(link)
-    }
-
-    #[inline(always)]
-    fn send_short(&mut self, link: LinkId, header: Header, prefix: &[u8], body: Span) -> bool {
-        self.shm.send_short(link, header, prefix, body)
-    }
-
-    #[inline(always)]
-    fn ready(&mut self) -> Ready {
-        if self.hot == 0 { self.shm.ready() } else { Ready::Ask }
-    }
-
-    #[inline(always)]
-    fn take_short(
-        &mut self,
-        link: LinkId,
-        most: u32,
-        take: impl FnMut(Header, Span) -> Option<()>,
-    ) -> u32 {
-        self.shm.take_short(link, most, take)
-    }
-
-    #[inline(always)]
-    fn copy_out(&self, to: Span, from: Span) -> usize {
-        self.shm.copy_out(to, from)
     }
 }

@@ -6,6 +6,7 @@
 mod dispatch;
 mod routing;
 mod stalls;
+mod turns;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -21,6 +22,7 @@ use selvedge_linux::udp::Udp;
 use selvedge_linux::window::Window;
 use selvedge_verbs::Verbs;
 use stalls::Stalls;
+use turns::Turns;
 
 use crate::{Config, Error, Result, TransportKind};
 
@@ -36,13 +38,9 @@ pub struct Transports {
     hot: u32,
     /// Likewise, those that have been called since they were last flushed.
     unflushed: u32,
+    turns: Turns,
     shm: Shm,
     others: Vec<Box<dyn Backend>>,
-    /// Counts frames, so that the others get the first turn now and then.
-    turn: u8,
-    /// The one of the others that gave the last frame, and how many more it may give in a row.
-    talker: Number,
-    streak: u8,
     /// The transports in use, the most preferred first.
     preferred: Vec<Number>,
     /// Transports that were asked for and could not start, with the reason.
@@ -112,9 +110,7 @@ impl Transports {
             unflushed: 0,
             shm,
             others,
-            turn: 0,
-            talker: SHM,
-            streak: 0,
+            turns: Turns::NEW,
             preferred,
             unavailable,
             choices,
@@ -168,6 +164,19 @@ impl Transports {
         0..=self.others.len() as Number
     }
 
+    /// Decides whom the next polls ask.
+    pub(crate) fn share_polls(&mut self, now: u64) {
+        match self.hot {
+            0 => self.turns.open(),
+            _ => self.turns.tick(now, self.shm.activity()),
+        }
+    }
+
+    /// Has the next polls ask every transport.
+    pub(crate) fn poll_all(&mut self) {
+        self.turns.open();
+    }
+
     /// Runs timers, and handles ready descriptors. Returns when that is next due.
     pub(crate) fn service(&mut self, now: u64) -> Option<u64> {
         let ready = self.poller.ready().fold(0u64, |ready, event| ready | 1 << event.token);
@@ -187,7 +196,7 @@ impl Transports {
     /// Arranges that the descriptor wakes for anything new, and at `deadline`. False if there is
     /// work already.
     pub(crate) fn arm(&mut self, deadline: Option<u64>) -> bool {
-        self.streak = 0;
+        self.turns.open();
         self.armed =
             self.numbers().all(|number| self.with(number, |backend| backend.prepare_sleep()));
         if self.armed {

@@ -1,5 +1,6 @@
 //! The short road: one buffer, plain defaults and no lock. The flags are constants here, so the
-//! engine's own fast path is inlined with nothing to test. All else takes the general road.
+//! engine's first step is inlined with nothing to test. All else, and whatever the engine refuses,
+//! takes the general road.
 
 use selvedge::Flags;
 use selvedge::raw::{Action, Work};
@@ -33,7 +34,7 @@ impl Endpoint {
             let mut work = Work::new(Action::Send, self.id, peer, &buffers);
             work.flags = Flags::from_bits_retain(FLAGS);
             (work.tag, work.data, work.context) = (tag, data, context as u64);
-            if engine.post_quickly(&work).is_some() {
+            if engine.post(work).is_ok() {
                 return 0;
             }
         }
@@ -76,7 +77,7 @@ impl Endpoint {
             let mut work = Work::new(Action::Receive, self.id, source, &buffers);
             work.flags = Flags::from_bits_retain(FLAGS);
             (work.tag, work.ignore, work.context) = (tag, ignore, context as u64);
-            if engine.post_quickly(&work).is_some() {
+            if engine.post(work).is_ok() {
                 return 0;
             }
         }

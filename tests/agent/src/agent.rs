@@ -1,6 +1,6 @@
 //! Carrying commands out, one at a time, with progress in between.
 
-use selvedge_core::transport::{Header, Outgoing, Transport};
+use selvedge_core::transport::{Carry, Header, Outgoing, Transport};
 use selvedge_core::{
     Action, Address, AddressTableId, CompletionQueueId, CounterId, Domain, EndpointId, Error,
     Limit, MAX_BUFFERS, Object, OpId, Range, ReceiveQueueId, RegionId, Span, Work,

@@ -1,11 +1,11 @@
 //! Passes 8-byte messages over shared memory between two endpoints of one thread, so that
 //! callgrind's counts do not depend on timing. Each counted step is a function of its own.
 //!
-//! `selvedge-instructions stream|unexpected|reply` prints the number of messages.
+//! `selvedge-instructions stream|queued|unexpected|reply` prints the number of messages.
 
 use std::process::ExitCode;
 
-use selvedge::{Buffer, Config, Endpoint, Kind, Memory, PeerId, Request, Result};
+use selvedge::{Buffer, Config, Endpoint, Memory, PeerId, Report, Request, Result};
 
 const WINDOW: usize = 64;
 const MESSAGES: usize = 500 * WINDOW;
@@ -35,19 +35,30 @@ impl Side {
     }
 
     #[inline(always)]
-    fn post_all(&mut self, count: usize, request: fn(PeerId, Buffer) -> Request<'static>) {
+    fn receive(&mut self, count: usize) {
         for _ in 0..count {
             let buffer = self.spare.pop().expect("a buffer is spare");
-            assert!(self.endpoint.post(request(self.peer, buffer).tag(DATA)).is_ok());
+            let request = Request::receive(self.peer, buffer).tag(DATA);
+            assert!(
+                self.endpoint
+                    .start(
+                        request,
+                        #[inline(always)]
+                        |report, buffer| give_back(&mut self.spare, report, buffer)
+                    )
+                    .is_ok()
+            );
         }
     }
 
     #[inline(always)]
-    fn drain(&mut self, kind: Kind) {
-        self.endpoint.drain(|report, buffer| {
-            assert!(report.status.is_ok() && report.kind == kind);
-            self.spare.extend(buffer);
-        });
+    fn drain(&mut self) {
+        self.endpoint.drain(
+            #[inline(always)]
+            |report, buffer| {
+                give_back(&mut self.spare, report, buffer);
+            },
+        );
     }
 
     fn is_done(&self) -> bool {
@@ -55,9 +66,37 @@ impl Side {
     }
 }
 
+#[inline(always)]
+fn give_back(spare: &mut Vec<Buffer>, report: &Report, buffer: Option<Buffer>) {
+    assert!(report.status.is_ok());
+    spare.push(buffer.expect("the buffer comes back"));
+}
+
+#[inline(never)]
+fn sending_start(side: &mut Side) {
+    // A send that ends at once gives its buffer to the next.
+    let mut free = None;
+    for _ in 0..WINDOW {
+        let buffer = free.take().or_else(|| side.spare.pop()).expect("a buffer is spare");
+        let send = Request::send(side.peer, buffer).tag(DATA);
+        assert!(
+            side.endpoint
+                .start(
+                    send,
+                    #[inline(always)]
+                    |report, buffer| free = buffer.filter(|_| report.status.is_ok())
+                )
+                .is_ok()
+        );
+    }
+    side.spare.extend(free);
+}
+
 #[inline(never)]
 fn sending_post(side: &mut Side) {
-    side.post_all(WINDOW, Request::send);
+    while let Some(buffer) = side.spare.pop() {
+        assert!(side.endpoint.post(Request::send(side.peer, buffer).tag(DATA)).is_ok());
+    }
 }
 
 #[inline(never)]
@@ -67,23 +106,24 @@ fn sending_inject(side: &mut Side) {
 
 #[inline(never)]
 fn sending_poll(side: &mut Side) {
-    side.drain(Kind::Send);
+    side.drain();
 }
 
 #[inline(never)]
 fn receiving_post(side: &mut Side, count: usize) {
-    side.post_all(count, Request::receive);
+    side.receive(count);
 }
 
+/// Says whether all has come. That also keeps the compiler from merging it with `sending_poll`.
 #[inline(never)]
-fn receiving_poll(side: &mut Side) {
-    side.drain(Kind::Receive);
+fn receiving_poll(side: &mut Side) -> bool {
+    side.drain();
+    side.is_done()
 }
 
 fn finish(sender: &mut Side, receiver: &mut Side) {
     for _ in 0..MOST_POLLS {
-        receiving_poll(receiver);
-        if !sender.is_done() || !receiver.is_done() {
+        if !receiving_poll(receiver) || !sender.is_done() {
             sending_poll(sender);
         }
         if sender.is_done() && receiver.is_done() {
@@ -97,14 +137,18 @@ fn main() -> Result<ExitCode> {
     let [mut sender, mut receiver] = Side::pair()?;
     sender.memory.write(0, &PAYLOAD);
     match std::env::args().nth(1).as_deref() {
-        Some("stream") => (0..MESSAGES / WINDOW).for_each(|_| {
+        Some(pattern @ ("stream" | "queued")) => (0..MESSAGES / WINDOW).for_each(|_| {
             receiving_post(&mut receiver, WINDOW);
-            sending_post(&mut sender);
+            if pattern == "stream" {
+                sending_start(&mut sender)
+            } else {
+                sending_post(&mut sender)
+            }
             finish(&mut sender, &mut receiver);
             sending_poll(&mut sender);
         }),
         Some("unexpected") => (0..MESSAGES / WINDOW).for_each(|_| {
-            sending_post(&mut sender);
+            sending_start(&mut sender);
             receiving_poll(&mut receiver);
             receiving_post(&mut receiver, WINDOW);
             finish(&mut sender, &mut receiver);
@@ -113,13 +157,13 @@ fn main() -> Result<ExitCode> {
         Some("reply") => (0..MESSAGES).for_each(|_| {
             receiving_post(&mut receiver, 1);
             // The receiver is waiting when the message comes.
-            (0..2).for_each(|_| receiver.drain(Kind::Receive));
+            (0..2).for_each(|_| receiver.drain());
             sending_inject(&mut sender);
             finish(&mut sender, &mut receiver);
             std::mem::swap(&mut sender, &mut receiver);
         }),
         _ => {
-            eprintln!("name a pattern: stream, unexpected or reply");
+            eprintln!("name a pattern: stream, queued, unexpected or reply");
             return Ok(ExitCode::FAILURE);
         }
     }

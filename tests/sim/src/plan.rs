@@ -80,6 +80,8 @@ pub struct Plan {
     pub deadlines: usize,
     pub options: usize,
     pub trespasses: usize,
+    /// That a call returns the completions that it causes, and does not queue them.
+    pub in_person: usize,
 }
 
 impl Plan {
@@ -107,6 +109,7 @@ impl Plan {
             deadlines: sometimes(30, 30),
             options: sometimes(35, 25),
             trespasses: sometimes(50, 25),
+            in_person: sometimes(60, 70),
             limits: draw_limits(dice, pipes.traits.early, crowded),
             hosts: dice.pick(&[1, 2, 2, 2, 2, 3, 3, 4]),
             endpoints: dice.pick(&[1, 1, 2]),
@@ -129,6 +132,8 @@ fn draw_manner(dice: &mut Dice, used: bool) -> Manner {
         LinkTraits::new(dice.pick(&[1280, 1280, 2048]), dice.pick(&[0, 64, 1024, 4096, 4096]));
     traits.copy_limit = dice.pick(&[500, 1 << 20]);
     traits.arrives_on_send = dice.chance(50);
+    traits.gathers = dice.chance(60);
+    traits.direct_from = dice.pick(&[0, 0, 2000]);
     traits.early = dice.chance(40) && used;
     Manner {
         traits,
@@ -139,7 +144,7 @@ fn draw_manner(dice: &mut Dice, used: bool) -> Manner {
         bad_copies: dice.pick(&[0, 20]),
         joins: dice.pick(&[0, 50, 100]),
         awaits: dice.pick(&[0, 50, 100]),
-        shortcuts: dice.pick(&[0, 70, 100]),
+        runs: dice.pick(&[0, 70, 100]),
         lies: if dice.chance(8) { dice.pick(&[2, 10]) } else { 0 },
     }
 }

@@ -34,14 +34,14 @@ impl Reading {
 
 impl<N: Network> Datagrams<'_, N> {
     #[inline]
-    pub(super) fn read_frame(&mut self) -> Option<Frame> {
+    pub(super) fn read_frame(&mut self) -> Option<Frame<'static>> {
         if self.reading.is_none() {
             self.read_network();
         }
         let reading = self.reading.as_mut()?;
         let slot = reading.slot;
         if let Some((header, body)) = wire::parse_frame(&mut reading.rest) {
-            return Some(Frame { link: self.connections[slot].link, header, body, rest: 0 });
+            return Some(Frame::new(self.connections[slot].link, header, body, 0));
         }
         self.reject(slot);
         self.next_datagram();

@@ -89,7 +89,7 @@ impl<'a, N: Network> Datagrams<'a, N> {
         if inbox.len() < DATAGRAM_BYTES {
             return Err(Error::Exceeds(Limit::Storage));
         }
-        let (arena, slots) = (&mut Arena { rest: storage, first_generation: 1 }, config.slots());
+        let (arena, slots) = (&mut Arena::new(storage, 0), config.slots());
         Ok(Self {
             pool: Pool::new(arena, &config)?,
             ports: Table::carve(arena, config.ports)?,

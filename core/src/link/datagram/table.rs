@@ -4,7 +4,7 @@ use core::mem;
 use core::ops::{Index, IndexMut};
 
 use super::NONE;
-use crate::error::{Error, Limit};
+use crate::error::Error;
 use crate::storage::{Arena, Slots};
 
 /// An array that only grows. Borrowing one item never borrows the others, so a span into one
@@ -13,7 +13,8 @@ pub struct Table<'a, T>(Slots<'a, T>);
 
 impl<'a, T> Table<'a, T> {
     pub fn carve(arena: &mut Arena<'a>, capacity: u32) -> Result<Self, Error> {
-        arena.slots(capacity).map(Self).ok_or(Error::Exceeds(Limit::Storage))
+        let table = Self(arena.slots(capacity));
+        arena.check().map(|()| table)
     }
 
     pub fn len(&self) -> u32 {

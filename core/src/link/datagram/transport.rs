@@ -7,7 +7,9 @@ use super::{BATCH, Datagrams, NONE, Network};
 use crate::address::Address;
 use crate::error::Loss;
 use crate::memory::Span;
-use crate::transport::{Event, Frame, Header, LinkId, LinkTraits, Outgoing, PortId, Transport};
+use crate::transport::{
+    Carry, Connect, Event, Frame, Header, LinkId, LinkTraits, Outgoing, PortId, Reach,
+};
 
 impl<N: Network> Datagrams<'_, N> {
     /// Adds a frame with a body of between `least` and `most` bytes, and returns the body's place.
@@ -63,8 +65,8 @@ impl<N: Network> Datagrams<'_, N> {
     }
 }
 
-// SAFETY: spans are only read, and only during the call that passes them.
-unsafe impl<N: Network> Transport for Datagrams<'_, N> {
+// SAFETY: it keeps no memory that an event could give back.
+unsafe impl<N: Network> Connect for Datagrams<'_, N> {
     fn connect(
         &mut self,
         link: LinkId,
@@ -90,6 +92,30 @@ unsafe impl<N: Network> Transport for Datagrams<'_, N> {
         self.flush_connection(slot);
     }
 
+    fn next_event(&mut self) -> Option<Event> {
+        // Notices come first, so that a link ends before its successor is announced.
+        while let Some(slot) = self.notices.pop() {
+            let connection = &mut self.connections[slot];
+            let link = connection.link;
+            match connection.state {
+                State::Open if core::mem::take(&mut connection.refused) => {
+                    return Some(Event::Writable(link));
+                }
+                // A link that is being read is noticed again after its last frame.
+                State::Lost(loss) if self.reading.as_ref().is_none_or(|it| it.slot != slot) => {
+                    self.slots[link.0] = NONE;
+                    self.vacate(slot);
+                    return Some(Event::Lost(link, loss));
+                }
+                _ => {}
+            }
+        }
+        self.announce()
+    }
+}
+
+// SAFETY: spans are only read, and only during the call that passes them.
+unsafe impl<N: Network> Carry for Datagrams<'_, N> {
     #[inline]
     fn send(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
         let (Some(slot), len) = (self.slot_of(link), frame.body_len()) else { return false };
@@ -117,7 +143,7 @@ unsafe impl<N: Network> Transport for Datagrams<'_, N> {
     }
 
     #[inline]
-    fn next_frame(&mut self) -> Option<Frame> {
+    fn next_frame(&mut self) -> Option<Frame<'_>> {
         self.read_frame()
     }
 
@@ -129,25 +155,7 @@ unsafe impl<N: Network> Transport for Datagrams<'_, N> {
     fn retransmissions(&self, link: LinkId) -> u64 {
         self.slot_of(link).map_or(0, |slot| self.connections[slot].sender.retransmissions.into())
     }
-
-    fn next_event(&mut self) -> Option<Event> {
-        // Notices come first, so that a link ends before its successor is announced.
-        while let Some(slot) = self.notices.pop() {
-            let connection = &mut self.connections[slot];
-            let link = connection.link;
-            match connection.state {
-                State::Open if core::mem::take(&mut connection.refused) => {
-                    return Some(Event::Writable(link));
-                }
-                // A link that is being read is noticed again after its last frame.
-                State::Lost(loss) if self.reading.as_ref().is_none_or(|it| it.slot != slot) => {
-                    self.slots[link.0] = NONE;
-                    self.vacate(slot);
-                    return Some(Event::Lost(link, loss));
-                }
-                _ => {}
-            }
-        }
-        self.announce()
-    }
 }
+
+// SAFETY: it has no methods.
+unsafe impl<N: Network> Reach for Datagrams<'_, N> {}

@@ -61,15 +61,20 @@ struct Cursor {
     end: usize,
     /// The upper half of this lap's stamps.
     lap: u32,
-    /// Lines passed since the start of time.
-    lines: u32,
+    /// What turns `at`, in lines, into the lines passed since the start of time.
+    base: u32,
 }
 
 impl Cursor {
     fn new(window: &impl Window) -> Self {
         let end = window.size() / LINE * LINE;
         assert!(end >= CONTROL_BYTES + 4 * LINE, "the window is too small for a ring");
-        Self { at: CONTROL_BYTES, end, lap: ONE_LAP, lines: 0 }
+        Self {
+            at: CONTROL_BYTES,
+            end,
+            lap: ONE_LAP,
+            base: ((CONTROL_BYTES / LINE) as u32).wrapping_neg(),
+        }
     }
 
     fn capacity(&self) -> u32 {
@@ -77,11 +82,15 @@ impl Cursor {
     }
 
     #[inline(always)]
+    fn lines(&self) -> u32 {
+        self.base.wrapping_add((self.at / LINE) as u32)
+    }
+
+    #[inline(always)]
     fn advance(&mut self, bytes: usize) {
-        self.lines = self.lines.wrapping_add((bytes / LINE) as u32);
         self.at += bytes;
         if self.at == self.end {
-            self.at = CONTROL_BYTES;
+            (self.at, self.base) = (CONTROL_BYTES, self.base.wrapping_add(self.capacity()));
             self.lap = self.lap.wrapping_add(ONE_LAP);
         }
     }

@@ -2,8 +2,10 @@
 
 use super::*;
 use crate::memory::Span;
-use crate::transport::{Header, SHORT_BODY};
+use crate::transport::Header;
 
+/// Most messages are no longer than this.
+const TINY_BODY: usize = 16;
 /// The longest body in a run.
 const RUN_BODY: usize = 8 * LINE - BODY;
 
@@ -22,10 +24,38 @@ pub struct Slot {
     pub body: Span,
 }
 
-/// Whether a body of `len` may be part of a run, with `rest` bytes left in the lap.
+impl Slot {
+    #[inline(always)]
+    fn at(window: &impl Window, at: usize, len: usize) -> Self {
+        let frame = window.span(at, BODY + len);
+        let word = |nth: usize| {
+            let mut bytes = [0; 8];
+            frame.skip(HEADER + 8 * nth).read(&mut bytes);
+            u64::from_le_bytes(bytes)
+        };
+        let mut note = [0; 4];
+        frame.skip(NOTE).read(&mut note);
+        Self {
+            header: Header([word(0), word(1), word(2)]),
+            note: u32::from_le_bytes(note),
+            body: frame.skip(BODY),
+        }
+    }
+}
+
+/// Moves `at` past a frame of `bytes`, and offers it if it has no note.
 #[inline(always)]
-fn fits_run(len: usize, rest: usize) -> bool {
-    len <= RUN_BODY && footprint(len) <= rest
+fn offer(
+    window: &impl Window,
+    at: &mut usize,
+    len: usize,
+    bytes: usize,
+    take: &mut impl FnMut(Header, Span) -> bool,
+) -> bool {
+    window.invalidate(*at, bytes);
+    let slot = Slot::at(window, *at, len);
+    *at += bytes;
+    slot.note == 0 && take(slot.header, slot.body)
 }
 
 /// Reads frames out of a ring.
@@ -82,90 +112,62 @@ impl<W: Window> Reader<W> {
         let len = low as usize;
         self.offered = footprint(len);
         self.window.invalidate(at, self.offered);
-        Ok(Some(self.slot(at, len)))
-    }
-
-    #[inline(always)]
-    fn slot(&self, at: usize, len: usize) -> Slot {
-        let frame = self.window.span(at, BODY + len);
-        let word = |nth: usize| {
-            let mut bytes = [0; 8];
-            frame.skip(HEADER + 8 * nth).read(&mut bytes);
-            u64::from_le_bytes(bytes)
-        };
-        let mut note = [0; 4];
-        frame.skip(NOTE).read(&mut note);
-        Slot {
-            header: Header([word(0), word(1), word(2)]),
-            note: u32::from_le_bytes(note),
-            body: frame.skip(BODY),
-        }
-    }
-
-    /// The frame at `at`, if it has no note.
-    #[inline(always)]
-    fn plain_at(&self, at: usize, len: usize) -> Option<Slot> {
-        self.window.invalidate(at, footprint(len));
-        Some(self.slot(at, len)).filter(|slot| slot.note == 0)
-    }
-
-    /// The next frame, if it is one that [`take_short`](Self::take_short) would offer.
-    #[inline(always)]
-    pub fn peek_short(&self) -> Option<Slot> {
-        let Cursor { at, end, lap, .. } = self.cursor;
-        let len = (self.window.load(at) ^ lap) as usize;
-        (len <= SHORT_BODY || fits_run(len, end - at)).then(|| self.plain_at(at, len))?
+        Ok(Some(Slot::at(&self.window, at, len)))
     }
 
     /// Offers up to `most` frames of a few lines, with no note, until `take` declines one, and
-    /// returns how many it accepted. [`release`](Self::release) then moves past them all.
+    /// returns how many it accepted. It moves past those, and past one in which `take` panics. Ask
+    /// [`release`](Self::release) afterwards whether to report.
     #[inline(always)]
-    pub fn take_short(
-        &mut self,
-        most: u32,
-        mut take: impl FnMut(Header, Span) -> Option<()>,
-    ) -> u32 {
-        let Cursor { at: start, end, lap, .. } = self.cursor;
-        let (mut at, mut count) = (start, 0);
-        while at < end && count < most {
-            // One-line frames have a branch of their own, so that the next need not wait for `len`.
-            let taken = match (self.window.load(at) ^ lap) as usize {
-                len @ ..=SHORT_BODY => self.offer(at, len, &mut take).map(|()| LINE),
-                len if fits_run(len, end - at) => {
-                    self.offer(at, len, &mut take).map(|()| footprint(len))
-                }
-                _ => None,
-            };
-            let Some(bytes) = taken else { break };
-            (at, count) = (at + bytes, count + 1);
+    pub fn take_run(&mut self, most: u32, mut take: impl FnMut(Header, Span) -> bool) -> u32 {
+        /// Keeps the place in a register while the run lasts.
+        struct Place<'a>(usize, &'a mut Cursor);
+        impl Drop for Place<'_> {
+            #[inline(always)]
+            fn drop(&mut self) {
+                self.1.advance(self.0 - self.1.at);
+            }
         }
-        self.offered = at - start;
+        let (Cursor { at, end, lap, .. }, window) = (self.cursor, &self.window);
+        let (mut place, mut count) = (Place(at, &mut self.cursor), 0);
+        // No frame is shorter than a line, so this bounds their count too.
+        let stop = end.min(at.saturating_add((most as usize).saturating_mul(LINE)));
+        while place.0 < stop {
+            let (at, len) = (place.0, (window.load(place.0) ^ lap) as usize);
+            // The shortest frames have a branch of their own, in which most tests of `len` fold away.
+            let is_taken = match len {
+                ..=TINY_BODY => offer(window, &mut place.0, len, LINE, &mut take),
+                ..=RUN_BODY if footprint(len) <= end - at => {
+                    offer(window, &mut place.0, len, footprint(len), &mut take)
+                }
+                _ => false,
+            };
+            if !is_taken {
+                place.0 = at;
+                break;
+            }
+            count += 1;
+        }
         count
-    }
-
-    #[inline(always)]
-    fn offer(
-        &self,
-        at: usize,
-        len: usize,
-        take: &mut impl FnMut(Header, Span) -> Option<()>,
-    ) -> Option<()> {
-        let slot = self.plain_at(at, len)?;
-        take(slot.header, slot.body)
     }
 
     /// Moves past what was last offered. True when it is time to [`report`](Self::report).
     #[inline(always)]
     pub fn release(&mut self) -> bool {
         self.cursor.advance(core::mem::take(&mut self.offered));
-        self.cursor.lines.wrapping_sub(self.next_report) as i32 >= 0
+        self.cursor.lines().wrapping_sub(self.next_report) as i32 >= 0
+    }
+
+    /// Makes it time to report at the next release.
+    pub fn report_soon(&mut self) {
+        self.next_report = self.cursor.lines();
     }
 
     /// Tells the writer which lines are free, and passes it `word`. True if it must be signalled.
     pub fn report(&mut self, word: u32) -> bool {
-        self.next_report = self.cursor.lines.wrapping_add(self.cursor.capacity() / 4);
+        self.next_report = self.cursor.lines().wrapping_add(self.cursor.capacity() / 4);
         self.window.store(REPORT, word);
-        self.window.store(CONSUMED, self.cursor.lines);
+        self.window.store(CONSUMED, self.cursor.lines());
         self.window.fence();
         let starved = self.window.load(STARVED);
         core::mem::replace(&mut self.signalled, starved) != starved
@@ -173,7 +175,7 @@ impl<W: Window> Reader<W> {
 
     /// A count that moves whenever something is read.
     pub fn position(&self) -> u32 {
-        self.cursor.lines
+        self.cursor.lines()
     }
 
     /// Asks to be signalled for the next frame. True if the writer may be relaxed: then force a

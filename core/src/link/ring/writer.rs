@@ -4,6 +4,7 @@ use core::ops::Range;
 use core::sync::atomic::{Ordering, compiler_fence};
 
 use super::*;
+use crate::hint::cold;
 use crate::memory::Span;
 use crate::transport::{Header, SHORT_BODY};
 
@@ -15,8 +16,8 @@ const BATCH: usize = 16 * LINE;
 pub struct Writer<W> {
     window: W,
     cursor: Cursor,
-    /// The bytes that are known to be free before the end of the lap.
-    room: usize,
+    /// The end of the lines that are known to be free, in this lap.
+    stop: usize,
     /// Lines to go before no line ahead can hold anything but a stamp of the lap before.
     dirty: u32,
     /// The park word that calls for no fence and no signal.
@@ -38,7 +39,7 @@ impl<W: Window> Writer<W> {
         Self {
             window,
             cursor,
-            room: 0,
+            stop: cursor.at,
             dirty: 0,
             relaxed: u32::MAX,
             signalled: 0,
@@ -74,9 +75,7 @@ impl<W: Window> Writer<W> {
     ) -> bool {
         let room = self.has_room(len);
         if room {
-            self.scrub(footprint(len));
-            fill(self.window.span(self.cursor.at + BODY, len));
-            self.seal(header, note, len, footprint(len));
+            self.put(header, note, len, footprint(len), fill);
         }
         room
     }
@@ -85,30 +84,50 @@ impl<W: Window> Writer<W> {
     #[inline(always)]
     pub fn write_short(&mut self, header: Header, prefix: &[u8], body: Span) -> bool {
         let fits = SHORT_BODY.checked_sub(prefix.len()).is_some_and(|rest| body.len() <= rest)
-            && self.room > 0;
+            && self.cursor.at < self.stop;
         if fits {
-            self.scrub(LINE);
-            let to = self.window.span(self.cursor.at + BODY, SHORT_BODY);
-            to.skip(prefix.len()).copy_from(body);
-            to.write(prefix);
-            self.seal(header, 0, prefix.len() + body.len(), LINE);
+            self.put(
+                header,
+                0,
+                prefix.len() + body.len(),
+                LINE,
+                #[inline(always)]
+                |to| {
+                    to.write(prefix);
+                    to.skip(prefix.len()).copy_from(body);
+                },
+            );
         }
         fits
     }
 
-    #[inline(always)]
-    fn seal(&mut self, header: Header, note: u32, len: usize, bytes: usize) {
-        let at = self.cursor.at;
-        let frame = self.window.span(at, bytes);
+    /// Has [`write_short`](Self::write_short) decline until a frame has been written otherwise.
+    pub fn forget_room(&mut self) {
+        self.stop = self.cursor.at;
+    }
 
-        frame.skip(NOTE).write(&note.to_le_bytes());
+    #[inline(always)]
+    fn put(
+        &mut self,
+        header: Header,
+        note: u32,
+        len: usize,
+        bytes: usize,
+        fill: impl FnOnce(Span),
+    ) {
+        self.scrub(bytes);
+        let Cursor { at, lap, .. } = self.cursor;
+        let (head, body) = (self.window.span(at, BODY), self.window.span(at + BODY, len));
+        fill(body);
+        head.skip(NOTE).write(&note.to_le_bytes());
         for (nth, word) in header.0.into_iter().enumerate() {
-            frame.skip(HEADER + 8 * nth).write(&word.to_le_bytes());
+            head.skip(HEADER + 8 * nth).write(&word.to_le_bytes());
         }
         self.window.clean(at, bytes);
-        self.room -= bytes;
-        self.publish(len as u32, bytes);
-        if self.room == 0 {
+        self.window.store(at, lap | len as u32);
+        self.cursor.at = at + bytes;
+        if at + bytes == self.stop {
+            cold();
             self.find_room(0);
         }
     }
@@ -116,7 +135,7 @@ impl<W: Window> Writer<W> {
     /// Whether a frame with a body of `len` would be written now.
     #[inline(always)]
     pub fn has_room(&mut self, len: usize) -> bool {
-        footprint(len) <= self.room || self.find_room(footprint(len))
+        self.cursor.at + footprint(len) <= self.stop || self.find_room(footprint(len))
     }
 
     /// The line after the next `bytes` may hold old payload that looks like the stamp which the
@@ -125,6 +144,9 @@ impl<W: Window> Writer<W> {
     #[inline(always)]
     fn scrub(&mut self, bytes: usize) {
         if self.dirty > 0 || bytes > LINE {
+            if bytes == LINE {
+                cold();
+            }
             let mut next = self.cursor;
             next.advance(bytes);
             if self.window.load(next.at) ^ next.lap < ONE_LAP {
@@ -134,15 +156,9 @@ impl<W: Window> Writer<W> {
         }
     }
 
-    #[inline(always)]
-    fn publish(&mut self, low: u32, bytes: usize) {
-        let Cursor { at, lap, .. } = self.cursor;
-        self.cursor.advance(bytes);
-        self.window.store(at, lap | low);
-    }
-
     #[inline(never)]
     fn find_room(&mut self, bytes: usize) -> bool {
+        self.cursor.advance(0);
         let free = |this: &Self| this.free_lines() as usize * LINE;
         let rest = self.cursor.end - self.cursor.at;
         if free(self) < bytes.max(BATCH) || bytes > rest {
@@ -150,25 +166,31 @@ impl<W: Window> Writer<W> {
         }
         if bytes > rest && free(self) >= rest {
             self.scrub(rest);
-            self.publish(SKIP, rest);
+            self.window.store(self.cursor.at, self.cursor.lap | SKIP);
+            self.cursor.advance(rest);
         }
-        self.room = free(self).min(self.cursor.end - self.cursor.at).min(bytes.max(BATCH));
-        if bytes > self.room {
+        let Cursor { at, end, .. } = self.cursor;
+        let room = free(self).min(end - at).min(bytes.max(BATCH));
+        self.stop = at + room;
+        if bytes > room {
             self.refused_at = self.consumed;
+        } else if self.bursts && room == BATCH {
+            // With a constant count, this is one store for each line.
+            (1..BATCH / LINE).for_each(|line| self.window.claim(at + line * LINE));
         } else if self.bursts {
-            self.claim(self.cursor.at + LINE..self.cursor.at + self.room);
+            self.claim(at + LINE..self.stop);
         }
-        bytes <= self.room
+        bytes <= room
     }
 
     /// [Claims](Window::claim) what is free of the next `lines`, for a frame that follows at once.
     #[inline(always)]
     pub fn expect_frame(&mut self, lines: u32) {
         let at = self.cursor.at;
-        if self.room > 0 {
+        if at < self.stop {
             self.window.claim(at);
             if lines > 1 {
-                self.claim(at + LINE..at + self.room.min(lines as usize * LINE));
+                self.claim(at + LINE..self.stop.min(at + lines as usize * LINE));
             }
         }
     }
@@ -201,7 +223,7 @@ impl<W: Window> Writer<W> {
 
     #[inline(always)]
     fn free_lines(&self) -> u32 {
-        let used = self.cursor.lines.wrapping_sub(self.consumed);
+        let used = self.cursor.lines().wrapping_sub(self.consumed);
         (self.cursor.capacity() - 1).saturating_sub(used)
     }
 
@@ -212,6 +234,7 @@ impl<W: Window> Writer<W> {
         self.window.load(PARK) != self.relaxed && self.needs_signal_strictly()
     }
 
+    #[cold]
     #[inline(never)]
     fn needs_signal_strictly(&mut self) -> bool {
         self.window.fence();
@@ -225,7 +248,7 @@ impl<W: Window> Writer<W> {
     /// A count that moves whenever something is written.
     #[inline(always)]
     pub fn position(&self) -> u32 {
-        self.cursor.lines
+        self.cursor.lines()
     }
 
     /// Whether the reader has freed lines since the last refusal.
@@ -236,7 +259,7 @@ impl<W: Window> Writer<W> {
 
     /// Whether the reader claims to have read what was never written.
     pub fn is_corrupt(&self) -> bool {
-        self.cursor.lines.wrapping_sub(self.consumed) >= self.cursor.capacity()
+        self.cursor.lines().wrapping_sub(self.consumed) >= self.cursor.capacity()
     }
 
     /// The word that the reader last [reported](Reader::report).

@@ -55,7 +55,11 @@ impl<W: Window + Copy> Lane<W> {
         // Short frames let the two sides copy at the same time.
         let bytes = self.part.rings()[0].size();
         let frame_limit = (bytes / 8).clamp(MIN_FRAME_BODY, ring::body_limit(bytes));
-        LinkTraits { arrives_on_send: true, ..LinkTraits::new(frame_limit, EAGER_LIMIT) }
+        LinkTraits {
+            arrives_on_send: true,
+            gathers: false,
+            ..LinkTraits::new(frame_limit, EAGER_LIMIT)
+        }
     }
 
     pub(super) fn write(&mut self, header: Header, len: usize, fill: impl FnOnce(Span)) -> bool {
@@ -66,7 +70,7 @@ impl<W: Window + Copy> Lane<W> {
         written
     }
 
-    pub(super) fn read(&mut self) -> Option<Frame> {
+    pub(super) fn read(&mut self) -> Option<Frame<'static>> {
         // The end of a lap is always followed by a frame or by nothing, so twice is enough.
         for _ in 0..2 {
             if !self.has_input() {
@@ -75,7 +79,7 @@ impl<W: Window + Copy> Lane<W> {
             match self.reader.peek() {
                 Ok(Some(slot)) => {
                     let (header, body) = (slot.header, slot.body);
-                    return Some(Frame { link: self.link, header, body, rest: 0 });
+                    return Some(Frame::new(self.link, header, body, 0));
                 }
                 Ok(None) => self.release(),
                 Err(ring::Corrupt) => self.condemn(),

@@ -24,7 +24,9 @@ use crate::error::Loss;
 use crate::link::handshake::{Channel, keyed_hash};
 use crate::link::ring::Window;
 use crate::memory::Span;
-use crate::transport::{Event, Frame, Header, LinkId, LinkTraits, Outgoing, PortId, Transport};
+use crate::transport::{
+    Carry, Connect, Event, Frame, Header, LinkId, LinkTraits, Outgoing, PortId, Reach,
+};
 
 /// The period of the pulse, in nanoseconds.
 const BEAT: u64 = 100_000_000;
@@ -48,7 +50,7 @@ mod side {
     }
 }
 
-/// One side of a window, [`Card`] or [`Host`], as a whole [`Transport`].
+/// One side of a window, [`Card`] or [`Host`], as a whole [`Transport`](crate::transport::Transport).
 pub struct Lanes<W, S> {
     header: Part<W>,
     size: usize,
@@ -130,8 +132,8 @@ impl<W: Window + Copy, S: Side> Lanes<W, S> {
     }
 }
 
-// SAFETY: spans are only read, and only during the call that passes them.
-unsafe impl<W: Window + Copy, S: Side> Transport for Lanes<W, S> {
+// SAFETY: it keeps no memory that an event could give back.
+unsafe impl<W: Window + Copy, S: Side> Connect for Lanes<W, S> {
     /// A card never calls, and a host must choose a lane: see [`Lanes::call`].
     fn connect(&mut self, _: LinkId, _: PortId, _: &Address) -> Result<Option<LinkTraits>, Loss> {
         Err(Loss::NoRoute)
@@ -147,6 +149,19 @@ unsafe impl<W: Window + Copy, S: Side> Transport for Lanes<W, S> {
         }
     }
 
+    fn next_event(&mut self) -> Option<Event> {
+        (0..self.lanes.len()).find_map(|lane| {
+            let event = S::watch(self, lane).or_else(|| self.lanes[lane].next_event())?;
+            if let Event::Lost(_, loss) = event {
+                S::hang_up(self, lane, loss);
+            }
+            Some(event)
+        })
+    }
+}
+
+// SAFETY: spans are only read, and only during the call that passes them.
+unsafe impl<W: Window + Copy, S: Side> Carry for Lanes<W, S> {
     fn send(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
         self.lane_of(link).is_some_and(|lane| {
             lane.write(frame.header, frame.body_len(), |to| frame.write_body(to, Span::copy_from))
@@ -159,7 +174,7 @@ unsafe impl<W: Window + Copy, S: Side> Transport for Lanes<W, S> {
         if lane.write(header, len, |to| _ = to.copy_from(body)) { len } else { 0 }
     }
 
-    fn next_frame(&mut self) -> Option<Frame> {
+    fn next_frame(&mut self) -> Option<Frame<'_>> {
         (0..self.lanes.len()).find_map(|_| {
             self.turn = (self.turn + 1) % self.lanes.len();
             self.lanes[self.turn].read()
@@ -169,14 +184,7 @@ unsafe impl<W: Window + Copy, S: Side> Transport for Lanes<W, S> {
     fn release(&mut self, _: LinkId) {
         self.lanes[self.turn].release();
     }
-
-    fn next_event(&mut self) -> Option<Event> {
-        (0..self.lanes.len()).find_map(|lane| {
-            let event = S::watch(self, lane).or_else(|| self.lanes[lane].next_event())?;
-            if let Event::Lost(_, loss) = event {
-                S::hang_up(self, lane, loss);
-            }
-            Some(event)
-        })
-    }
 }
+
+// SAFETY: it has no methods.
+unsafe impl<W: Window + Copy, S: Side> Reach for Lanes<W, S> {}

@@ -4,6 +4,7 @@ use super::*;
 use crate::address::Life;
 use crate::link::handshake::Identity;
 use crate::link::ring::RawWindow;
+use crate::transport::Transport;
 
 const LINK: LinkId = LinkId(3);
 const LIVENESS: u64 = 5 * BEAT;
@@ -36,9 +37,9 @@ fn send(side: &mut impl Transport, number: u64) -> bool {
 }
 
 fn receive(side: &mut impl Transport) -> Option<u64> {
-    let frame = side.next_frame()?;
-    side.release(frame.link);
-    Some(frame.header.0[0])
+    let Frame { link, header, .. } = side.next_frame()?;
+    side.release(link);
+    Some(header.0[0])
 }
 
 fn loss(side: &mut impl Transport) -> Option<Loss> {

@@ -5,7 +5,7 @@ use core::hint::black_box;
 use heapless::Deque;
 use selvedge_core::transport::{
     CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, LinkId, LinkTraits, Loan,
-    MIN_FRAME_BODY, Outgoing, PortId, Transport,
+    MIN_FRAME_BODY, Outgoing, PortId, Carry, Connect, Reach,
 };
 use selvedge_core::{Address, Loss, Span};
 
@@ -15,7 +15,7 @@ pub struct Loopback {
     /// The dialler's and the listener's ends.
     ends: [LinkId; 2],
     room: Span,
-    frame: Option<Frame>,
+    frame: Option<(LinkId, Header, Span)>,
     refused: [bool; 2],
     events: Deque<Event, 4>,
 }
@@ -32,10 +32,8 @@ impl Loopback {
     }
 }
 
-// Every answer passes through `black_box`, or the compiler would drop the parts of the engine
-// that this transport never leads to.
-// SAFETY: spans are only read, and only during the call that passes them.
-unsafe impl Transport for Loopback {
+// SAFETY: as for `Reach`.
+unsafe impl Connect for Loopback {
     fn connect(
         &mut self,
         link: LinkId,
@@ -57,6 +55,21 @@ unsafe impl Transport for Loopback {
         self.raise(Event::Lost(link, Loss::Removed));
     }
 
+    fn next_event(&mut self) -> Option<Event> {
+        let mut event = self.events.pop_front();
+        for end in 0..2 {
+            if event.is_none() && self.frame.is_none() && core::mem::take(&mut self.refused[end]) {
+                event = Some(Event::Writable(self.ends[end]));
+            }
+        }
+        black_box(event)
+    }
+}
+
+// Every answer passes through `black_box`, or the compiler would drop the parts of the engine
+// that this transport never leads to.
+// SAFETY: spans are only read, and only during the call that passes them.
+unsafe impl Carry for Loopback {
     fn send(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
         let end = usize::from(link == self.ends[1]);
         if black_box(self.frame.is_some()) {
@@ -65,7 +78,7 @@ unsafe impl Transport for Loopback {
         }
         let body = self.room.take(frame.body_len());
         frame.write_body(body, Span::copy_from);
-        self.frame = Some(Frame { link: self.ends[1 - end], header: frame.header, body, rest: 0 });
+        self.frame = Some((self.ends[1 - end], frame.header, body));
         true
     }
 
@@ -76,9 +89,8 @@ unsafe impl Transport for Loopback {
         if taken { spans[0].len() } else { 0 }
     }
 
-    fn next_frame(&mut self) -> Option<Frame> {
-        black_box(self.frame)
-    }
+    fn next_frame(&mut self) -> Option<Frame<'_>> {
+        black_box(self.frame.map(|(link, header, body)| Frame::new(link, header, body, 0))) }
 
     fn read_rest(&mut self, _: LinkId, to: Span) -> usize {
         black_box((to, 0)).1
@@ -87,17 +99,12 @@ unsafe impl Transport for Loopback {
     fn release(&mut self, _: LinkId) {
         self.frame = None;
     }
+}
 
-    fn next_event(&mut self) -> Option<Event> {
-        let mut event = self.events.pop_front();
-        for end in 0..2 {
-            if event.is_none() && self.frame.is_none() && core::mem::take(&mut self.refused[end]) {
-                event = Some(Event::Writable(self.ends[end]));
-            }
-        }
-        black_box(event)
-    }
-
+// Every answer passes through `black_box`, or the compiler would drop the parts of the engine
+// that this transport never leads to.
+// SAFETY: spans are only read, and only during the call that passes them.
+unsafe impl Reach for Loopback {
     fn lend(&mut self, _: LinkId, span: Span, _: Direction) -> Option<Loan> {
         black_box((span, None)).1
     }

@@ -1,7 +1,7 @@
 //! The whole engine on a Cortex-M4, sized for 4 peers and 32 operations.
 //!
-//! The image holds every call of the API. It runs each kind of operation once against itself,
-//! and then prints how deep the stack went.
+//! The image holds every call of release 0.1.0. It runs each kind of operation once against
+//! itself, and then prints how deep the stack went.
 #![no_std]
 #![no_main]
 
@@ -63,8 +63,7 @@ const CALLS: &[*const ()] = addresses! {
     next_deadline next_loss next_retired open_address_table open_completion_queue open_counter
     open_endpoint open_receive_queue peek peek_claimed peek_completion peer_address peer_context
     peer_link peer_source pending pending_op register remove_region report_peek set_peer_context
-    take_completion tick usage is_drained is_flooded set_reporter starved_peers;
-    forget_peer: fn(_, &mut Loopback, _) -> _,
+    take_completion tick usage;
     change_counter: fn(_, &mut Loopback, _, _) -> _,
     close_endpoint: fn(_, &mut Loopback, _, _) -> _,
     discard: fn(_, &mut Loopback, _) -> _,

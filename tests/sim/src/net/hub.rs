@@ -28,8 +28,8 @@ pub struct Manner {
     pub bad_copies: usize,
     /// That crossed attempts are joined.
     pub joins: usize,
-    /// That a shortcut for short frames is offered.
-    pub shortcuts: usize,
+    /// That the short frames behind one are offered as a run.
+    pub runs: usize,
     /// That a frame found after an empty look ends its round of progress.
     pub awaits: usize,
     /// That a frame is altered.
@@ -46,7 +46,7 @@ impl Manner {
         loans: 0,
         bad_copies: 0,
         joins: 100,
-        shortcuts: 50,
+        runs: 50,
         awaits: 0,
         lies: 0,
     };

@@ -7,8 +7,8 @@ use std::rc::Rc;
 use bumpalo::Bump;
 use selvedge_core::address::Life;
 use selvedge_core::transport::{
-    CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, LinkId, LinkTraits, Loan,
-    Outgoing, PortId, Ready, SHORT_BODY, Transport,
+    Carry, Connect, CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, LinkId,
+    LinkTraits, Loan, Next, Outgoing, PortId, Reach,
 };
 use selvedge_core::{Address, Limits, Loss, Span};
 
@@ -51,7 +51,7 @@ impl<'a> Network<'a> for Pipes {
             unflushed,
             body,
             current: None,
-            chosen: None,
+
             was_empty: false,
             turns: [0; 2],
         }
@@ -144,8 +144,7 @@ pub struct Plug {
     /// The end whose frame or call the engine is looking at, and a copy of the frame's body.
     current: Option<usize>,
     body: Vec<u8>,
-    /// The end whose frame `ready` has just spoken of.
-    chosen: Option<usize>,
+
     /// Whether its last look found nothing.
     was_empty: bool,
     /// Where the searches for a frame and for an event go on.
@@ -193,15 +192,16 @@ impl Plug {
         let other = &mut hub.ends[index ^ 1];
         if other.listens() {
             other.inbound.extend(std::iter::repeat_n(packet, copies));
-            other.held = if may_hold { other.held + copies } else { 0 };
+            other.held =
+                if may_hold && hub.manner.traits.gathers { other.held + copies } else { 0 };
             self.unflushed.push(index ^ 1);
         }
         true
     }
 }
 
-// SAFETY: only loans and copy jobs are kept, and both are dropped before the engine is told so.
-unsafe impl Transport for Plug {
+// SAFETY: as for `Reach`.
+unsafe impl Connect for Plug {
     fn connect(
         &mut self,
         link: LinkId,
@@ -266,6 +266,29 @@ unsafe impl Transport for Plug {
         hub.ends[index ^ 1].held = 0;
     }
 
+    fn next_event(&mut self) -> Option<Event> {
+        let hub = &mut *self.hub.borrow_mut();
+        let count = hub.owned[self.process].len();
+        let (index, event) = (0..count).find_map(|_| {
+            self.turns[1] += 1;
+            let index = hub.owned[self.process][self.turns[1] % count];
+            Some((index, hub.event(index)?))
+        })?;
+        match event {
+            Event::Incoming { .. } => self.current = Some(index),
+            Event::Opened { .. } => trace!("      pipe {index} opens"),
+            _ => trace!("      pipe {index}: {event:?}"),
+        }
+        if let Event::Lost(link, _) = event {
+            self.links[link.0 as usize] = None;
+            hub.owned[self.process].swap_remove(self.turns[1] % count);
+        }
+        Some(event)
+    }
+}
+
+// SAFETY: only loans and copy jobs are kept, and both are dropped before the engine is told so.
+unsafe impl Carry for Plug {
     fn send(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
         let packet = || {
             let mut bytes = vec![0; frame.body_len()];
@@ -296,11 +319,16 @@ unsafe impl Transport for Plug {
         }
     }
 
-    fn next_frame(&mut self) -> Option<Frame> {
+    fn next_frame(&mut self) -> Option<Frame<'_>> {
         assert_eq!(self.current, None, "a frame was not released, or a call not answered");
         let hub = &mut *self.hub.borrow_mut();
-        let index =
-            self.chosen.take().or_else(|| hub.next_with_frame(self.process, &mut self.turns[0]))?;
+        let found = hub.next_with_frame(self.process, &mut self.turns[0]);
+        let (was_empty, index) = (std::mem::replace(&mut self.was_empty, found.is_none()), found?);
+        let next = match hub.dice.chance(hub.manner.runs) {
+            true if was_empty && hub.dice.chance(hub.manner.awaits) => Next::Return,
+            true => Next::Run,
+            false => Next::Ask,
+        };
         let link = hub.ends[index].link;
         let packet = &mut hub.ends[index].inbound[0];
         let left = packet.bytes.len() - packet.taken;
@@ -311,44 +339,20 @@ unsafe impl Transport for Plug {
         self.current = Some(index);
         // SAFETY: nothing touches `body` until the frame is released.
         let body = unsafe { Span::new(self.body.as_mut_ptr(), len) };
-        Some(Frame { link, header: packet.header, body, rest: left - len })
+        Some(Frame::new(link, packet.header, body, left - len).then(next))
     }
 
-    fn send_short(&mut self, link: LinkId, header: Header, prefix: &[u8], body: Span) -> bool {
-        let room = {
-            let hub = &mut *self.hub.borrow_mut();
-            let room = hub.ends[self.end(link) ^ 1].inbound.len() < hub.manner.room;
-            room && hub.dice.chance(hub.manner.shortcuts)
-        };
-        let frame = Outgoing { header, prefix, spans: &[body], may_hold: false };
-        room && frame.body_len() <= SHORT_BODY && self.send(link, &frame)
-    }
-
-    fn ready(&mut self) -> Ready {
-        let hub = &mut *self.hub.borrow_mut();
-        self.chosen = None;
-        if !hub.dice.chance(hub.manner.shortcuts) {
-            return Ready::Ask;
-        }
-        self.chosen = hub.next_with_frame(self.process, &mut self.turns[0]);
-        let was_empty = std::mem::replace(&mut self.was_empty, self.chosen.is_none());
-        let Some(end) = self.chosen.map(|index| &hub.ends[index]) else { return Ready::Nothing };
-        let is_awaited = was_empty && hub.dice.chance(hub.manner.awaits);
-        let ready = if is_awaited { Ready::Awaited } else { Ready::Short };
-        end.short().map_or(Ready::Ask, |packet| ready(end.link, packet.header.0[0]))
-    }
-
-    fn take_short(
+    fn offer_run(
         &mut self,
         link: LinkId,
         most: u32,
-        mut take: impl FnMut(Header, Span) -> Option<()>,
+        mut take: impl FnMut(Frame<'_>) -> bool,
     ) -> u32 {
         let end = &mut self.hub.borrow_mut().ends[self.end(link)];
         let mut take_one = |_: &u32| {
             let mut packet = end.short()?.clone();
-            with_span(&mut packet.bytes, |body| take(packet.header, body))?;
-            end.inbound.pop_front()
+            with_span(&mut packet.bytes, |body| take(Frame::new(link, packet.header, body, 0)))
+                .then(|| end.inbound.pop_front())
         };
         (0..most).take_while(|nth| take_one(nth).is_some()).count() as u32
     }
@@ -373,28 +377,10 @@ unsafe impl Transport for Plug {
         self.body.fill(POISON);
         self.body.clear();
     }
+}
 
-    fn next_event(&mut self) -> Option<Event> {
-        self.chosen = None;
-        let hub = &mut *self.hub.borrow_mut();
-        let count = hub.owned[self.process].len();
-        let (index, event) = (0..count).find_map(|_| {
-            self.turns[1] += 1;
-            let index = hub.owned[self.process][self.turns[1] % count];
-            Some((index, hub.event(index)?))
-        })?;
-        match event {
-            Event::Incoming { .. } => self.current = Some(index),
-            Event::Opened { .. } => trace!("      pipe {index} opens"),
-            _ => trace!("      pipe {index}: {event:?}"),
-        }
-        if let Event::Lost(link, _) = event {
-            self.links[link.0 as usize] = None;
-            hub.owned[self.process].swap_remove(self.turns[1] % count);
-        }
-        Some(event)
-    }
-
+// SAFETY: only loans and copy jobs are kept, and both are dropped before the engine is told so.
+unsafe impl Reach for Plug {
     fn lend(&mut self, link: LinkId, span: Span, peer_will: Direction) -> Option<Loan> {
         let (index, hub) = (self.end(link), &mut *self.hub.borrow_mut());
         hub.dice.chance(hub.manner.loans).then(|| {

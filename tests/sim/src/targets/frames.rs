@@ -1,7 +1,7 @@
 //! An admitted peer sends whatever it likes to an engine that has every kind of work waiting.
 
 use bumpalo::Bump;
-use selvedge_core::transport::{Header, LinkId, Outgoing, Transport};
+use selvedge_core::transport::{Carry, Connect, Header, LinkId, Outgoing};
 use selvedge_core::{
     Action, Atomic, AtomicOp, Datatype, Flags, Key, PeerId, Range, Registration, Rights, Usage,
     Work,

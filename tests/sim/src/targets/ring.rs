@@ -64,7 +64,7 @@ pub fn ring(mut input: &[u8]) {
             body.read(&mut copy);
             let is_it = |(words, sent): ([u64; 3], &[u8])| words == header.0 && sent == copy;
             assert!(!honest || unread.pop_front().is_some_and(is_it));
-            Some(())
+            true
         };
         match action % 10 {
             0 | 1 if style & 0x80 != 0 => {
@@ -92,10 +92,7 @@ pub fn ring(mut input: &[u8]) {
                 writer.expect_frame(amount.into());
                 writer.expect_burst(amount.into());
             }
-            7 => {
-                _ = reader.peek_short();
-                reader.take_short(amount.into(), check);
-            }
+            7 => _ = reader.take_run(amount.into(), check),
             _ if !reader.has_input() => assert!(!honest || unread.is_empty()),
             _ => match reader.peek() {
                 Ok(slot) => _ = slot.map(|slot| check(slot.header, slot.body)),

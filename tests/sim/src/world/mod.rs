@@ -206,14 +206,26 @@ impl<'a, N: Network<'a>> World<'a, N> {
         let process = &mut self.processes[number];
         trace!("  process {number} polls");
         self.network.tick(&mut process.link);
-        let progress = process.domain.progress(&mut process.link, budget);
+        let (mut taken, queue) = (Vec::new(), self.dice.pick(&process.queues));
+        let progress = match self.dice.chance(self.plan.in_person)
+            && !process.domain.has_completions(queue)
+        {
+            true => process.domain.drain(&mut process.link, budget, queue, |it| taken.push(*it)),
+            false => process.domain.progress(&mut process.link, budget),
+        };
         self.network.tick(&mut process.link);
         assert!(progress.more || !process.domain.has_work(), "work is left, and nobody is told");
+        taken.iter().for_each(|completion| self.complete(number, completion));
         progress.worked
     }
 
     /// Reads everything that a process has to tell.
     fn read(&mut self, number: usize) {
+        self.read_queues(number);
+        self.read_news(number);
+    }
+
+    fn read_queues(&mut self, number: usize) {
         for queue in self.processes[number].queues {
             let (domain, mut all) = (&mut self.processes[number].domain, Vec::new());
             if !domain.has_completions(queue) {
@@ -226,6 +238,9 @@ impl<'a, N: Network<'a>> World<'a, N> {
             all.extend(std::iter::from_fn(|| domain.next_completion(queue)));
             all.iter().for_each(|completion| self.complete(number, completion));
         }
+    }
+
+    fn read_news(&mut self, number: usize) {
         let process = &mut self.processes[number];
         while let Some(id) = process.domain.next_retired() {
             self.model.retire(number, id);

@@ -1,7 +1,7 @@
 //! What all kinds of work share: buffers, options, posting, cancelling and counters.
 
 use selvedge_core::{
-    Action, Change, EndpointId, Error, Flags, Limit, Object, OpId, PeerId, Trigger, Work,
+    Action, Change, EndpointId, Error, Flags, Limit, Object, OpId, PeerId, Started, Trigger, Work,
 };
 
 use super::World;
@@ -142,7 +142,17 @@ impl<'a, N: Network<'a>> World<'a, N> {
             op.deadline,
             op.buffers.spans.iter().map(|span| span.len()).collect::<Vec<_>>()
         );
-        let posted = process.domain.post(&mut process.link, work);
+        let (mut done, owner) = (None, op.process);
+        let posted = match !op.has(Flags::SILENT) && self.dice.chance(self.plan.in_person) {
+            true => process.domain.start(&mut process.link, work, |it| done = Some(*it)).map(
+                |started| match (started, done) {
+                    (Started::Done, Some(completion)) => completion.op,
+                    (Started::Pending(id), None) => id,
+                    other => panic!("{other:?}"),
+                },
+            ),
+            false => process.domain.post(&mut process.link, work),
+        };
         if op.has(Flags::INJECT) {
             op.take_back(number, true);
         }
@@ -168,6 +178,11 @@ impl<'a, N: Network<'a>> World<'a, N> {
         match posted {
             Ok(_) => self.model.ops.push(op),
             Err(error) => trace!("    refused: {error:?}"),
+        }
+        if let Some(completion) = done {
+            // The model hears of completions in the order in which they happened.
+            self.read_queues(owner);
+            self.complete(owner, &completion);
         }
         posted.is_ok()
     }

@@ -101,7 +101,7 @@ fn a_receive_from_one_life_does_not_wait_for_the_next_under_its_name() {
 #[test]
 fn credit_keeps_up_with_long_runs_of_short_messages() {
     let arena = Bump::new();
-    let mut rig = Rig::new(&arena, Manner { shortcuts: 100, ..Manner::PLAIN });
+    let mut rig = Rig::new(&arena, Manner { runs: 100, ..Manner::PLAIN });
     let mut limits = Rig::roomy();
     limits.share_unexpected = 16;
     let mut a = rig.node(&limits);

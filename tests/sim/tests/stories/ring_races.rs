@@ -150,13 +150,12 @@ fn read_all(side: Side, lens: &[usize], in_runs: bool, [input, room]: &[Bell; 2]
             let (nth, &len) = expected.next().unwrap();
             assert_eq!((header.0[0], body.len()), (nth as u64, len));
         };
-        if in_runs && reader.peek_short().is_some() {
-            // A run goes on into lines that `has_input` has not looked at.
-            let count = reader.take_short(u32::MAX, |header, body| {
-                check(header, body);
-                Some(())
-            });
-            assert!(count > 0);
+        // A run goes on into lines that `has_input` has not looked at.
+        let take = |header, body| {
+            check(header, body);
+            true
+        };
+        if in_runs && reader.take_run(u32::MAX, take) > 0 {
             reader.relax();
         } else if let Some(slot) = reader.peek().unwrap() {
             assert!(!in_runs, "a short frame was not offered as one");

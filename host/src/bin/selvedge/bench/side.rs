@@ -1,6 +1,6 @@
 //! One process's part in a measurement: an endpoint, its buffers, and the work under way.
 
-use selvedge::{Config, Endpoint, Inject, PeerId, Request};
+use selvedge::{Config, Endpoint, Inject, PeerId, Request, Started};
 
 use super::buffers::{Buffers, payload};
 use super::plan::Plan;
@@ -98,6 +98,24 @@ impl Side {
         Ok(())
     }
 
+    /// Likewise, unless it ends at once.
+    #[inline(always)]
+    fn start(&mut self, pool: Pool, request: Request<'_>) -> Result {
+        let buffers =
+            if let Pool::Outgoing = pool { &mut self.outgoing } else { &mut self.incoming };
+        let mut status = Ok(());
+        let started = self.endpoint.start(
+            request.context(pool as u64),
+            #[inline(always)]
+            |report, buffer| {
+                status = report.status;
+                buffer.into_iter().for_each(|buffer| buffers.give_back(buffer));
+            },
+        );
+        self.pending += usize::from(started.map_err(|rejected| rejected.error)? != Started::Done);
+        Ok(status?)
+    }
+
     #[inline(always)]
     pub fn send_one(&mut self, to: PeerId) -> Result {
         match &self.injected {
@@ -109,7 +127,7 @@ impl Side {
     pub fn send(&mut self, to: PeerId, count: usize) -> Result {
         for _ in 0..count {
             let request = Request::send(to, self.outgoing.take()).tag(Tag::Data as u64);
-            self.post(Pool::Outgoing, request)?;
+            self.start(Pool::Outgoing, request)?;
         }
         Ok(())
     }
@@ -118,7 +136,7 @@ impl Side {
     pub fn receive(&mut self, from: PeerId, count: usize) -> Result {
         for _ in 0..count {
             let request = Request::receive(from, self.incoming.take()).tag(Tag::Data as u64);
-            self.post(Pool::Incoming, request.ignore(self.ignore))?;
+            self.start(Pool::Incoming, request.ignore(self.ignore))?;
         }
         Ok(())
     }

@@ -1,0 +1,210 @@
+//! What connections share: the pools of credit, the answers that wait for room, and the list of
+//! those that wait for a turn in progress. [`Link`] is one connection's view of them.
+
+use super::state::{Connection, Phase};
+use crate::atomic::ATOMIC_BYTES;
+use crate::credit::{Credit, Pools};
+use crate::memory::Span;
+use crate::statistics::Class;
+use crate::storage::{Freestack, NONE};
+use crate::transport::{Header, LinkId, Outgoing, Transport};
+use crate::wire::{Packet, ProtocolError};
+
+pub(super) struct Answer {
+    header: Header,
+    credit: Credit,
+}
+
+#[repr(C)]
+pub(crate) struct Flow<'s> {
+    /// The first connection that waits for a turn, or `NONE`.
+    pub(super) scheduled: u32,
+    pub(super) pools: Pools,
+    pub(super) answers: Freestack<'s, Answer>,
+    /// A block for each connection, for the values that its peer's atomic fetched.
+    pub(super) fetched: Span,
+}
+
+impl Flow<'_> {
+    #[inline]
+    pub(crate) fn schedule(&mut self, connection: &mut Connection, link: u32) {
+        if connection.scheduled.is_none() {
+            connection.scheduled = Some(core::mem::replace(&mut self.scheduled, link));
+        }
+    }
+
+    /// Takes the price of a frame from the peer's credit.
+    #[inline(always)]
+    pub(crate) fn spend(
+        &mut self,
+        connection: &mut Connection,
+        link: u32,
+        credit: Credit,
+        cost: u32,
+    ) -> Result<(), ProtocolError> {
+        match connection.grants.spend_from_plenty(credit, cost) {
+            true => Ok(()),
+            false => self.spend_last(connection, link, credit, cost),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn spend_last(
+        &mut self,
+        connection: &mut Connection,
+        link: u32,
+        credit: Credit,
+        cost: u32,
+    ) -> Result<(), ProtocolError> {
+        if !connection.grants.spend(credit, cost) {
+            return Err(ProtocolError::Overspent);
+        }
+        if cost > 0 {
+            self.schedule(connection, link);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn release(
+        &mut self,
+        connection: &mut Connection,
+        link: u32,
+        credit: Credit,
+        count: u32,
+    ) {
+        connection.grants.release(&mut self.pools, credit, count);
+        if connection.grants.is_starved() || matches!(connection.phase, Phase::Gone) {
+            self.schedule(connection, link);
+        }
+    }
+
+    /// Drops a connection's oldest answer, and says whether there was one.
+    pub(super) fn drop_answer(&mut self, connection: &mut Connection, link: u32) -> bool {
+        let Some(answer) = connection.answers.pop(&self.answers) else { return false };
+        let credit = self.answers[answer].credit;
+        self.answers.release(answer);
+        self.release(connection, link, credit, 1);
+        true
+    }
+}
+
+/// One connection, with its transport and its share in the flow.
+pub(crate) struct Link<'a, 's> {
+    pub(crate) id: u32,
+    pub(crate) connection: &'a mut Connection,
+    pub(crate) transport: &'a mut dyn Transport,
+    pub(super) flow: &'a mut Flow<'s>,
+}
+
+impl Link<'_, '_> {
+    #[inline(always)]
+    pub(crate) fn id(&self) -> LinkId {
+        debug_assert!(self.id != NONE);
+        LinkId(self.id)
+    }
+
+    pub(crate) fn fetch_block(&self) -> Span {
+        self.flow.fetched.skip(self.id as usize * ATOMIC_BYTES).take(ATOMIC_BYTES)
+    }
+
+    /// Has progress give it a turn.
+    #[inline]
+    pub(crate) fn schedule(&mut self) {
+        self.flow.schedule(self.connection, self.id);
+    }
+
+    /// Drops it at the next safe point.
+    pub(crate) fn condemn(&mut self) {
+        self.connection.is_condemned = true;
+        self.schedule();
+    }
+
+    #[inline]
+    pub(crate) fn spend(&mut self, credit: Credit, cost: u32) -> Result<(), ProtocolError> {
+        self.flow.spend(self.connection, self.id, credit, cost)
+    }
+
+    /// Keeps spent credit from being granted again while something that it paid for is here.
+    #[inline]
+    pub(crate) fn hold(&mut self, credit: Credit, count: u32) {
+        self.connection.hold(credit, count);
+    }
+
+    pub(crate) fn release(&mut self, credit: Credit, count: u32) {
+        if count > 0 {
+            self.flow.release(self.connection, self.id, credit, count);
+        }
+    }
+
+    /// Sends a frame that is only a header, if there is room.
+    #[inline]
+    pub(crate) fn send_control(&mut self, header: Header) -> bool {
+        let frame = Outgoing { header, prefix: &[], spans: &[], may_hold: true };
+        self.transport.send(self.id(), &frame)
+    }
+
+    /// Sends an answer now if there is room, and otherwise queues it against `credit`.
+    pub(crate) fn answer(&mut self, header: Header, credit: Credit) {
+        if !self.connection.can_send()
+            || (!self.connection.has_answers() && self.send_control(header))
+        {
+            return;
+        }
+        (self.connection.limit, self.connection.limit_at_once) = (0, 0);
+        match self.connection.answers.push_new(&mut self.flow.answers, Answer { header, credit }) {
+            Some(_) => self.hold(credit, 1),
+            // Credit reserves every answer that an honest peer can be owed.
+            None => self.condemn(),
+        }
+    }
+
+    /// Sends the queued answers. False if some are left for lack of room.
+    pub(crate) fn send_answers(&mut self) -> bool {
+        while let Some(answer) = self.connection.answers.first() {
+            if !self.send_control(self.flow.answers[answer].header) {
+                return false;
+            }
+            self.flow.drop_answer(self.connection, self.id);
+        }
+        true
+    }
+
+    /// Grants the credit that can be spared, and tells the peer if there is room.
+    pub(crate) fn grant(&mut self) {
+        if let Some((grant, dry)) = self.connection.grants.top_up(&mut self.flow.pools)
+            && self.send_control(Packet::Credit { grant, dry }.header())
+        {
+            self.connection.grants.told();
+        }
+    }
+
+    pub(crate) fn on_credit(&mut self, grant: [u32; 3], dry: Option<bool>) {
+        let has_queued = self.connection.order.has_queued();
+        self.connection.wallet.receive(grant, dry, has_queued);
+        if has_queued {
+            self.schedule();
+        }
+    }
+
+    /// The peer's next message needs this many chunks.
+    pub(crate) fn on_want(&mut self, chunks: u32) {
+        self.connection.grants.want(chunks);
+        self.schedule();
+    }
+}
+
+impl Connection {
+    /// Charges and counts a message that the peer has the credit for.
+    #[inline(always)]
+    pub(crate) fn admit(&mut self, class: Class, len: u64) {
+        self.grants.charge(if let Class::Eager = class { len } else { 0 });
+        self.meter.incoming(class, len);
+    }
+
+    #[inline(always)]
+    pub(crate) fn hold(&mut self, credit: Credit, count: u32) {
+        self.grants.hold(credit, count);
+    }
+}

@@ -1,0 +1,230 @@
+//! Checking a [`Work`], and reserving all that it will need.
+//!
+//! Once an operation is accepted nothing can be short for it, so it ends only in a completion.
+
+use super::Operations;
+use crate::atomic::ATOMIC_BYTES;
+use crate::buffers::{Spans, total_len};
+use crate::error::{Error, Limit, Misuse};
+use crate::limits::MAX_BUFFERS;
+use crate::memory::{ShortSpan, Span};
+use crate::request::{Detail, Expected, Payer, Request, Stage, Task};
+use crate::storage::NONE;
+use crate::work::{Action, Flags, Kind, Work};
+
+const ANY_WORK: Flags = Flags::SILENT.union(Flags::UNCOUNTED).union(Flags::TRACKED);
+const LEVELS: Flags = Flags::ARRIVED.union(Flags::DELIVERED).union(Flags::MATCHED);
+const INITIATED: Flags = ANY_WORK.union(LEVELS).union(Flags::FENCE);
+
+/// What is known of a work once it has been checked.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    pub(crate) kind: Kind,
+    /// The length of the message or access.
+    total: usize,
+    /// How many bytes of the buffers go to the peer.
+    inputs: usize,
+}
+
+impl Shape {
+    #[inline(always)]
+    pub(crate) fn of(work: &Work<'_>) -> Result<Self, Error> {
+        let kind = work.kind();
+        let allowed = match kind {
+            Kind::Send => INITIATED | Flags::TAGGED | Flags::DATA | Flags::INJECT,
+            Kind::Receive => ANY_WORK | Flags::TAGGED,
+            Kind::Release => ANY_WORK | Flags::TAGGED | Flags::MULTI,
+            Kind::Write | Kind::Atomic => INITIATED | Flags::DATA | Flags::INJECT,
+            Kind::Read => INITIATED,
+            Kind::Fetch => INITIATED | Flags::INJECT,
+            _ => ANY_WORK,
+        };
+        if !allowed.contains(work.flags) {
+            return Err(Error::Invalid(Misuse::Flags));
+        }
+        let (total, inputs) = measure(work)?;
+        Ok(Self { kind, total, inputs })
+    }
+}
+
+#[inline(always)]
+fn measure(work: &Work<'_>) -> Result<(usize, usize), Error> {
+    let (most, limit) = match work.action {
+        Action::Atomic(..) => (3 * MAX_BUFFERS, Limit::AtomicBuffers),
+        _ => (MAX_BUFFERS, Limit::Buffers),
+    };
+    if work.buffers.len() > most {
+        return Err(Error::Exceeds(limit));
+    }
+    let ranges = work.action.ranges();
+    if ranges.len() > MAX_BUFFERS {
+        return Err(Error::Exceeds(Limit::Buffers));
+    }
+    let local = total_len(work.buffers)?;
+    let remote = ranges.iter().fold(0u64, |len, range| len.saturating_add(range.len));
+    let (fits, lengths) = match work.action {
+        Action::Send => (true, (local, local)),
+        Action::Write(_) => (local as u64 == remote, (local, local)),
+        Action::Read(_) => (local as u64 == remote, (local, 0)),
+        Action::Atomic(atomic, _) => {
+            if !atomic.is_supported() {
+                return Err(Error::Unsupported);
+            }
+            if remote > ATOMIC_BYTES as u64 {
+                return Err(Error::Exceeds(Limit::AtomicBytes));
+            }
+            let (len, size) = (remote as usize, atomic.datatype.size() as u64);
+            let inputs = atomic.inputs() * len;
+            let fits = match atomic.fetch {
+                true => local == inputs + len || (local == inputs && len <= 8),
+                false => local == inputs,
+            };
+            (fits && ranges.iter().all(|range| range.len & (size - 1) == 0), (len, inputs))
+        }
+        _ if work.flags.contains(Flags::MULTI) && work.buffers.len() != 1 => {
+            return Err(Error::Invalid(Misuse::MultiList));
+        }
+        _ => (true, (0, 0)),
+    };
+    if fits { Ok(lengths) } else { Err(Error::Invalid(Misuse::Lengths)) }
+}
+
+/// The line of a work's request. Fields of the work that do not apply are left out.
+#[inline(always)]
+pub(crate) fn line_of(work: &Work<'_>, kind: Kind, buffer: ShortSpan) -> Request {
+    let mut request = Request::new(kind, buffer);
+    (request.flags, request.context, request.peer) = (work.flags, work.context, work.peer);
+    if work.flags.contains(Flags::TAGGED) {
+        (request.tag, request.data) =
+            (work.tag, if request.is_receive() { work.ignore } else { 0 });
+    }
+    if work.flags.contains(Flags::DATA) || matches!(kind, Kind::CounterSet | Kind::CounterAdd) {
+        request.data = work.data;
+    }
+    request
+}
+
+/// Where a work stands among the domain's other objects.
+#[derive(Clone, Copy)]
+pub(crate) struct Placement {
+    pub(crate) endpoint: u16,
+    pub(crate) queue: u16,
+    /// The endpoint's counter for it.
+    pub(crate) counter: u32,
+    /// The inbox of the shared queue that it is posted on.
+    pub(crate) shared: Option<u16>,
+    /// Earlier work to its peer has not left.
+    pub(crate) has_backlog: bool,
+}
+
+impl Operations<'_> {
+    /// Makes a work's request, which is `Deferred` if the work has a trigger and `Loose` otherwise.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub(crate) fn reserve(
+        &mut self,
+        work: &Work<'_>,
+        shape: &Shape,
+        placement: &Placement,
+    ) -> Result<u32, Error> {
+        let ranges = work.action.ranges();
+        let (range, has_one) = (ranges.first().copied().unwrap_or_default(), ranges.len() == 1);
+        let task = match work.action {
+            Action::Send => Task::Move,
+            Action::Receive | Action::ReceiveOn(_) => {
+                let (shared, minimum) = (placement.shared, work.minimum);
+                Task::Expect(Expected { shared, minimum, ..Expected::PLAIN })
+            }
+            Action::ReceiveClaimed(claim) => Task::Claim(claim),
+            Action::Write(_) | Action::Read(_) => Task::Access { range, has_one, atomic: None },
+            Action::Atomic(atomic, _) => Task::Access { range, has_one, atomic: Some(atomic) },
+            Action::CounterSet(id) | Action::CounterAdd(id) => {
+                Task::Count(self.counters.check(id)?)
+            }
+        };
+        let index = self.requests.insert(shape.kind, Payer::Program)?;
+        let (request, detail) = self.requests.open(index);
+        request.describe_as(&line_of(work, shape.kind, ShortSpan::EMPTY));
+        (request.endpoint, request.queue, detail.task) =
+            (placement.endpoint, placement.queue, task);
+        let is_receive = request.is_receive();
+        match self.equip(index, work, shape, placement) {
+            Ok(()) if work.trigger.is_none() && is_receive => {}
+            Ok(()) => self.catalog.offer(&mut self.requests, index),
+            Err(error) => {
+                self.let_go(index);
+                self.requests.remove(index);
+                return Err(error);
+            }
+        }
+        Ok(index)
+    }
+
+    #[inline(always)]
+    fn equip(
+        &mut self,
+        index: u32,
+        work: &Work<'_>,
+        shape: &Shape,
+        placement: &Placement,
+    ) -> Result<(), Error> {
+        let (mut bounced, mut spans) = (Spans::new(), work.buffers);
+        let (_, detail) = self.requests.open(index);
+        (detail.transfer.total, detail.transfer.wanted) = (shape.total as u64, shape.total as u64);
+        detail.holds.counters[0] = self.counters.hold(placement.counter);
+        if let Task::Count(counter) = detail.task {
+            self.counters.hold(counter);
+        }
+        if work.flags.contains(Flags::INJECT) {
+            if shape.inputs > self.bounce.size() {
+                return Err(Error::Exceeds(Limit::InjectBytes));
+            }
+            // Half of the bounce buffers are kept for peers that have no backlog.
+            let is_refused = placement.has_backlog && self.bounce.is_half_used();
+            let block = if is_refused { None } else { self.bounce.take() };
+            detail.holds.bounce = block.ok_or(Error::TryAgain(Limit::Injects))?;
+            bounce(self.bounce.span(detail.holds.bounce).take(shape.inputs), spans, &mut bounced);
+            spans = &bounced;
+        }
+        let ranges = work.action.ranges();
+        detail.buffers = self.lists.store(spans, if ranges.len() == 1 { &[] } else { ranges })?;
+        let has_options = work.completions.is_some()
+            || work.counter.is_some()
+            || work.deadline.is_some()
+            || work.trigger.is_some();
+        if has_options { self.equip_options(index, work) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn equip_options(&mut self, index: u32, work: &Work<'_>) -> Result<(), Error> {
+        let (request, Detail { holds, .. }) = self.requests.open(index);
+        if let Some(queue) = work.completions {
+            request.queue = self.queues.check(queue)?;
+            self.queues.hold(request.queue);
+            holds.own_queue = true;
+        }
+        if let Some(counter) = work.counter {
+            holds.counters[1] = self.counters.hold(self.counters.check(counter)?);
+        }
+        if let Some(deadline) = work.deadline {
+            let timer = self.timers.insert(&mut self.deadlines, deadline, index, NONE);
+            holds.timer = timer.ok_or(Error::TryAgain(Limit::Deadlines))?;
+        }
+        if let Some(trigger) = &work.trigger {
+            holds.trigger = self.counters.defer(index, trigger)?;
+            request.stage = Stage::Deferred;
+        }
+        Ok(())
+    }
+}
+
+/// Fills `room` from the start of `buffers`, and lists it followed by the rest of them.
+#[inline]
+fn bounce(mut room: Span, buffers: &[Span], spans: &mut Spans) {
+    let mut fits = spans.push(room).is_ok();
+    for &buffer in buffers {
+        let copied = room.copy_from(buffer);
+        room = room.skip(copied);
+        fits &= copied == buffer.len() || spans.push(buffer.skip(copied)).is_ok();
+    }
+    debug_assert!(fits, "the list has a place for the copy and for every buffer");
+}

@@ -1,0 +1,70 @@
+//! A link as a whole: its frames, its turn to send, and the failure of its work.
+
+use super::channel::Channel;
+use super::{direct, initiator, landing, target};
+use crate::error::Error;
+use crate::request::{Payer, Stage};
+use crate::transport::Body;
+use crate::wire::ProtocolError;
+use crate::work::Kind;
+
+/// Sends all that a connection can: answers first, then payloads under way, then new work.
+pub(crate) fn take_turn(channel: &mut Channel<'_, '_>) {
+    if channel.link.send_answers() && initiator::send_withdrawals(channel) {
+        channel.link.grant();
+    }
+    target::serve(channel);
+    direct::start(channel);
+    initiator::stream(channel);
+    initiator::send_queued(channel);
+    channel.link.connection.review();
+}
+
+/// Takes more of the payload that request `id` asked for; or, with none, of the one that came last.
+pub(crate) fn on_segment(
+    channel: &mut Channel<'_, '_>,
+    id: Option<u32>,
+    body: Body,
+    rest: usize,
+) -> Result<(), ProtocolError> {
+    let index = id.or(channel.first(Stage::Landing)).ok_or(ProtocolError::OutOfTurn)?;
+    let stages = [Stage::Landing, Stage::Filling, Stage::Waiting, Stage::Serving];
+    let ends_here = match channel.named(index, &stages[usize::from(id.is_some())..])? {
+        (_, Stage::Landing | Stage::Filling, _) => true,
+        (Kind::RemoteWrite, _, transfer) if !transfer.is_lent => true,
+        // A read ends with its answer.
+        (Kind::Read | Kind::Fetch, ..) => false,
+        _ => return Err(ProtocolError::OutOfTurn),
+    };
+    if channel.land(index, body, rest)? && ends_here {
+        direct::finish(channel, index);
+    }
+    Ok(())
+}
+
+/// Fails the work of an ended connection. Until the link `is_gone`, that spares work whose memory
+/// the peer or the transport may still touch.
+pub(crate) fn fail_work(channel: &mut Channel<'_, '_>, error: Error, is_gone: bool) {
+    if is_gone {
+        direct::stop(channel);
+    }
+    let copying = channel.link.connection.copying.map(|copying| copying.request);
+    for stage in Stage::OF_CONNECTION {
+        let mut next = channel.first(stage);
+        while let Some(index) = next {
+            next = channel.ops.requests.after(index);
+            let (request, detail) = channel.ops.requests.open(index);
+            let is_lent =
+                detail.payer == Payer::Program && !request.is_receive() && detail.transfer.is_lent;
+            if copying == Some(index) || (is_lent && !is_gone) {
+                continue;
+            }
+            detail.transfer.done = 0;
+            match request.kind {
+                Kind::RemoteRead | Kind::RemoteWrite => target::abandon(channel, index),
+                Kind::Receive => landing::end(&mut channel.link, channel.ops, index, Err(error)),
+                _ => initiator::end(channel, index, Err(error)),
+            }
+        }
+    }
+}
