@@ -137,6 +137,11 @@ impl Address {
         })
     }
 
+    /// What tells one incarnation from another, unless it is a well-known name or port.
+    pub(crate) fn token_and_id(&self) -> Option<&[u8]> {
+        (self.0[0] == EXACT).then_some(&self.0[2..26])
+    }
+
     fn ip(&self) -> IpAddr {
         Ipv6Addr::from(self.field::<16>(34)).to_canonical()
     }

@@ -65,8 +65,9 @@ impl<'s> Lists<'s> {
     fn store_rest(&mut self, rest: &[Span], ranges: &[Range]) -> Result<u32, Error> {
         let mut more = NONE;
         for part in (0..rest.len().div_ceil(MAX_BUFFERS).max(1)).rev() {
-            let spans = rest.iter().skip(part * MAX_BUFFERS).take(MAX_BUFFERS).copied().collect();
-            let ranges = ranges.iter().take(MAX_BUFFERS).copied().collect();
+            let spans = rest.chunks(MAX_BUFFERS).nth(part).unwrap_or_default();
+            let spans = heapless::Vec::from_slice(spans).unwrap_or_default();
+            let ranges = heapless::Vec::from_slice(ranges).unwrap_or_default();
             let Some(list) = self.0.insert(Rest { spans, ranges, more }) else {
                 self.release(&mut Buffers { first: Span::EMPTY, rest: more });
                 return Err(Error::TryAgain(Limit::Lists));

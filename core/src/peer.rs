@@ -3,7 +3,7 @@
 
 use core::ops::{Index, IndexMut};
 
-use crate::address::{Address, Life};
+use crate::address::Address;
 use crate::endpoint::Home;
 use crate::error::{Error, Limit, Object};
 use crate::handle::{AddressTableId, EndpointId, PeerId};
@@ -80,7 +80,7 @@ impl Peer {
     }
 
     pub(crate) fn is_well_known(&self) -> bool {
-        self.address.life().is_none()
+        self.address.token_and_id().is_none()
     }
 
     /// Whether it has a well-known address, and no link has yet shown who answers there.
@@ -89,15 +89,18 @@ impl Peer {
     }
 }
 
-/// Covers the token, so that knowing a peer's public id is not enough to pass for it.
-fn identity_of(life: &Life) -> u64 {
-    let token = u128::from_le_bytes(life.token);
-    mix(mix(mix(0, life.id), token as u64), (token >> 64) as u64).max(1)
+/// Zero for a well-known address. It covers the token, so that knowing a peer's public id is not
+/// enough to pass for it.
+fn identity_of(address: &Address) -> u64 {
+    address.token_and_id().map_or(0, |bytes| hash(bytes).max(1))
+}
+
+fn hash(bytes: &[u8]) -> u64 {
+    bytes.as_chunks().0.iter().fold(0, |hash, &word| mix(hash, u64::from_le_bytes(word)))
 }
 
 fn key_of(table: u16, address: &Address) -> [u64; 2] {
-    let (words, _) = address.as_bytes().as_chunks::<8>();
-    [words.iter().fold(0, |hash, &word| mix(hash, u64::from_le_bytes(word))), table.into()]
+    [hash(address.as_bytes()), table.into()]
 }
 
 #[repr(C)]
@@ -170,15 +173,15 @@ impl<'s> Peers<'s> {
     }
 
     pub(crate) fn find(&self, table: u16, address: &Address) -> Option<u32> {
-        let identity = address.life().as_ref().map(identity_of);
+        let identity = identity_of(address);
         let is_it = |index: u32| {
             let peer = &self.slots[index];
             peer.table == table
-                && identity.map_or(peer.address == *address, |it| it == peer.identity)
+                && if identity == 0 { peer.address == *address } else { peer.identity == identity }
         };
         match identity {
-            Some(identity) => self.by_life.find([identity, table.into()], is_it),
-            None => self.by_name.find(key_of(table, address), is_it),
+            0 => self.by_name.find(key_of(table, address), is_it),
+            _ => self.by_life.find([identity, table.into()], is_it),
         }
     }
 
@@ -209,8 +212,8 @@ impl<'s> Peers<'s> {
             identity: 0,
         })?;
         self.slots[index].source = self.id(index);
-        match address.life() {
-            Some(life) => self.identify(index, Some(&life)),
+        match address.token_and_id() {
+            Some(_) => self.identify(index, Some(address)),
             None => self.by_name.insert(index, key_of(table, address)),
         }
         Some(index)
@@ -232,11 +235,11 @@ impl<'s> Peers<'s> {
     }
 
     /// Records which incarnation an entry is at present.
-    pub(crate) fn identify(&mut self, index: u32, life: Option<&Life>) {
+    pub(crate) fn identify(&mut self, index: u32, exact: Option<&Address>) {
         self.by_life.remove(index);
         let peer = &mut self.slots[index];
-        peer.identity = life.map_or(0, identity_of);
-        if life.is_some() {
+        peer.identity = exact.map_or(0, identity_of);
+        if peer.identity != 0 {
             self.by_life.insert(index, [peer.identity, peer.table.into()]);
         }
     }
@@ -263,8 +266,8 @@ impl<'s> Peers<'s> {
         if let Some(before) = before {
             self.slots[before].alias = core::mem::replace(&mut self.slots[alias].alias, NONE);
             self.slots[alias].source = self.id(alias);
-            let life = self.slots[alias].address.life();
-            self.identify(alias, life.as_ref());
+            let address = self.slots[alias].address;
+            self.identify(alias, Some(&address));
         }
     }
 

@@ -5,7 +5,7 @@ use crate::completion::{Caller, Completion, Sink};
 use crate::credit::Credit;
 use crate::error::{Error, Object};
 use crate::handle::{CompletionQueueId, OpId};
-use crate::hint::cold;
+use crate::hint::{FIRST_STEPS, cold};
 use crate::request::Stage;
 
 impl Domain<'_> {
@@ -13,10 +13,10 @@ impl Domain<'_> {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn next_completion(&mut self, queue: CompletionQueueId) -> Option<Completion> {
         let queue = self.ops.queues.check(queue).ok()?;
-        match self.ops.pop_plain(queue) {
-            Some((op, request)) => Some(Completion::of(request, op)),
-            None => Some(self.read(self.ops.queues.unread(queue).first()?)),
+        if FIRST_STEPS && let Some((op, request)) = self.ops.pop_plain(queue) {
+            return Some(Completion::of(request, op));
         }
+        Some(self.read(self.ops.queues.unread(queue).first()?))
     }
 
     /// Takes every completion of a queue, oldest first, and returns how many. For each that is
@@ -44,12 +44,11 @@ impl Domain<'_> {
     #[inline(always)]
     pub(super) fn drain_queue(&mut self, queue: u16, sink: &mut impl Sink) {
         while let Some(index) = self.ops.queues.unread(queue).first() {
-            match self.ops.pop_plain(queue) {
-                Some((op, request)) => sink.take(&Completion::of(request, op)),
-                None => {
-                    cold();
-                    sink.take(&self.read(index));
-                }
+            if FIRST_STEPS && let Some((op, request)) = self.ops.pop_plain(queue) {
+                sink.take(&Completion::of(request, op));
+            } else {
+                cold();
+                sink.take(&self.read(index));
             }
         }
     }

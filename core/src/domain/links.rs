@@ -7,6 +7,7 @@ use crate::credit::{Credit, FIRST_CREDIT};
 use crate::endpoint::Home;
 use crate::error::{Error, Limit, Loss};
 use crate::handle::{EndpointId, PeerId};
+use crate::hint::FIRST_STEPS;
 use crate::notice::Notice;
 use crate::peer::{Peer, Route};
 use crate::protocol::turn;
@@ -33,7 +34,7 @@ impl Domain<'_> {
         let Some(link) = self.connections.find(entry.connection, endpoint) else {
             return self.dial(transport, endpoint, peer);
         };
-        if entry.route.endpoint == EndpointId::NONE {
+        if FIRST_STEPS && entry.route.endpoint == EndpointId::NONE {
             self.aim(endpoint, peer.index());
         }
         Ok(link)
@@ -42,7 +43,7 @@ impl Domain<'_> {
     /// Gives a peer that has no route the one from `endpoint`, if they are connected.
     #[cold]
     pub(super) fn aim(&mut self, endpoint: EndpointId, index: u32) {
-        let Some(link) = self.find_link(endpoint, index) else { return };
+        let Some(link) = self.find_link(endpoint, index).filter(|_| FIRST_STEPS) else { return };
         let (id, owner, peer) =
             (self.peers.id(index), &self.endpoints[endpoint.index()], &mut self.peers[index]);
         if peer.route.endpoint == EndpointId::NONE {

@@ -5,6 +5,7 @@ use crate::connection::Connection;
 use crate::endpoint::{Binding, Endpoint};
 use crate::error::{Error, Loss, Object};
 use crate::handle::{AddressTableId, CompletionQueueId, EndpointId, ReceiveQueueId};
+use crate::hint::FIRST_STEPS;
 use crate::key::Rights;
 use crate::peer::Route;
 use crate::request::{NO_OBJECT, Stage};
@@ -92,7 +93,9 @@ impl Domain<'_> {
                 (0..endpoint.bind_counter(counter, events)?)
                     .for_each(|_| _ = self.ops.counters.hold(counter));
                 // A route promises that there is nothing to count.
-                for (_, connection) in self.connections.iter().filter(|(_, it)| it.is_live()) {
+                for (_, connection) in
+                    self.connections.iter().filter(|(_, it)| FIRST_STEPS && it.is_live())
+                {
                     self.peers[connection.peer.index()].route = Route::NONE;
                 }
             }

@@ -173,10 +173,10 @@ impl Domain<'_> {
         let (source, alias) = match self.peers.find(table, exact) {
             Some(known) if self.peers[known].is_well_known() => (known, named),
             Some(known) => (named, known),
-            None => return self.peers.identify(named, exact.life().as_ref()),
+            None => return self.peers.identify(named, Some(exact)),
         };
         self.peers.unite(source, alias);
-        self.peers.identify(source, exact.life().as_ref());
+        self.peers.identify(source, Some(exact));
         self.label_links(alias);
         let (from, to) = (self.peers.id(alias), self.peers.id(source));
         for inbox in self.matcher.inboxes(None) {

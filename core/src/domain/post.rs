@@ -10,7 +10,7 @@ use crate::credit::{Credit, STASH_BYTES};
 use crate::endpoint::Home;
 use crate::error::Error;
 use crate::handle::{EndpointId, OpId, PeerId};
-use crate::hint::cold;
+use crate::hint::{FIRST_STEPS, cold};
 use crate::matching::Filter;
 use crate::memory::{ShortSpan, Span};
 use crate::operation::{Placement, Shape, line_of};
@@ -41,7 +41,8 @@ fn second_step(
     cold();
     let (mut op, lone) = (OpId::NONE, [work.buffers.first().copied().unwrap_or_default()]);
     let buffers = if work.buffers.len() == 1 { &lone } else { work.buffers };
-    step(&Work { buffers, ..work }, &mut op).map(|()| op)
+    let copy = Work { buffers, ..work };
+    step(if FIRST_STEPS { &copy } else { &work }, &mut op).map(|()| op)
 }
 
 impl Domain<'_> {
@@ -99,16 +100,15 @@ impl Domain<'_> {
 
     /// Sends or posts one plain buffer by its peer's route. A completion goes to `sink` if that is
     /// there, and otherwise to its queue.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    #[cfg_attr(target_os = "none", inline(never))]
+    #[inline(always)]
     fn first_step(
         &mut self,
         transport: &mut impl Transport,
         work: &Work<'_>,
         sink: &mut impl Sink,
     ) -> Option<Started> {
-        let (&[buffer], None, None, None) =
-            (work.buffers, work.trigger, work.counter, work.completions)
+        let (true, &[buffer], None, None, None) =
+            (FIRST_STEPS, work.buffers, work.trigger, work.counter, work.completions)
         else {
             return None;
         };
@@ -149,9 +149,7 @@ impl Domain<'_> {
         let mut line = line_of(work, Kind::Send, ShortSpan::of_len(buffer.len() as u32));
         // The same call twice: most of its tests fold away for a payload that costs no chunk.
         match buffer.len() {
-            ..=STASH_BYTES if cfg!(not(target_os = "none")) => {
-                eager::send(connection, link, transport, &line, buffer)?
-            }
+            ..=STASH_BYTES => eager::send(connection, link, transport, &line, buffer)?,
             _ => eager::send(connection, link, transport, &line, buffer)?,
         }
         if is_queued {

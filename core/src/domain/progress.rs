@@ -5,7 +5,7 @@ use crate::completion::{Caller, Completion, NoSink, Sink};
 use crate::connection::Phase;
 use crate::error::{Error, Loss};
 use crate::handle::CompletionQueueId;
-
+use crate::hint::FIRST_STEPS;
 use crate::protocol::eager::Arrivals;
 use crate::protocol::{direct, initiator, target, turn};
 use crate::request::NO_OBJECT;
@@ -142,7 +142,7 @@ impl<'s> Domain<'s> {
     /// Where such a frame goes, if it is a plain message and its sender has credit to spare.
     #[inline(always)]
     fn arrivals(&mut self, link: LinkId, header: &Header) -> Option<Arrivals<'_, 's>> {
-        let flags = Envelope::plain_flags(header)?;
+        let flags = Envelope::plain_flags(header).filter(|_| FIRST_STEPS)?;
         let arrivals =
             Arrivals::new(link.0, flags, &mut self.connections, &mut self.ops, &mut self.matcher)?;
         (arrivals.plenty() > 0).then_some(arrivals)
@@ -172,7 +172,7 @@ impl<'s> Domain<'s> {
         )
     }
 
-    #[cfg_attr(not(target_os = "none"), inline(never))]
+    #[inline(never)]
     fn deliver_run(
         &mut self,
         transport: &mut impl Transport,
@@ -192,7 +192,7 @@ impl<'s> Domain<'s> {
         )
     }
 
-    #[cfg_attr(not(target_os = "none"), inline(never))]
+    #[inline(never)]
     fn enqueue_run(
         &mut self,
         transport: &mut impl Transport,
@@ -211,7 +211,7 @@ impl<'s> Domain<'s> {
     }
 
     /// Takes any frame, and says whether it was a plain message.
-    #[cfg_attr(not(target_os = "none"), inline(never))]
+    #[inline(never)]
     fn on_frame(
         &mut self,
         transport: &mut dyn Transport,

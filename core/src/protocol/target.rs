@@ -209,7 +209,8 @@ fn keep(
         if link.connection.order.first(Stage::Serving).is_some() || link.connection.is_landing() {
             return Err(ProtocolError::OutOfTurn);
         }
-        link.connection.slices = slices.iter().copied().collect();
+        link.connection.slices =
+            heapless::Vec::from_slice(slices).or(Err(ProtocolError::Malformed))?;
     }
     let index =
         channel.ops.requests.insert(ending.kind, Payer::Reply).or(Err(ProtocolError::Overspent))?;

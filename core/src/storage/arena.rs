@@ -93,22 +93,28 @@ impl<T> Slots<'_, T> {
     }
 
     /// Appends `item` and returns its index, unless the array is full.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[inline]
     pub(crate) fn push(&mut self, item: T) -> Option<u32> {
-        let index = self.len;
-        if index == self.capacity as usize {
-            return None;
+        let index = self.len as u32;
+        self.put(index, item).map(|()| index)
+    }
+
+    /// Replaces an item, or appends one if `index` is the length and the array is not full.
+    #[inline(always)]
+    pub(crate) fn put(&mut self, index: u32, item: T) -> Option<()> {
+        if index as usize >= self.len {
+            (index as usize == self.len && index < self.capacity).then_some(())?;
+            self.len += 1;
         }
         // SAFETY: `index` is within the aligned storage that the arena gave.
-        unsafe { self.start.add(index).write(item) };
-        self.len += 1;
-        Some(index as u32)
+        unsafe { self.start.add(index as usize).write(item) };
+        Some(())
     }
 
     /// Borrows one item and not the others, so that a span into another stays valid.
     #[inline(always)]
     pub(crate) fn item(&self, index: u32) -> Option<&T> {
-        // SAFETY: `push` has initialised the first `len` items.
+        // SAFETY: `put` has initialised the first `len` items.
         ((index as usize) < self.len).then(|| unsafe { self.start.add(index as usize).as_ref() })
     }
 
@@ -125,7 +131,7 @@ impl<T> Deref for Slots<'_, T> {
 
     #[inline(always)]
     fn deref(&self) -> &[T] {
-        // SAFETY: `push` has initialised the first `len` items.
+        // SAFETY: `put` has initialised the first `len` items.
         unsafe { core::slice::from_raw_parts(self.start.as_ptr(), self.len) }
     }
 }

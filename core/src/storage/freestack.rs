@@ -77,16 +77,18 @@ impl<'s, T> Freestack<'s, T> {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     #[cfg_attr(target_os = "none", inline(never))]
     pub(super) fn insert_after(&mut self, value: T, prev: u32) -> Option<Handle> {
-        let index = self.free;
-        let Some(slot) = self.slots.get_mut(index as usize) else {
-            cold();
-            let generation = self.first_generation;
-            let index = self.slots.push(Slot { generation, next: NONE, prev, value })?;
-            return Some(Handle(u64::from(generation) << 32 | u64::from(index)));
+        let (index, generation) = match self.slots.item(self.free) {
+            Some(slot) => {
+                (core::mem::replace(&mut self.free, slot.next), slot.generation.wrapping_add(1))
+            }
+            None => {
+                cold();
+                (self.high_water(), self.first_generation)
+            }
         };
-        self.free = slot.next;
-        (slot.next, slot.prev, slot.value) = (NONE, prev, value);
-        Some(slot.next_use(index))
+        let slot = Slot { generation, next: NONE, prev, value };
+        let handle = slot.handle(index);
+        self.slots.put(index, slot).map(|()| handle)
     }
 
     #[inline]
