@@ -4,7 +4,9 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::os::fd::AsFd;
 
-use selvedge_core::transport::{CopyJob, CopyStart, Direction, LinkId, Loan, Transport};
+use selvedge_core::transport::{
+    Carry, Connect, CopyJob, CopyStart, Direction, LinkId, Loan, Reach,
+};
 use selvedge_core::{Loss, Span};
 use selvedge_linux::{Allocation, Backend, os};
 

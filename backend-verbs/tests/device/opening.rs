@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use selvedge_core::Span;
-use selvedge_core::transport::{Direction, Transport};
+use selvedge_core::transport::{Direction, Reach};
 use selvedge_verbs::Settings;
 
 use crate::node::{Node, open, settings};

@@ -1,4 +1,4 @@
-//! Guards the fast paths: callgrind counts the instructions that an 8-byte message takes.
+//! Has callgrind count the instructions that an 8-byte message takes, and those that end a peer's work.
 
 use std::process::Command;
 
@@ -8,13 +8,18 @@ use crate::support::{BUILD_LIMIT, Run, Tools, Unavailable, cargo, seconds, targe
 
 /// A pattern of `tests/instructions`, the side that is counted, and the most that it may take for
 /// one message, completion included. Each is about a tenth above the count, for other compilers.
-const BUDGETS: [(&str, &str, u64); 5] = [
-    ("stream", "sending", 270),
-    ("stream", "receiving", 320),
-    ("unexpected", "receiving", 560),
-    ("reply", "sending", 150),
-    ("reply", "receiving", 700),
+const BUDGETS: [(&str, &str, u64); 6] = [
+    ("stream", "sending", 115),
+    ("stream", "receiving", 260),
+    ("queued", "sending", 250),
+    ("unexpected", "receiving", 300),
+    ("reply", "sending", 115),
+    ("reply", "receiving", 520),
 ];
+
+/// The ways in which a peer's work ends. Each is counted with this many peers and ten times as many.
+const ENDINGS: [&str; 5] = ["loss", "removal", "forgetting", "cancellation", "withdrawal"];
+const PEERS: u32 = 500;
 
 pub fn run(tools: &Tools) -> Result<()> {
     if !cfg!(target_arch = "x86_64") {
@@ -26,24 +31,33 @@ pub fn run(tools: &Tools) -> Result<()> {
         .run(BUILD_LIMIT)?;
     let mut over = Vec::new();
     for (pattern, side, budget) in BUDGETS {
-        let count = count(pattern, side)?;
+        let count = count("instructions", &format!("{side}_*"), &[pattern])?;
         println!("{pattern}, {side}: {count} instructions a message, of {budget} allowed");
         ensure!(count > budget / 2, "{pattern}, {side}: too few; is the right code counted?");
         over.extend((count > budget).then(|| format!("{pattern}, {side}")));
+    }
+    for way in ENDINGS {
+        let [few, many] =
+            [PEERS, 10 * PEERS].map(|it| count("endings", "ending", &[way, &it.to_string()]));
+        let (few, many) = (few?, many?);
+        println!("{way}: {few} instructions an operation, and {many} with ten times the peers");
+        ensure!(few > 0, "{way}: none; is the right code counted?");
+        over.extend((many > few + few / 4).then(|| way.into()));
     }
     ensure!(over.is_empty(), "over budget: {}", over.join("; "));
     Ok(())
 }
 
-/// The clock and what it starts are left out, since they depend on the machine's speed.
-fn count(pattern: &str, side: &str) -> Result<u64> {
-    let profile = target_dir().join(format!("callgrind.{pattern}.{side}"));
+/// What a program's `functions` take for each of the things that it says it has done. The clock and
+/// what it starts are left out, since they depend on the machine's speed.
+fn count(program: &str, functions: &str, arguments: &[&str]) -> Result<u64> {
+    let profile = target_dir().join("callgrind.out");
     let messages = Command::new("valgrind")
         .args(["--tool=callgrind", "--quiet", "--compress-strings=no"])
-        .arg(format!("--toggle-collect=selvedge_instructions::{side}_*"))
+        .arg(format!("--toggle-collect=selvedge_{program}::{functions}"))
         .arg(format!("--callgrind-out-file={}", profile.display()))
-        .arg(target_dir().join("release/selvedge-instructions"))
-        .arg(pattern)
+        .arg(target_dir().join(format!("release/selvedge-{program}")))
+        .args(arguments)
         .read(seconds(300))?;
     let profile = std::fs::read_to_string(profile)?;
     let total = profile.lines().find_map(|line| line.strip_prefix("totals: "));

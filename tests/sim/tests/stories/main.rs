@@ -1,5 +1,6 @@
 //! The simulator's fixed seeds, and stories told with its network.
 
+mod departed;
 mod limits;
 mod mapping;
 mod noise;
