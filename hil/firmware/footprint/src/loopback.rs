@@ -4,8 +4,8 @@ use core::hint::black_box;
 
 use heapless::Deque;
 use selvedge_core::transport::{
-    CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, LinkId, LinkTraits, Loan,
-    MIN_FRAME_BODY, Outgoing, PortId, Carry, Connect, Reach,
+    Carry, Connect, CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, LinkId,
+    LinkTraits, Loan, MIN_FRAME_BODY, Outgoing, PortId, Reach,
 };
 use selvedge_core::{Address, Loss, Span};
 
@@ -90,7 +90,8 @@ unsafe impl Carry for Loopback {
     }
 
     fn next_frame(&mut self) -> Option<Frame<'_>> {
-        black_box(self.frame.map(|(link, header, body)| Frame::new(link, header, body, 0))) }
+        black_box(self.frame.map(|(link, header, body)| Frame::new(link, header, body, 0)))
+    }
 
     fn read_rest(&mut self, _: LinkId, to: Span) -> usize {
         black_box((to, 0)).1
