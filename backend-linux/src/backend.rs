@@ -6,6 +6,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use selvedge_core::Address;
+use selvedge_core::link::connector::{Connector, Medium};
 use selvedge_core::link::handshake::Identity;
 use selvedge_core::transport::{LinkId, PortId, Transport};
 
@@ -32,6 +33,12 @@ impl Timeouts {
     /// that is held needs time to answer, however short `connect` is.
     pub(crate) fn calling(&self) -> Duration {
         self.connect.max(Duration::from_secs(1))
+    }
+
+    /// A new dial that keeps to them.
+    pub(crate) fn connector(&self, medium: Medium, address: &Address) -> Connector {
+        let nanos = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
+        Connector::new(medium, address, nanos(self.connect), nanos(self.peer))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod allocation;
 mod backend;
+mod dials;
 mod id_set;
 pub mod net;
 #[doc(hidden)]

@@ -9,13 +9,14 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
+use selvedge_core::link::connector::Crossing;
 use selvedge_core::link::handshake::{
-    Admitted, Channel, GREETING_BYTES, Greeting, Handshake, Next, keeps_own_attempt,
+    Admitted, Channel, GREETING_BYTES, Greeting, Handshake, Next,
 };
 use selvedge_core::transport::{Event, PortId};
 use selvedge_core::{Address, Loss};
 
-use super::dial::{LONGEST_PAUSE, TOO_MANY_IN_FLIGHT, is_passing, loss_of_greeting};
+use super::dial::{RETRY, TOO_MANY_IN_FLIGHT, is_passing, loss_of_greeting};
 use super::greeting::{self, Heard};
 use super::half::{Inbound, Outbound};
 use super::link::{Link, Offer, State};
@@ -177,7 +178,7 @@ impl Shm {
     /// Stops listening for a moment. Peers wait in the backlog, and nothing spins.
     fn pause(&mut self) {
         self.armed = false;
-        if self.paused_until.replace(os::now() + 5 * LONGEST_PAUSE).is_none() {
+        if self.paused_until.replace(os::now() + 5 * RETRY).is_none() {
             for listener in self.ports.iter().flatten().flat_map(|port| &port.listeners) {
                 self.poller.remove(&listener.socket);
             }
@@ -209,8 +210,8 @@ impl Shm {
     /// Joins arrivals to crossed attempts, and offers the first other one to the engine.
     pub(super) fn next_arrival(&mut self) -> Option<Event> {
         while let Some(mut arrival) = self.arrivals.pop_front() {
-            if let Some(id) = self.crossed_attempt(&arrival) {
-                self.join(id, arrival);
+            if let Some((id, crossing)) = self.crossed_attempt(&arrival) {
+                self.join(id, crossing, arrival);
                 let _ = self.room.descriptors.fill();
                 continue;
             }
@@ -247,37 +248,25 @@ impl Shm {
         let _ = self.room.descriptors.fill();
     }
 
-    fn crossed_attempt(&mut self, arrival: &Arrival) -> Option<u32> {
-        let own = self.ports[arrival.port.0 as usize].as_ref()?.identity.life;
-        let (port, peer) = (arrival.port.0, arrival.admitted.life);
-        let is_it = |link: &Link| {
-            let wanted = link.dial.as_ref().and_then(|dial| dial.address.life());
-            !matches!(link.state, State::Closed(_))
-                && wanted.is_some_and(|life| life.token == peer.token)
-        };
-        let attempts = self.dialling.range((port, peer.id, 0)..=(port, peer.id, u32::MAX));
-        let mut attempts =
-            attempts.map(|key| key.2).filter(|_| arrival.admitted.exact && own.id != peer.id);
-        let id = attempts.find(|&id| self.links[id as usize].as_deref().is_some_and(is_it))?;
-        // If the peer has answered this side's attempt, its own is a later one.
-        let link = at(&mut self.links, id);
-        let mut greeting = [0; GREETING_BYTES];
-        let answer = link.socket.as_ref().and_then(|socket| socket.glance(&mut greeting).ok());
-        answer.is_none_or(|len| len != GREETING_BYTES).then_some(id)
+    fn crossed_attempt(&self, arrival: &Arrival) -> Option<(u32, Crossing)> {
+        let own = &self.ports[arrival.port.0 as usize].as_ref()?.identity.life;
+        self.dials.crossed_by(&arrival.admitted, arrival.port, own).find(|&(id, _)| {
+            let Some(link) = &self.links[id as usize] else { return false };
+            // If the peer has answered this side's attempt, its own is a later one.
+            let mut greeting = [0; GREETING_BYTES];
+            let answer = link.socket.as_ref().and_then(|socket| socket.glance(&mut greeting).ok());
+            !matches!(link.state, State::Closed(_)) && answer != Some(GREETING_BYTES)
+        })
     }
 
-    fn join(&mut self, id: u32, mut arrival: Arrival) {
+    fn join(&mut self, id: u32, crossing: Crossing, mut arrival: Arrival) {
         let (offer, peer) = (self.offer(), arrival.admitted.life);
-        let keeps_own = self.ports[arrival.port.0 as usize]
-            .as_ref()
-            .is_some_and(|port| keeps_own_attempt(&port.identity.life, &peer));
         let link = at(&mut self.links, id);
-        let greeted = link.dial.as_ref().is_some_and(|dial| dial.handshake.is_some());
         if link.state == State::Live {
-            if !greeted {
+            if crossing == Crossing::Adopt {
                 link.welcome = arrival.handshake.reply(&offer).map(Box::new);
             }
-            let dropped = match greeted && keeps_own {
+            let dropped = match crossing == (Crossing::Merge { keep_own: true }) {
                 true => link.spare.replace(arrival.socket),
                 false => link.socket.replace(arrival.socket),
             };
@@ -334,7 +323,7 @@ impl Shm {
                     if error.raw_os_error() == Some(libc::ETOOMANYREFS) {
                         self.refusals.delayed(process_name(socket), TOO_MANY_IN_FLIGHT);
                     }
-                    return self.retry_later(id, None);
+                    return self.retry_welcome_later(id);
                 }
                 Err(error) => return self.hang_up(id, os::loss_of(&error)),
             }

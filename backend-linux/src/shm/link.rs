@@ -7,7 +7,6 @@ use selvedge_core::link::handshake::{Greeting, PARAMETER_BYTES, Parameters};
 use selvedge_core::transport::{Event, LinkId};
 
 use super::choice::Helper;
-use super::dial::Dial;
 use super::direct::{Job, WRITING};
 use super::distance::Distance;
 use super::half::{Inbound, Outbound, Word};
@@ -50,7 +49,6 @@ pub(super) struct Link {
     pub(super) file: Option<Descriptor>,
     /// The welcome, until it has been sent.
     pub(super) welcome: Option<Box<Greeting>>,
-    pub(super) dial: Option<Box<Dial>>,
     /// The engine knows that it is open.
     pub(super) announced: bool,
     /// The peer's process, if this side can copy to and from it.
@@ -86,7 +84,6 @@ impl Link {
             spare: None,
             file: Some(file),
             welcome: None,
-            dial: None,
             announced: false,
             pid: None,
             barriers: false,
@@ -181,7 +178,7 @@ impl Shm {
     pub(super) fn hand_over(&mut self, id: u32) {
         let link = at(&mut self.links, id);
         if link.file.is_some()
-            && (link.dial.is_none() && link.welcome.is_none())
+            && (self.dials.get(id).is_none() && link.welcome.is_none())
             && link.out.word(Word::Named).load(Ordering::Acquire) == 0
         {
             link.file = None;
@@ -226,13 +223,13 @@ impl Shm {
     pub(super) fn bury(&mut self, id: u32, loss: Loss) -> Event {
         self.hang_up(id, loss);
         self.lists().into_iter().for_each(|list| list.remove(id));
-        let dial = self.end_dial(id);
+        let dial = self.dials.remove(id);
         let link = at(&mut self.links, id);
         if let (Some(dial), State::HungUp(_), 1..) = (dial, link.state, link.out.ring.position()) {
             report!(
                 "{:?} never admitted this process, so messages whose sends have completed may \
                  be lost: {loss}",
-                dial.address
+                dial.connector.address()
             );
         }
         self.lanes -= usize::from(link.out.has_lane());

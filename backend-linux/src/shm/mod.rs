@@ -22,7 +22,7 @@ mod signals;
 mod sleep;
 mod transport;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
 
@@ -31,12 +31,14 @@ use selvedge_core::transport::{Event, LinkId, LinkTraits};
 
 use self::accept::{Arrival, Stranger};
 use self::copy::Copier;
+use self::dial::Attempt;
 pub use self::direct::cross_memory_status;
 use self::link::Link;
 use self::names::Listener;
 use self::pace::Pace;
 use self::room::Room;
 use crate::Timeouts;
+use crate::dials::Dials;
 use crate::id_set::IdSet;
 use crate::os::{self, Poller};
 use crate::refusals::Refusals;
@@ -81,11 +83,11 @@ pub struct Shm {
     copying: IdSet,
     /// Links on their way to being reported lost.
     ending: IdSet,
-    /// Links to exact addresses that are not open yet: the port, the peer's life, and the link.
-    dialling: BTreeSet<(u32, u64, u32)>,
-    /// Links whose greeting has yet to be sent or read, and is tried again on a timer.
+    /// Links that this side has asked for, and that are not open yet.
+    dials: Dials<Attempt>,
+    /// Links whose welcome could not be sent or read, and is tried again on a timer.
     retrying: IdSet,
-    /// None of those is due before this.
+    /// When that is.
     next_retry: u64,
     /// Links whose next frame lies in a lane that there is no address space for.
     cramped: IdSet,
@@ -168,7 +170,7 @@ impl Shm {
             blocked: IdSet::default(),
             copying: IdSet::default(),
             ending: IdSet::default(),
-            dialling: BTreeSet::new(),
+            dials: Dials::new(),
             retrying: IdSet::default(),
             next_retry: 0,
             cramped: IdSet::default(),

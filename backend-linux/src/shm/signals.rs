@@ -100,7 +100,7 @@ impl Shm {
         let Some(Some(link)) = self.links.get_mut(id as usize) else { return };
         // A wake-up that a sleeper relies on may be among them.
         self.armed = false;
-        if link.dial.is_some() {
+        if self.dials.get(id).is_some() {
             return self.read_answer(id);
         }
         let spare_ended = !link.drain(true);
@@ -123,7 +123,7 @@ impl Shm {
             // A peer that has joined crossed attempts sends no welcome: its greeting is waiting.
             Some(Signal::Wake | Signal::Share(..) | Signal::Unshare(_)) => {
                 link.drain(false);
-                if let Some(port) = link.dial.as_ref().map(|dial| dial.port) {
+                if let Some(port) = self.dials.get(id).map(|dial| dial.port) {
                     self.accept_all(port.0);
                 }
             }

@@ -12,10 +12,10 @@ use selvedge_core::transport::{
 use selvedge_core::{Address, Loss, Span};
 
 use super::half::Outbound;
-use super::link::Link;
 use super::names::{self, Listener};
 use super::{Port, Shm, Watched, at};
 use crate::Backend;
+use crate::backend::NOT_ACCEPTED;
 use crate::id_set::IdSet;
 use crate::os::{Interest, process};
 
@@ -198,7 +198,7 @@ impl Backend for Shm {
     }
 
     fn why_waiting(&self, link: LinkId) -> String {
-        self.links[link.0 as usize].as_deref().map(Link::why_waiting).unwrap_or_default()
+        self.dials.get(link.0).map_or(NOT_ACCEPTED.into(), |dial| dial.attempt.why_waiting())
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {

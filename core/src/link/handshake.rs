@@ -149,11 +149,6 @@ pub enum Next {
     Crossed,
 }
 
-/// Of two crossed attempts, whether the one that `own` dialled is kept.
-pub fn keeps_own_attempt(own: &Life, peer: &Life) -> bool {
-    own.id < peer.id
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Step {
     Hello = 1,

@@ -1,5 +1,6 @@
 //! Pieces that several transports share. They stand beside the engine and know nothing of it.
 
+pub mod connector;
 pub mod datagram;
 pub mod handshake;
 mod pair;

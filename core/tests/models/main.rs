@@ -5,6 +5,7 @@
 mod arithmetic;
 mod atomics;
 mod bench;
+mod connector;
 mod keys;
 mod sar;
 mod triggers;

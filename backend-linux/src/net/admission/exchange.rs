@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use selvedge_core::link::connector::Setback;
 use selvedge_core::link::handshake::{
     Channel, GREETING_BYTES, Greeting, Handshake, Identity, MAGIC, Next, Parameters, Refusal,
 };
@@ -36,6 +37,8 @@ pub(super) enum Broken {
     TurnedAway(Loss),
     /// The listener asks for another attempt.
     Again,
+    /// The listener keeps its own attempt, which has crossed this one.
+    Yielded,
     /// The connection failed or ended.
     Io(io::Error),
 }
@@ -46,7 +49,23 @@ impl Broken {
             Self::Refused(refusal) => (*refusal).into(),
             Self::TurnedAway(loss) => *loss,
             Self::Io(error) if error.raw_os_error().is_some() => os::loss_of(error),
-            Self::Again | Self::Io(_) => Loss::HungUp,
+            Self::Again | Self::Yielded | Self::Io(_) => Loss::HungUp,
+        }
+    }
+
+    /// What it means for a dial.
+    pub(super) fn setback(&self) -> Setback {
+        match (self, self.loss()) {
+            (Self::Again, _) => Setback::Busy,
+            (Self::Yielded, _) => Setback::Yielded,
+            (Self::Io(error), loss @ (Loss::HungUp | Loss::Silent | Loss::NoRoute)) => {
+                match error.raw_os_error() {
+                    None | Some(libc::ECONNRESET | libc::EPIPE) => Setback::Dropped(loss),
+                    Some(libc::EHOSTUNREACH) => Setback::Obstructed(loss),
+                    _ => Setback::Unreachable(loss),
+                }
+            }
+            (_, loss) => Setback::Fatal(loss),
         }
     }
 }
@@ -58,6 +77,7 @@ impl std::fmt::Display for Broken {
             Self::TurnedAway(Loss::HungUp) => f.write_str("another endpoint has its port now"),
             Self::TurnedAway(loss) => loss.fmt(f),
             Self::Again => f.write_str("it asked for another attempt"),
+            Self::Yielded => f.write_str("it keeps its own attempt"),
             Self::Io(error) => error.fmt(f),
         }
     }

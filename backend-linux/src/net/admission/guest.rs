@@ -166,7 +166,7 @@ impl Admission {
         }
     }
 
-    /// Whether the life `id` is in the middle of dialling `port`.
+    /// Whether the incarnation `id` is in the middle of dialling `port`.
     pub(super) fn has_guest(&mut self, port: PortId, id: u64, now: u64) -> bool {
         self.accept_guests(port, now);
         let is_it =

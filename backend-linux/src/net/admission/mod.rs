@@ -1,11 +1,8 @@
 //! Admission over TCP: from an address or a listener to a socket whose peer has proved the secret.
 //!
-//! A *dial* is this side's attempt to connect, and a *guest* is the other side's. When two
-//! endpoints dial each other's exact address at once, one socket results:
-//!
-//! - A dial that has not sent its proof cannot have been welcomed, so it is dropped for the guest.
-//! - Otherwise both proofs are sent. The side whose attempt is kept tells its guest so. The other
-//!   leaves its guest waiting until it has heard that, so that no attempt outlives the decision.
+//! A *dial* is this side's attempt to connect, and a *guest* is the other side's. The
+//! [connector](selvedge_core::link::connector) decides when to dial again, and which of two that
+//! cross is kept.
 
 mod dial;
 mod exchange;
@@ -16,16 +13,18 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use selvedge_core::link::handshake::{Admitted, Identity, Parameters, keeps_own_attempt};
+use selvedge_core::link::connector::Crossing;
+use selvedge_core::link::handshake::{Admitted, Identity, Parameters};
 use selvedge_core::transport::{LinkId, PortId};
 use selvedge_core::{Address, Loss};
 
-use self::dial::Dial;
+use self::dial::Attempt;
 use self::exchange::Exchange;
 use self::guest::Guest;
 pub use self::probe::{Failure, Step, probe};
 use super::{Role, Settings, Socket, bind, destination};
 use crate::Timeouts;
+use crate::dials::Dials;
 use crate::os::{Bell, Interest, Poller, Reserve};
 use crate::refusals::Refusals;
 
@@ -83,11 +82,7 @@ pub struct Admission {
     timeouts: Timeouts,
     poller: Poller,
     ports: BTreeMap<u32, Port>,
-    dials: BTreeMap<u32, Dial>,
-    /// Those to exact addresses: the port, the peer's life, and the link.
-    exact_dials: BTreeSet<(u32, u64, u32)>,
-    /// Those that wait for their next attempt: its time, and the link.
-    paused_dials: BTreeSet<(u64, u32)>,
+    dials: Dials<Attempt>,
     /// Oldest first.
     guests: BTreeMap<u64, Guest>,
     guests_seen: u64,
@@ -95,7 +90,7 @@ pub struct Admission {
     /// Guests that have proved the secret and may be decided on.
     proved: VecDeque<u64>,
     /// Those that wait instead for the answer to a dial: its link, and the guest.
-    crossed: BTreeSet<(u32, u64)>,
+    held: BTreeSet<(u32, u64)>,
     knocking: Option<Exchange>,
     /// A descriptor on which to tell a caller that there is no other.
     reserve: Reserve<Bell>,
@@ -113,14 +108,12 @@ impl Admission {
             timeouts,
             poller: Poller::new()?,
             ports: BTreeMap::new(),
-            dials: BTreeMap::new(),
-            exact_dials: BTreeSet::new(),
-            paused_dials: BTreeSet::new(),
+            dials: Dials::new(),
             guests: BTreeMap::new(),
             guests_seen: 0,
             outcomes: VecDeque::new(),
             proved: VecDeque::new(),
-            crossed: BTreeSet::new(),
+            held: BTreeSet::new(),
             knocking: None,
             reserve: Reserve::descriptors(1),
             refusals: Refusals::default(),
@@ -161,7 +154,8 @@ impl Admission {
 
     /// Forgets a dial. True if there was one; no outcome follows for it.
     pub fn cancel(&mut self, link: LinkId) -> bool {
-        if self.take_dial(link).is_some() {
+        self.release_held(link);
+        if self.dials.remove(link.0).is_some() {
             return true;
         }
         let before = self.outcomes.len();
@@ -236,14 +230,9 @@ impl Admission {
         let guest = self.guests.get(&number)?;
         let (port, peer) = (guest.port, guest.admitted()?);
         let own = self.ports.get(&port.0)?.identity.life;
-        let can_cross = peer.exact && peer.life.id != own.id;
-        let key = |link| (port.0, peer.life.id, link);
-        let crossed = self.exact_dials.range(key(0)..=key(u32::MAX)).next().filter(|_| can_cross);
-        let crossed = crossed.map(|&(.., link)| (LinkId(link), self.dials[&link].has_sent_proof()));
-        if let Some((link, true)) = crossed
-            && !keeps_own_attempt(&own, &peer.life)
-        {
-            self.crossed.insert((link.0, number));
+        let crossed = self.dials.crossed_by(&peer, port, &own).next();
+        if let Some((link, Crossing::Hold)) = crossed {
+            self.held.insert((link, number));
             return None;
         }
         let exchange = self.guests.remove(&number)?.exchange;
@@ -253,16 +242,16 @@ impl Admission {
                 self.knocking = Some(exchange);
                 Some(Outcome::Knock { port, peer })
             }
-            Some((_, true)) => {
+            Some((_, Crossing::Yield)) => {
                 exchange.give_way();
                 None
             }
-            Some((link, false)) => {
+            Some((link, _)) => {
                 self.knocking = Some(exchange);
-                let parameters = self.dials.get(&link.0)?.parameters;
+                let parameters = self.dials.get(link)?.attempt.parameters;
                 let socket = self.welcome(&parameters)?;
-                self.take_dial(link);
-                Some(Outcome::Open { link, port, socket, peer })
+                self.dials.remove(link);
+                Some(Outcome::Open { link: LinkId(link), port, socket, peer })
             }
         }
     }

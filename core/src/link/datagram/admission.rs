@@ -9,14 +9,14 @@
 use core::net::SocketAddr;
 
 use super::connection::{Connection, State};
-use super::timers::Timer;
 use super::wire::{Earlier, Kind, Route, Terms};
 use super::{Datagrams, Discard, NONE, Network};
 use crate::address::{Address, Form};
 use crate::error::Loss;
+use crate::link::connector::{Connector, Crossing, Medium, Setback};
 use crate::link::handshake::{
-    Admitted, Channel, Greeting, Handshake, Identity, Next, Refusal, keeps_own_attempt, keyed_hash,
-    parameters_of, sender_of,
+    Admitted, Channel, Greeting, Handshake, Identity, Next, Refusal, keyed_hash, parameters_of,
+    sender_of,
 };
 use crate::transport::{Event, LinkId, PortId};
 
@@ -32,12 +32,12 @@ impl<N: Network> Datagrams<'_, N> {
         }
         let route = Route { port, peer, slot: 0, peer_slot: 0, number: 0 };
         let (handshake, attempt) = self.attempt(&route, to)?;
-        let slot = self.occupy(State::Calling, route, handshake).ok_or(Loss::TooManyPeers)?;
+        let slot = self.occupy(State::Dialling, route, handshake).ok_or(Loss::TooManyPeers)?;
+        // The beats find an incarnation that is silent.
+        let mut connector = Connector::new(Medium::Datagram, to, self.config.connect, u64::MAX);
+        connector.greeted();
         let connection = &mut self.connections[slot];
-        (connection.dialled, connection.life) = (Some(*to), life);
-        if life == 0 {
-            connection.patience = Timer::After(self.config.connect);
-        }
+        (connection.connector, connection.life) = (Some(connector), life);
         self.directory.file(slot, (life != 0).then_some(life));
         self.bind(slot, link);
         self.call(slot, attempt);
@@ -45,9 +45,20 @@ impl<N: Network> Datagrams<'_, N> {
         Ok(())
     }
 
-    /// Starts the handshake afresh. The new hello leaves when the retry timer runs out.
-    pub(super) fn redial(&mut self, slot: u32) {
-        let Connection { route, dialled: Some(to), .. } = self.connections[slot] else { return };
+    /// Ends the dial, or goes on with a hello that leaves when the retry timer runs out.
+    pub(super) fn fail_attempt(&mut self, slot: u32, setback: Setback) {
+        let connection = &mut self.connections[slot];
+        let (route, is_spent) = (connection.route, connection.is_proving());
+        let Some(connector) = &mut connection.connector else { return };
+        if let Err(loss) = connector.fail(setback, self.now) {
+            return self.lose(slot, loss);
+        }
+        connector.greeted();
+        // A hello that nobody has answered serves again.
+        if !is_spent {
+            return;
+        }
+        let to = *connector.address();
         match self.attempt(&route, &to) {
             Ok((handshake, attempt)) => {
                 self.connections[slot].handshake = handshake;
@@ -66,8 +77,7 @@ impl<N: Network> Datagrams<'_, N> {
 
     fn call(&mut self, slot: u32, attempt: u32) {
         let connection = &mut self.connections[slot];
-        (connection.state, connection.attempt) = (State::Calling, attempt);
-        connection.route.number = attempt;
+        (connection.attempt, connection.route.number) = (attempt, attempt);
         self.compose(slot, Terms::default());
         self.timed.push(slot);
     }
@@ -75,7 +85,7 @@ impl<N: Network> Datagrams<'_, N> {
     /// Takes a hello or a proof that came by `back`.
     pub(super) fn on_caller(&mut self, kind: Kind, back: Route, greeting: &Greeting) {
         let known = self.find(back.port, sender_of(greeting), |connection| {
-            connection.dialled.is_none()
+            connection.connector.is_none()
                 && (connection.attempt, connection.route.peer_slot) == (back.number, back.peer_slot)
         });
         let Some(slot) = known else {
@@ -132,12 +142,13 @@ impl<N: Network> Datagrams<'_, N> {
         for slot in slots.iter_mut().filter(|slot| **slot != 0) {
             let is_other_end =
                 |it: &Connection| it.route.peer_slot == *slot - 1 && it.handshake.peer() == peer;
-            let is_in =
-                |state| self.find(port, peer, |it| it.state == state && is_other_end(it)).is_some();
-            if is_in(State::Draining) {
+            let is = |wanted: fn(&Connection) -> bool| {
+                self.find(port, peer, |it| wanted(it) && is_other_end(it)).is_some()
+            };
+            if is(|it| it.state == State::Draining) {
                 return None;
             }
-            if is_in(State::Open) || is_in(State::Proving) {
+            if is(|it| it.state == State::Open || it.is_proving()) {
                 *slot = 0;
             }
         }
@@ -168,7 +179,8 @@ impl<N: Network> Datagrams<'_, N> {
                 connection.silence = 0;
                 // The hello is repeated meanwhile, and brings the challenge again.
                 let Some(earlier) = earlier else { return };
-                (connection.state, connection.route.peer_slot) = (State::Proving, back.peer_slot);
+                connection.connector.iter_mut().for_each(Connector::proved);
+                connection.route.peer_slot = back.peer_slot;
                 self.directory.file(slot, handshake.peer());
                 connection.handshake = handshake;
                 let life = connection.life;
@@ -181,7 +193,7 @@ impl<N: Network> Datagrams<'_, N> {
                 self.repeat(slot);
             }
             Ok(Next::Open(admitted)) => self.admitted = Some((slot, admitted)),
-            Ok(_) => self.redial(slot),
+            Ok(_) => self.fail_attempt(slot, Setback::Yielded),
             // A repeat of the challenge.
             Err(Refusal::NotSelvedge) => {}
             Err(refusal) => self.network.discarded(back.peer, Discard::Refused(refusal)),
@@ -195,7 +207,7 @@ impl<N: Network> Datagrams<'_, N> {
         let Connection { state, route, link, .. } = self.connections[slot];
         let (address, traits) = (admitted.life.into(), self.traits());
         let terms = Terms::parse(&admitted.parameters);
-        if state == State::Proving {
+        if state == State::Dialling {
             // Or a late proof of the dropped attempt would open a link that the peer lacks.
             let dropped =
                 |it: &Connection| it.state == State::Stranger && Some(it.attempt) == terms.dropped;
@@ -206,13 +218,13 @@ impl<N: Network> Datagrams<'_, N> {
             return Some(Event::Opened { link, address, traits });
         }
         let own = self.identity(route.port)?.life;
-        let crossed = self
-            .find(route.port, Some(admitted.life.id), |it| {
-                it.state.is_dialling() && it.life == admitted.life.id
-            })
-            .filter(|_| admitted.exact && terms.may_join && own.id != admitted.life.id);
+        let cross = |it: &Connection| {
+            let connector = it.connector.as_ref().filter(|_| it.state == State::Dialling)?;
+            connector.cross(&own, &admitted.life, admitted.exact).filter(|_| terms.may_join)
+        };
+        let crossed = self.find(route.port, Some(admitted.life.id), |it| cross(it).is_some());
         match crossed {
-            Some(_) if keeps_own_attempt(&own, &admitted.life) => {
+            Some(dialling) if cross(&self.connections[dialling]) == Some(Crossing::Yield) => {
                 let connection = &mut self.connections[slot];
                 connection.greeting = connection.handshake.give_way()?;
                 let _ = connection.greet(&mut self.network);
@@ -290,7 +302,7 @@ impl<N: Network> Datagrams<'_, N> {
         Some(slot)
     }
 
-    /// Looks among the connections from `port` to the life `peer`.
+    /// Looks among the connections from `port` to the incarnation `peer`.
     fn find(
         &self,
         port: PortId,

@@ -6,23 +6,21 @@ use super::receiver::{Bits, Receiver};
 use super::sender::Sender;
 use super::timers::Timer;
 use super::wire::{Kind, Preamble, Receipt, Route};
-use crate::address::Address;
 use crate::error::Loss;
+use crate::link::connector::{Connector, Stage};
 use crate::link::handshake::{GREETING_BYTES, Greeting, Handshake};
 use crate::transport::{LinkId, PortId};
 
 /// ```text
-/// dialled:  Calling <-> Proving -+
-///                                +-> Open -> Draining -> Closing    (any) -> Lost -> Vacant
-/// dialling in:         Stranger -+
+/// dialled:     Dialling -+
+///                        +-> Open -> Draining -> Closing    (any) -> Lost -> Vacant
+/// dialling in: Stranger -+
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Vacant,
-    /// This side repeats its hello.
-    Calling,
-    /// This side repeats its proof.
-    Proving,
+    /// This side repeats its hello, and then its proof.
+    Dialling,
     /// A caller has been challenged. It has no link yet.
     Stranger,
     Open,
@@ -35,10 +33,6 @@ pub enum State {
 }
 
 impl State {
-    pub fn is_dialling(self) -> bool {
-        matches!(self, Self::Calling | Self::Proving)
-    }
-
     pub fn carries_frames(self) -> bool {
         matches!(self, Self::Open | Self::Draining)
     }
@@ -58,18 +52,18 @@ pub struct Connection {
     pub retry: Timer,
     /// Runs while an acknowledgement is owed: when to stop waiting for data to carry it.
     pub ack: Timer,
-    /// When to stop calling a well-known address, or draining.
-    pub patience: Timer,
+    /// When to stop draining.
+    pub linger: Timer,
     /// How long the peer has been silent, counted in beats of this side's own running time.
     pub silence: u64,
     /// The number that the dialler chose for the handshake.
     pub attempt: u32,
     /// Orders strangers by arrival.
     pub born: u64,
-    /// The peer's life id, or zero while that is unknown.
+    /// The peer's incarnation id, or zero while that is unknown.
     pub life: u64,
-    /// What this side dialled, if it did.
-    pub dialled: Option<Address>,
+    /// The dial, if it was this side that dialled.
+    pub connector: Option<Connector>,
     pub handshake: Handshake,
     /// This side's latest greeting, kept to be repeated.
     pub greeting: Greeting,
@@ -87,12 +81,12 @@ impl Connection {
             retries: 0,
             retry: Timer::Off,
             ack: Timer::Off,
-            patience: Timer::Off,
+            linger: Timer::Off,
             silence: 0,
             attempt: route.number,
             born,
             life: 0,
-            dialled: None,
+            connector: None,
             handshake,
             greeting: [0; GREETING_BYTES],
         }
@@ -102,8 +96,7 @@ impl Connection {
     pub fn open(&mut self, number: u32, life: u64, window: u32) {
         (self.state, self.route.number, self.life) = (State::Open, number, life);
         (self.sender, self.receiver) = (Sender::new(number, window), Receiver::new(number));
-        (self.retry, self.patience) = (Timer::Off, Timer::Off);
-        (self.retries, self.silence) = (0, 0);
+        (self.retry, self.retries, self.silence) = (Timer::Off, 0, 0);
     }
 
     pub fn is_live_at(&self, port: PortId) -> bool {
@@ -114,16 +107,22 @@ impl Connection {
         self.state == State::Open && self.route.port == port && Some(self.life) == life
     }
 
-    /// Whether this side is dialling an address that may not be held yet.
-    pub fn seeks_well_known(&self) -> bool {
-        self.state.is_dialling() && self.life == 0
+    /// Whether this side is dialling, and has yet to be challenged.
+    pub fn is_calling(&self) -> bool {
+        self.state == State::Dialling && !self.is_proving()
+    }
+
+    /// Whether this side is dialling, and has sent its proof.
+    pub fn is_proving(&self) -> bool {
+        self.state == State::Dialling
+            && self.connector.as_ref().is_some_and(|it| it.stage() == Stage::Committed)
     }
 
     /// Sends the latest greeting.
     pub fn greet(&self, network: &mut impl Network) -> Result<usize, Loss> {
         let kind = match self.state {
-            State::Calling => Kind::Hello,
-            State::Proving => Kind::Proof,
+            State::Dialling if self.is_proving() => Kind::Proof,
+            State::Dialling => Kind::Hello,
             _ => Kind::Answer,
         };
         let preamble = Preamble { number: self.attempt, ..self.route.preamble(kind) };

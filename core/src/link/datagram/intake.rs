@@ -5,6 +5,7 @@ use super::timers::Timer;
 use super::wire::{self, Kind, PREAMBLE_BYTES, Preamble, Route};
 use super::{Arrival, Datagrams, Discard, NONE, Network, receiver};
 use crate::error::Loss;
+use crate::link::connector::Setback;
 use crate::link::handshake::Greeting;
 use crate::memory::Span;
 use crate::transport::Frame;
@@ -171,32 +172,31 @@ impl<N: Network> Datagrams<'_, N> {
         greeting: Option<Greeting>,
         reason: Loss,
     ) {
-        let slot = back.slot;
+        let (slot, is_dialling) = (back.slot, state == State::Dialling);
         let connection = self.connections.get(slot).filter(|it| it.route.port == back.port);
         match (preamble.kind, &greeting) {
             (Kind::Hello | Kind::Proof | Kind::Answer, None) => {
                 self.network.discarded(back.peer, Discard::Garbled);
             }
             (Kind::Hello | Kind::Proof, Some(it)) => self.on_caller(preamble.kind, back, it),
-            (Kind::Answer, Some(it)) if state.is_dialling() => self.on_answer(back, it),
-            (Kind::Refusal, _) if state.is_dialling() => self.lose(slot, reason),
+            (Kind::Answer, Some(it)) if is_dialling => self.on_answer(back, it),
+            (Kind::Refusal, _) if is_dialling => self.fail_attempt(slot, Setback::Fatal(reason)),
             (Kind::Answer | Kind::Refusal, _) => {}
             (Kind::Data | Kind::Ack, _) => {
                 // The listener's first frames can overtake its welcome.
-                let early = connection.is_some_and(|it| {
-                    it.state == State::Proving && it.route.peer_slot == back.peer_slot
-                });
+                let early = connection
+                    .is_some_and(|it| it.is_proving() && it.route.peer_slot == back.peer_slot);
                 if !early {
                     back.reset(&mut self.network, false);
                 }
             }
             (Kind::Reset, _) => {
                 // A dialler that gives up before its welcome knows only the attempt's number.
-                let gave_up =
-                    connection.is_some_and(|it| it.dialled.is_none() && it.attempt == back.number);
-                if state == State::Proving {
-                    self.redial(slot);
-                } else if gave_up || !matches!(state, State::Vacant | State::Calling) {
+                let gave_up = connection
+                    .is_some_and(|it| it.connector.is_none() && it.attempt == back.number);
+                if is_dialling && self.connections[slot].is_proving() {
+                    self.fail_attempt(slot, Setback::Busy);
+                } else if gave_up || !matches!(state, State::Vacant | State::Dialling) {
                     self.lose(slot, Loss::HungUp);
                 }
                 if preamble.urgent {
@@ -209,16 +209,11 @@ impl<N: Network> Datagrams<'_, N> {
     /// A broken path may mend, so only a closed port ends a link that is open.
     #[cold]
     fn on_bounce(&mut self, sent: Route, loss: Loss) {
-        let state = self.state_of(&sent);
-        if state == State::Vacant {
-            return;
-        }
-        if self.connections[sent.slot].seeks_well_known() {
-            if state == State::Proving {
-                self.redial(sent.slot);
-            }
-        } else if state.is_dialling() || loss == Loss::HungUp {
-            self.lose(sent.slot, loss);
+        match self.state_of(&sent) {
+            State::Vacant => {}
+            State::Dialling => self.fail_attempt(sent.slot, Setback::Unreachable(loss)),
+            _ if loss == Loss::HungUp => self.lose(sent.slot, loss),
+            _ => {}
         }
     }
 }

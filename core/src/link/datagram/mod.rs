@@ -170,7 +170,7 @@ impl<'a, N: Network> Datagrams<'a, N> {
     /// Tells the peer, once, that the connection is over, and ends it.
     fn abort(&mut self, slot: u32, loss: Loss) {
         let connection = &self.connections[slot];
-        if !matches!(connection.state, State::Vacant | State::Calling | State::Lost(_)) {
+        if !matches!(connection.state, State::Vacant | State::Lost(_)) && !connection.is_calling() {
             connection.route.reset(&mut self.network, false);
         }
         self.lose(slot, loss);
@@ -184,7 +184,7 @@ impl<'a, N: Network> Datagrams<'a, N> {
             State::Vacant | State::Lost(_) => return,
             State::Stranger => return self.vacate(slot),
             State::Draining | State::Closing => State::Lost(Loss::Removed),
-            State::Calling | State::Proving | State::Open => State::Lost(loss),
+            State::Dialling | State::Open => State::Lost(loss),
         };
         self.notices.push(slot);
     }

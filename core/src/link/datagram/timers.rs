@@ -5,6 +5,7 @@
 use super::connection::State;
 use super::{Datagrams, Discard, Network};
 use crate::error::Loss;
+use crate::link::connector::Setback;
 
 /// The longest wait between two greetings.
 const LONGEST_REDIAL: u32 = 250_000_000;
@@ -77,7 +78,8 @@ impl<N: Network> Datagrams<'_, N> {
         let connection = &mut self.connections[slot];
         match connection.state {
             State::Vacant | State::Lost(_) => return,
-            State::Calling if connection.seeks_well_known() => return,
+            // Nobody need hold a well-known address yet.
+            _ if connection.is_calling() && connection.life == 0 => return,
             _ if connection.silence < self.config.liveness => {}
             State::Stranger => return self.dismiss(slot),
             _ => return self.abort(slot, Loss::Silent),
@@ -97,16 +99,20 @@ impl<N: Network> Datagrams<'_, N> {
     /// Returns the connection's next deadline.
     fn run_timers(&mut self, slot: u32) -> u64 {
         let (now, connection) = (self.now, &mut self.connections[slot]);
-        let patience = match connection.state {
-            State::Vacant | State::Stranger | State::Lost(_) => return u64::MAX,
-            State::Calling | State::Draining => connection.patience.deadline(now),
-            State::Proving | State::Open | State::Closing => u64::MAX,
+        let is_calling = connection.is_calling();
+        let patience = match (connection.state, &mut connection.connector) {
+            (State::Vacant | State::Stranger | State::Lost(_), _) => return u64::MAX,
+            (State::Draining, _) => connection.linger.deadline(now),
+            (_, Some(connector)) if is_calling => connector.deadline(now),
+            _ => u64::MAX,
         };
         if patience <= now {
-            if connection.state == State::Draining {
+            if is_calling {
+                self.fail_attempt(slot, Setback::Unreachable(Loss::Silent));
+            } else {
                 self.network.discarded(connection.route.peer, Discard::Undelivered);
+                self.abort(slot, Loss::Removed);
             }
-            self.abort(slot, Loss::Absent);
             return u64::MAX;
         }
         if connection.retry.deadline(now) <= now {
@@ -126,10 +132,12 @@ impl<N: Network> Datagrams<'_, N> {
     pub(super) fn repeat(&mut self, slot: u32) {
         let (connection, mut longest) = (&mut self.connections[slot], self.config.beat());
         match connection.state {
-            State::Calling | State::Proving => match connection.greet(&mut self.network) {
-                Err(loss) if !connection.seeks_well_known() => return self.lose(slot, loss),
-                _ => longest = longest.min(LONGEST_REDIAL),
-            },
+            State::Dialling => {
+                longest = longest.min(LONGEST_REDIAL);
+                if let Err(loss) = connection.greet(&mut self.network) {
+                    self.fail_attempt(slot, Setback::Unreachable(loss));
+                }
+            }
             State::Open | State::Draining => {
                 connection.sender.probe(&mut self.pool);
                 connection.transmit(&mut self.pool, &mut self.network, true);
@@ -139,6 +147,6 @@ impl<N: Network> Datagrams<'_, N> {
             }
             _ => return self.lose(slot, Loss::Removed),
         }
-        connection.await_answer(longest);
+        self.connections[slot].await_answer(longest);
     }
 }

@@ -87,7 +87,7 @@ unsafe impl<N: Network> Connect for Datagrams<'_, N> {
             return self.abort(slot, Loss::Removed);
         }
         connection.state = State::Draining;
-        connection.patience = Timer::After(self.config.linger);
+        connection.linger = Timer::After(self.config.linger);
         self.timed.push(slot);
         self.flush_connection(slot);
     }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use bumpalo::Bump;
 use selvedge_core::address::Life;
+use selvedge_core::link::connector::{Connector, Crossing, Medium, Setback};
 use selvedge_core::transport::{
     Carry, Connect, CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, LinkId,
     LinkTraits, Loan, Next, Outgoing, PortId, Reach,
@@ -213,24 +214,30 @@ unsafe impl Connect for Plug {
         let (owner, exact) = (self.ports[port.0 as usize].expect("an open port"), address.life());
         let listener = hub.listeners.get(place_of(address)).copied().flatten();
         let listener = listener.filter(|it| exact.is_none_or(|life| life == it.life));
-        if exact.is_some() && listener.is_none() && hub.dice.chance(50) {
-            return Err(Loss::HungUp);
-        }
+        // A call rings at once, so the later of two dials finds the other before it has said a
+        // word. With no patience, one attempt decides that nobody is there.
+        let mut connector = Connector::new(Medium::Stream, address, 0, 0);
+        connector.begin(0);
         let crossed = hub.owned[self.process].iter().copied().find(|&index| {
-            let (end, other) = (&hub.ends[index], &hub.ends[index ^ 1]);
+            let (end, caller) = (&hub.ends[index], &hub.ends[index ^ 1]);
             (end.state, end.owner.port) == (State::Ringing, port)
-                && other.exact
-                && Some(other.owner.life) == exact.filter(|&life| life != owner.life)
+                && connector.cross(&owner.life, &caller.owner.life, caller.exact)
+                    == Some(Crossing::Adopt)
         });
+        let answer = listener.ok_or_else(|| {
+            connector.fail(Setback::Unreachable(Loss::HungUp), 0).expect_err("it has no patience")
+        });
+        if exact.is_some() && listener.is_none() && hub.dice.chance(50) {
+            answer?;
+        }
         let index = match crossed.filter(|_| hub.dice.chance(hub.manner.joins)) {
             Some(index) => index,
             None => {
                 let index = hub.ends.len();
-                let absent = State::Gone(if exact.is_some() { Loss::HungUp } else { Loss::Absent });
                 hub.ends.push(End::new(owner, link, State::Dialling));
-                hub.ends.push(match listener {
-                    Some(listener) => End::new(listener, link, State::Ringing),
-                    None => End::new(owner, link, absent),
+                hub.ends.push(match answer {
+                    Ok(listener) => End::new(listener, link, State::Ringing),
+                    Err(loss) => End::new(owner, link, State::Gone(loss)),
                 });
                 hub.owned[self.process].push(index);
                 if let Some(listener) = listener {
