@@ -16,10 +16,9 @@ use selvedge_core::link::handshake::{
 use selvedge_core::transport::{Event, PortId};
 use selvedge_core::{Address, Loss};
 
-use super::dial::{RETRY, TOO_MANY_IN_FLIGHT, is_passing, loss_of_greeting};
-use super::greeting::{self, Heard};
+use super::greeting::{self, Heard, RETRY, TOO_MANY_IN_FLIGHT, is_passing, loss_of_greeting};
 use super::half::{Inbound, Outbound};
-use super::link::{Link, Offer, State};
+use super::link::{Link, State};
 use super::signals::Signal;
 use super::{Shm, TRAITS, Watched, at};
 use crate::os::{self, Descriptor, Interest, LocalSocket};
@@ -260,11 +259,11 @@ impl Shm {
     }
 
     fn join(&mut self, id: u32, crossing: Crossing, mut arrival: Arrival) {
-        let (offer, peer) = (self.offer(), arrival.admitted.life);
+        let (capabilities, peer) = (self.capabilities(), arrival.admitted.life);
         let link = at(&mut self.links, id);
         if link.state == State::Live {
             if crossing == Crossing::Adopt {
-                link.welcome = arrival.handshake.reply(&offer).map(Box::new);
+                link.welcome = arrival.handshake.reply(&capabilities).map(Box::new);
             }
             let dropped = match crossing == (Crossing::Merge { keep_own: true }) {
                 true => link.spare.replace(arrival.socket),
@@ -277,7 +276,7 @@ impl Shm {
                 let _ = self.poller.add(socket, Watched::Link(id).token(), Interest::Read);
             }
         }
-        self.attach(id, arrival.inbound, arrival.pid, &Offer::parse(&arrival.admitted.parameters));
+        self.attach(id, arrival.inbound, arrival.pid, &arrival.admitted.parameters);
         self.opened(id, peer.into());
         self.send_welcome(id);
     }
@@ -298,12 +297,12 @@ impl Shm {
             self.poller.add(&arrival.socket, token, Interest::Read).map_err(|it| os::loss_of(&it))
         };
         let _ = watched.inspect_err(|&loss| refuse(&arrival.socket, loss));
-        let welcome = arrival.handshake.reply(&self.offer()).map(Box::new);
+        let welcome = arrival.handshake.reply(&self.capabilities()).map(Box::new);
         self.install(
             id,
             Link { socket: Some(arrival.socket), welcome, announced: true, ..Link::new(out, file) },
         );
-        self.attach(id, arrival.inbound, arrival.pid, &Offer::parse(&arrival.admitted.parameters));
+        self.attach(id, arrival.inbound, arrival.pid, &arrival.admitted.parameters);
         self.warm(id);
         match watched {
             Ok(()) => self.send_welcome(id),

@@ -10,20 +10,14 @@ use selvedge_core::link::handshake::{Channel, Handshake, Next};
 use selvedge_core::transport::{Event, LinkId, LinkTraits, PortId};
 use selvedge_core::{Address, Loss};
 
-use super::greeting::{self, Heard, Sent};
-use super::link::{Link, Offer, State};
+use super::greeting::{self, Heard, RETRY, Sent, TOO_MANY_IN_FLIGHT, is_passing, loss_of_greeting};
+use super::link::{Link, State};
 use super::signals::Signal;
 use super::{EARLY_TRAITS, Shm, TRAITS, Watched, at, names};
 use crate::backend::{NOBODY_LISTENS, NOT_ACCEPTED};
 use crate::dials::Dial;
 use crate::os::{self, Interest, LocalSocket};
 use crate::report;
-
-/// How long a welcome waits for a shortage to pass before it is tried again, in nanoseconds.
-pub(super) const RETRY: u64 = 20_000_000;
-
-pub(super) const TOO_MANY_IN_FLIGHT: &str = "the peer is not at fault, but this user's processes have sent \
-    more descriptors than `ulimit -n` to others that have yet to take them: raise `ulimit -n`";
 
 #[derive(Default)]
 pub(super) struct Attempt {
@@ -43,14 +37,6 @@ impl Attempt {
             _ => NOT_ACCEPTED.into(),
         }
     }
-}
-
-/// Whether a failure to send a greeting means only "not now".
-pub(super) fn is_passing(error: &io::Error) -> bool {
-    matches!(
-        error.raw_os_error(),
-        Some(libc::EAGAIN | libc::ETOOMANYREFS | libc::ENOBUFS | libc::EINTR)
-    )
 }
 
 impl Shm {
@@ -83,7 +69,7 @@ impl Shm {
     }
 
     fn greet(&mut self, id: u32) -> io::Result<()> {
-        let offer = self.offer();
+        let capabilities = self.capabilities();
         let link = at(&mut self.links, id);
         let Some(dial) = self.dials.get_mut(id) else { return Ok(()) };
         dial.connector.begin(os::now());
@@ -98,7 +84,7 @@ impl Shm {
                 io::Error::from_raw_os_error(libc::EACCES)
             })?;
         self.poller.add(&socket, Watched::Link(id).token(), Interest::Read)?;
-        let hello = handshake.reply(&offer).expect("a dialler speaks first");
+        let hello = handshake.reply(&capabilities).expect("a dialler speaks first");
         let file = link.file.as_ref().expect("the peer has no greeting yet");
         let sent = greeting::send(&socket, &hello, &link.out, file)?;
         link.socket = Some(socket);
@@ -134,8 +120,25 @@ impl Shm {
         self.armed = false;
     }
 
+    /// Reads what has come on the socket of a dial.
+    pub(super) fn read_answer(&mut self, id: u32) {
+        let link = at(&mut self.links, id);
+        let mut first = [0; 24];
+        let peeked = link.socket.as_ref().and_then(|socket| socket.glance(&mut first).ok());
+        match peeked.and_then(|len| Signal::parse(&first[..len])) {
+            // A peer that has joined crossed attempts sends no welcome: its greeting is waiting.
+            Some(Signal::Wake | Signal::Share(..) | Signal::Unshare(_)) => {
+                link.drain(false);
+                if let Some(port) = self.dials.get(id).map(|dial| dial.port) {
+                    self.accept_all(port.0);
+                }
+            }
+            _ => self.read_welcome(id),
+        }
+    }
+
     /// Reads the answer to this side's greeting, if it has come.
-    pub(super) fn read_welcome(&mut self, id: u32) {
+    fn read_welcome(&mut self, id: u32) {
         let link = at(&mut self.links, id);
         let (Some(socket), Some(Dial { connector, attempt, .. }), State::Live) =
             (&link.socket, self.dials.get_mut(id), link.state)
@@ -167,8 +170,7 @@ impl Shm {
                     (Ok(Next::Open(admitted)), Ok(peer)) => {
                         link.file = None;
                         self.refusals.admitted();
-                        let offer = Offer::parse(&admitted.parameters);
-                        self.attach(id, *inbound, peer.copy_target(), &offer);
+                        self.attach(id, *inbound, peer.copy_target(), &admitted.parameters);
                         return self.opened(id, admitted.life.into());
                     }
                     (Err(refusal), _) => refusal.into(),
@@ -218,13 +220,5 @@ impl Shm {
             }
             _ => self.send_welcome(id),
         }
-    }
-}
-
-/// What it means for a link that its peer's greeting could not be taken.
-pub(super) fn loss_of_greeting(error: &io::Error) -> Loss {
-    match error.raw_os_error() {
-        None | Some(libc::EINVAL) => Loss::Nonsense,
-        _ => os::loss_of(error),
     }
 }

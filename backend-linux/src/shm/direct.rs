@@ -174,7 +174,7 @@ impl Shm {
         let loan = link.lend(span).filter(|loan| loan.key != 0 || self.settings.cross_memory)?;
         link.exposed |= writable;
         if loan.key != 0 {
-            self.laden.insert(id);
+            self.mapped.insert(id);
         }
         Some(loan)
     }

@@ -135,7 +135,7 @@ impl Shm {
 
     #[cold]
     fn end_lap(&mut self, id: u32) {
-        let wide = self.laden.iter().filter(|&&id| at(&mut self.links, id).out.is_wide()).count();
+        let wide = self.mapped.iter().filter(|&&id| at(&mut self.links, id).out.is_wide()).count();
         let out = &mut at(&mut self.links, id).out;
         out.lane_laps = out.lane_laps.saturating_add(1);
         if out.lane_laps >= LAPS_TO_WIDEN && wide < MOST_WIDE {
@@ -158,7 +158,7 @@ impl Shm {
         let out = &mut at(&mut self.links, id).out;
         if !out.has_lane() && self.lanes < MOST_LANES && out.map_lane(true) {
             self.lanes += 1;
-            self.laden.insert(id);
+            self.mapped.insert(id);
         }
         out.has_lane()
     }
@@ -317,7 +317,7 @@ impl Shm {
     fn map_peer_lane(&mut self, id: u32) -> Option<()> {
         for keep in [MOST_LANES - 1, 0] {
             let mut kept = 0;
-            for &other in self.laden.iter().rev() {
+            for &other in self.mapped.iter().rev() {
                 if let Some(inbound) =
                     at(&mut self.links, other).inbound.as_mut().filter(|inbound| inbound.has_lane())
                 {
@@ -329,7 +329,7 @@ impl Shm {
             }
             let inbound = at(&mut self.links, id).inbound.as_mut()?;
             if inbound.map_lane(true) || (keep == 0 && self.room.map_lane(inbound)) {
-                self.laden.insert(id);
+                self.mapped.insert(id);
                 self.cramped.remove(id);
                 return Some(());
             }

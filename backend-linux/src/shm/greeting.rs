@@ -10,14 +10,44 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering;
 
-use selvedge_core::link::handshake::{GREETING_BYTES, Greeting};
+use selvedge_core::Loss;
+use selvedge_core::link::handshake::{GREETING_BYTES, Greeting, PARAMETER_BYTES, Parameters};
 
 use super::half::{Inbound, Outbound, Word};
 use super::room::Room;
-use crate::os::{Descriptor, LocalSocket, Resource, process};
+use crate::os::{self, Descriptor, LocalSocket, Resource, process};
 
 /// The length of a greeting that is followed by its file's descriptor number and inode.
 pub(super) const NAMING_BYTES: usize = GREETING_BYTES + 16;
+/// How long a welcome waits for a shortage to pass before it is tried again, in nanoseconds.
+pub(super) const RETRY: u64 = 20_000_000;
+
+pub(super) const TOO_MANY_IN_FLIGHT: &str = "the peer is not at fault, but this user's processes have sent \
+    more descriptors than `ulimit -n` to others that have yet to take them: raise `ulimit -n`";
+
+/// What each side tells the other in its greeting.
+#[derive(Clone, Copy)]
+pub(super) struct Capabilities {
+    /// The address of a word that the peer may try to read, or zero, and what it holds.
+    pub(super) beacon_at: u64,
+    pub(super) beacon: u64,
+    /// Whether it can force barriers on others, and have them forced on it.
+    pub(super) barriers: bool,
+}
+
+impl Capabilities {
+    pub(super) fn parse(parameters: &Parameters) -> Self {
+        let word = |nth: usize| u64::from_le_bytes(parameters.as_chunks().0[nth]);
+        Self { beacon_at: word(0), beacon: word(1), barriers: word(2) != 0 }
+    }
+
+    pub(super) fn emit(self) -> Parameters {
+        let mut parameters = [0; PARAMETER_BYTES];
+        let words = [self.beacon_at, self.beacon, self.barriers.into()].map(u64::to_le_bytes);
+        parameters[..24].copy_from_slice(words.as_flattened());
+        parameters
+    }
+}
 
 /// How a file went.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,5 +111,21 @@ fn open_named(socket: &LocalSocket, name: &[u8]) -> io::Result<Option<Descriptor
         true => Ok(Some(file)),
         // The sender has given up, and used the number again.
         false => Err(io::Error::from_raw_os_error(libc::ENOENT)),
+    }
+}
+
+/// Whether a failure to send a greeting means only "not now".
+pub(super) fn is_passing(error: &io::Error) -> bool {
+    matches!(
+        error.raw_os_error(),
+        Some(libc::EAGAIN | libc::ETOOMANYREFS | libc::ENOBUFS | libc::EINTR)
+    )
+}
+
+/// What it means for a link that its peer's greeting could not be taken.
+pub(super) fn loss_of_greeting(error: &io::Error) -> Loss {
+    match error.raw_os_error() {
+        None | Some(libc::EINVAL) => Loss::Nonsense,
+        _ => os::loss_of(error),
     }
 }

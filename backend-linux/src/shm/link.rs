@@ -3,17 +3,22 @@
 use std::sync::atomic::{Ordering, fence};
 
 use selvedge_core::Loss;
-use selvedge_core::link::handshake::{Greeting, PARAMETER_BYTES, Parameters};
+use selvedge_core::link::handshake::{Greeting, Parameters};
 use selvedge_core::transport::{Event, LinkId};
 
 use super::choice::Helper;
 use super::direct::{Job, WRITING};
 use super::distance::Distance;
+use super::greeting::{Capabilities, is_passing};
 use super::half::{Inbound, Outbound, Word};
 use super::sharing::Sharing;
+use super::signals::Signal;
 use super::{Shm, at};
 use crate::os::{Descriptor, LocalSocket, process};
 use crate::report;
+
+/// Signals read from one socket at a time, so that a flood of them delays nobody else.
+const MOST_SIGNALS: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
@@ -121,44 +126,65 @@ impl Link {
     fn is_quiet(&self) -> bool {
         !self.exposed || self.socket.is_none() || self.peer_word(Word::Writing) != WRITING
     }
-}
 
-/// What each side tells the other in its greeting.
-pub(super) struct Offer {
-    beacon_at: u64,
-    beacon: u64,
-    barriers: bool,
-}
+    /// Makes the peer's descriptor readable. A full socket is readable already, a closed one is
+    /// noticed elsewhere, and a welcome that has yet to be sent will do the same.
+    #[cold]
+    pub(super) fn wake_peer(&self) {
+        if let Some(socket) = self.socket.as_ref().filter(|_| self.welcome.is_none()) {
+            let _ = Signal::Wake.send(socket, None);
+        }
+    }
 
-impl Offer {
-    pub(super) fn parse(parameters: &Parameters) -> Self {
-        let word = |nth: usize| u64::from_le_bytes(parameters.as_chunks().0[nth]);
-        Self { beacon_at: word(0), beacon: word(1), barriers: word(2) != 0 }
+    /// Handles the signals on one socket, and returns false once it has ended.
+    pub(super) fn drain(&mut self, spare: bool) -> bool {
+        let Some(socket) = (if spare { &self.spare } else { &self.socket }) else { return true };
+        for _ in 0..MOST_SIGNALS {
+            let mut bytes = [0; 24];
+            let (len, file) = match socket.receive(&mut bytes, false) {
+                Err(error) if is_passing(&error) => break,
+                // Shared memory that cannot be mapped travels as segments instead.
+                Err(error) if error.raw_os_error() == Some(libc::EMFILE) => continue,
+                received => received.unwrap_or_default(),
+            };
+            match (Signal::parse(&bytes[..len]), file) {
+                (Some(Signal::Wake), _) => {}
+                (Some(Signal::Share(id, len)), Some(file)) => self.sharing.map(id, len, &file),
+                (Some(Signal::Unshare(id)), _) => self.sharing.unmap(id),
+                _ => return false,
+            }
+        }
+        true
     }
 }
 
 impl Shm {
-    pub(super) fn offer(&self) -> Parameters {
+    pub(super) fn capabilities(&self) -> Parameters {
         let beacon_at =
             if self.settings.cross_memory { (&raw const *self.beacon).addr() } else { 0 };
-        let mut parameters = [0; PARAMETER_BYTES];
-        let words = [beacon_at as u64, *self.beacon, self.barriers.into()].map(u64::to_le_bytes);
-        parameters[..24].copy_from_slice(words.as_flattened());
-        parameters
+        Capabilities { beacon_at: beacon_at as u64, beacon: *self.beacon, barriers: self.barriers }
+            .emit()
     }
 
     /// Gives a link the peer's half, and finds out what the two processes can do for each other.
-    pub(super) fn attach(&mut self, id: u32, inbound: Inbound, pid: Option<i32>, offer: &Offer) {
+    pub(super) fn attach(
+        &mut self,
+        id: u32,
+        inbound: Inbound,
+        pid: Option<i32>,
+        peer: &Parameters,
+    ) {
+        let peer = Capabilities::parse(peer);
         let link = at(&mut self.links, id);
         link.inbound = Some(inbound);
-        link.barriers = self.barriers && offer.barriers;
+        link.barriers = self.barriers && peer.barriers;
         if link.barriers {
             link.out.ring.allow_relaxing();
         }
         // Reading the peer's random word proves both the right and the process.
-        if let Some(pid) = pid.filter(|_| self.settings.cross_memory && offer.beacon_at != 0) {
-            match process::read_word(pid, offer.beacon_at) {
-                Ok(word) => link.pid = (word == offer.beacon).then_some(pid),
+        if let Some(pid) = pid.filter(|_| self.settings.cross_memory && peer.beacon_at != 0) {
+            match process::read_word(pid, peer.beacon_at) {
+                Ok(word) => link.pid = (word == peer.beacon).then_some(pid),
                 Err(error) => {
                     log::info!("no cross-memory attach to process {pid}, using segments: {error}")
                 }
@@ -184,6 +210,26 @@ impl Shm {
             link.file = None;
             self.announce(Event::Writable(LinkId(id)));
         }
+    }
+
+    /// Reads whatever has come on a link's sockets.
+    pub(super) fn read_signals(&mut self, id: u32) {
+        let Some(Some(link)) = self.links.get_mut(id as usize) else { return };
+        // A wake-up that a sleeper relies on may be among them.
+        self.armed = false;
+        if self.dials.get(id).is_some() {
+            return self.read_answer(id);
+        }
+        let spare_ended = !link.drain(true);
+        if let Some(spare) = link.spare.take_if(|_| spare_ended) {
+            self.poller.remove(&spare);
+        }
+        // The peer may have closed its attempt rather than joined it to this side's.
+        if !link.drain(false) || (spare_ended && link.peer_word(Word::Closed) != 0) {
+            self.hang_up(id, Loss::HungUp);
+        }
+        self.hand_over(id);
+        self.warm(id);
     }
 
     /// The peer's socket has closed, or could not be reached.
@@ -220,7 +266,7 @@ impl Shm {
     }
 
     /// Frees a link that has ended, and returns the event that says so.
-    pub(super) fn bury(&mut self, id: u32, loss: Loss) -> Event {
+    pub(super) fn free(&mut self, id: u32, loss: Loss) -> Event {
         self.hang_up(id, loss);
         self.lists().into_iter().for_each(|list| list.remove(id));
         let dial = self.dials.remove(id);

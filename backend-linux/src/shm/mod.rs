@@ -92,7 +92,7 @@ pub struct Shm {
     /// Links whose next frame lies in a lane that there is no address space for.
     cramped: IdSet,
     /// Links that have a lane mapped, or memory shared.
-    laden: IdSet,
+    mapped: IdSet,
     /// How many lanes this side is filling.
     lanes: usize,
     strangers: VecDeque<Stranger>,
@@ -113,7 +113,7 @@ pub struct Shm {
 
 struct Port {
     identity: Identity,
-    /// Under its life's id, and then under its well-known name.
+    /// Under its incarnation's id, and then under its well-known name.
     listeners: Vec<Listener>,
 }
 
@@ -174,7 +174,7 @@ impl Shm {
             retrying: IdSet::default(),
             next_retry: 0,
             cramped: IdSet::default(),
-            laden: IdSet::default(),
+            mapped: IdSet::default(),
             lanes: 0,
             strangers: VecDeque::new(),
             ports: Vec::new(),
@@ -230,8 +230,8 @@ impl Shm {
     }
 
     fn lists(&mut self) -> [&mut IdSet; 7] {
-        let Self { hot, blocked, copying, ending, retrying, cramped, laden, .. } = self;
-        [hot, blocked, copying, ending, retrying, cramped, laden]
+        let Self { hot, blocked, copying, ending, retrying, cramped, mapped, .. } = self;
+        [hot, blocked, copying, ending, retrying, cramped, mapped]
     }
 }
 

@@ -1,6 +1,6 @@
 //! Where an endpoint's sockets are, and which endpoints can find each other's.
 //!
-//! A socket's name is public, so it holds the life's id and never the token.
+//! A socket's name is public, so it holds the incarnation's id and never the token.
 
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};

@@ -4,10 +4,6 @@ use std::io;
 
 use selvedge_core::Loss;
 
-use super::dial::is_passing;
-use super::half::Word;
-use super::link::Link;
-use super::{Shm, at};
 use crate::os::{Descriptor, LocalSocket};
 
 /// The reasons for a refusal, by their code.
@@ -21,8 +17,6 @@ const REFUSALS: [Loss; 8] = [
     Loss::PeerNoDescriptors,
     Loss::PeerNoMemory,
 ];
-/// Signals read from one socket at a time, so that a flood of them delays nobody else.
-const MOST_SIGNALS: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Signal {
@@ -59,76 +53,6 @@ impl Signal {
             Self::Share(id, len) => ([id, len], 16),
         };
         socket.send(&words.map(u64::to_le_bytes).as_flattened()[..len], file)
-    }
-}
-
-impl Link {
-    /// Makes the peer's descriptor readable. A full socket is readable already, a closed one is
-    /// noticed elsewhere, and a welcome that has yet to be sent will do the same.
-    #[cold]
-    pub(super) fn wake_peer(&self) {
-        if let Some(socket) = self.socket.as_ref().filter(|_| self.welcome.is_none()) {
-            let _ = Signal::Wake.send(socket, None);
-        }
-    }
-
-    /// Handles the signals on one socket, and returns false once it has ended.
-    fn drain(&mut self, spare: bool) -> bool {
-        let Some(socket) = (if spare { &self.spare } else { &self.socket }) else { return true };
-        for _ in 0..MOST_SIGNALS {
-            let mut bytes = [0; 24];
-            let (len, file) = match socket.receive(&mut bytes, false) {
-                Err(error) if is_passing(&error) => break,
-                // Shared memory that cannot be mapped travels as segments instead.
-                Err(error) if error.raw_os_error() == Some(libc::EMFILE) => continue,
-                received => received.unwrap_or_default(),
-            };
-            match (Signal::parse(&bytes[..len]), file) {
-                (Some(Signal::Wake), _) => {}
-                (Some(Signal::Share(id, len)), Some(file)) => self.sharing.map(id, len, &file),
-                (Some(Signal::Unshare(id)), _) => self.sharing.unmap(id),
-                _ => return false,
-            }
-        }
-        true
-    }
-}
-
-impl Shm {
-    /// Reads whatever has come on a link's sockets.
-    pub(super) fn read_signals(&mut self, id: u32) {
-        let Some(Some(link)) = self.links.get_mut(id as usize) else { return };
-        // A wake-up that a sleeper relies on may be among them.
-        self.armed = false;
-        if self.dials.get(id).is_some() {
-            return self.read_answer(id);
-        }
-        let spare_ended = !link.drain(true);
-        if let Some(spare) = link.spare.take_if(|_| spare_ended) {
-            self.poller.remove(&spare);
-        }
-        // The peer may have closed its attempt rather than joined it to this side's.
-        if !link.drain(false) || (spare_ended && link.peer_word(Word::Closed) != 0) {
-            self.hang_up(id, Loss::HungUp);
-        }
-        self.hand_over(id);
-        self.warm(id);
-    }
-
-    fn read_answer(&mut self, id: u32) {
-        let link = at(&mut self.links, id);
-        let mut first = [0; 24];
-        let peeked = link.socket.as_ref().and_then(|socket| socket.glance(&mut first).ok());
-        match peeked.and_then(|len| Signal::parse(&first[..len])) {
-            // A peer that has joined crossed attempts sends no welcome: its greeting is waiting.
-            Some(Signal::Wake | Signal::Share(..) | Signal::Unshare(_)) => {
-                link.drain(false);
-                if let Some(port) = self.dials.get(id).map(|dial| dial.port) {
-                    self.accept_all(port.0);
-                }
-            }
-            _ => self.read_welcome(id),
-        }
     }
 }
 

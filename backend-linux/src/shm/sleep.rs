@@ -88,7 +88,7 @@ impl Shm {
     /// When a sleeper must wake to free a lane. One that a stopped peer has not drained can wait.
     pub(super) fn tidy_due(&self) -> Option<u64> {
         let mut outs =
-            self.laden.iter().filter_map(|&id| Some(&self.links[id as usize].as_deref()?.out));
+            self.mapped.iter().filter_map(|&id| Some(&self.links[id as usize].as_deref()?.out));
         let due = outs.any(|out| {
             out.has_lane() && (out.lane_tidied != out.lane_at || out.ring.report() == out.lane_at)
         });
@@ -96,7 +96,7 @@ impl Shm {
     }
 
     fn tidy(&mut self) {
-        self.laden.retain(|id| {
+        self.mapped.retain(|id| {
             let Link { out, inbound, socket, sharing, .. } = at(&mut self.links, id);
             let unused = std::mem::replace(&mut out.lane_tidied, out.lane_at) == out.lane_at;
             if unused && out.has_lane() && out.ring.report() == out.lane_at {

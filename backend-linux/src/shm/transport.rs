@@ -50,7 +50,7 @@ impl Shm {
             return Some(Event::Copied { link: LinkId(id), ok });
         }
         if let Some((id, loss)) = self.ending.search(|id| at(links, id).has_ended()) {
-            return Some(self.bury(id, loss));
+            return Some(self.free(id, loss));
         }
         [&mut self.blocked, &mut self.copying, &mut self.ending]
             .into_iter()

@@ -59,7 +59,7 @@ impl core::fmt::Debug for JobKey {
 /// Who this side is.
 #[derive(Clone, Copy, Debug)]
 pub struct Identity {
-    /// The endpoint's own life.
+    /// The endpoint's own incarnation.
     pub life: Life,
     /// The well-known name or port that it answers to, if any.
     pub well_known: Option<Address>,
@@ -86,7 +86,7 @@ pub enum Refusal {
     NotSelvedge,
     /// No wire version is common to both sides.
     Version,
-    /// It was meant for another life of this endpoint.
+    /// It was meant for another incarnation of this endpoint.
     OtherLife,
     /// It was not sealed with the secret.
     WrongSecret,
@@ -123,7 +123,7 @@ impl From<Refusal> for Loss {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Admitted {
-    /// The peer's life.
+    /// The peer's incarnation.
     pub life: Life,
     /// The highest wire version that both sides speak.
     pub version: u8,
@@ -172,7 +172,7 @@ pub struct Handshake {
     channel: Channel,
     state: State,
     secret: [u8; 16],
-    /// The life that was dialled, or zero for a well-known address.
+    /// The incarnation that was dialled, or zero for a well-known address.
     target: u64,
     nonce: [u8; 16],
     peer_nonce: [u8; 16],
@@ -223,7 +223,7 @@ impl Handshake {
         self.reply(&[0; PARAMETER_BYTES])
     }
 
-    /// The life id in the peer's last sealed greeting. Before admission that may be a replay.
+    /// The incarnation id in the peer's last sealed greeting. Before admission it may be a replay.
     pub fn peer(&self) -> Option<u64> {
         self.peer
     }
@@ -323,7 +323,7 @@ pub(crate) fn parameters_of(greeting: &Greeting) -> Parameters {
     field(greeting, PARAMETERS)
 }
 
-/// The life id that a greeting claims to come from, before its seal is checked.
+/// The incarnation id that a greeting claims to come from, before its seal is checked.
 pub(crate) fn sender_of(greeting: &Greeting) -> Option<u64> {
     Some(Address::from_bytes(&greeting[SENDER..PARAMETERS]).ok()?.life()?.id)
 }

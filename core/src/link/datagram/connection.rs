@@ -4,7 +4,6 @@ use super::Network;
 use super::pool::Pool;
 use super::receiver::{Bits, Receiver};
 use super::sender::Sender;
-use super::timers::Timer;
 use super::wire::{Kind, Preamble, Receipt, Route};
 use crate::error::Loss;
 use crate::link::connector::{Connector, Stage};
@@ -35,6 +34,27 @@ pub enum State {
 impl State {
     pub fn carries_frames(self) -> bool {
         matches!(self, Self::Open | Self::Draining)
+    }
+}
+
+/// A timer that counts from the first tick after it is set, because between ticks the time is
+/// unknown: the last one may be long past.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timer {
+    Off,
+    After(u64),
+    At(u64),
+}
+
+impl Timer {
+    pub fn deadline(&mut self, now: u64) -> u64 {
+        let deadline = match *self {
+            Self::Off => return u64::MAX,
+            Self::After(delay) => now.saturating_add(delay),
+            Self::At(deadline) => deadline,
+        };
+        *self = Self::At(deadline);
+        deadline
     }
 }
 

@@ -5,7 +5,7 @@ use super::table::Table;
 use crate::error::Error;
 use crate::storage::Arena;
 
-/// Chains of slots, hashed by the peer's life id, which is random.
+/// Chains of slots, hashed by the peer's incarnation id, which is random.
 pub struct Directory<'a> {
     /// The first slot of each chain.
     heads: Table<'a, u32>,

@@ -1,7 +1,6 @@
 //! What arrives: each datagram is checked, matched to its connection, and acted on.
 
-use super::connection::State;
-use super::timers::Timer;
+use super::connection::{State, Timer};
 use super::wire::{self, Kind, PREAMBLE_BYTES, Preamble, Route};
 use super::{Arrival, Datagrams, Discard, NONE, Network, receiver};
 use crate::error::Loss;

@@ -91,7 +91,7 @@ impl<'a, N: Network> Datagrams<'a, N> {
         }
         let (arena, slots) = (&mut Arena::new(storage, 0), config.slots());
         Ok(Self {
-            pool: Pool::new(arena, &config)?,
+            pool: Pool::new(arena, config.buffers(), config.send_buffers, config.reorder_buffers)?,
             ports: Table::carve(arena, config.ports)?,
             connections: Table::carve(arena, slots)?,
             slots: Table::carve(arena, config.link_ids)?,

@@ -1,8 +1,8 @@
 //! The buffers that all links share, and chains of them in order of sequence number.
 
+use super::NONE;
 use super::table::Table;
 use super::wire::DATAGRAM_BYTES;
-use super::{Config, NONE};
 use crate::error::Error;
 use crate::storage::Arena;
 
@@ -38,13 +38,13 @@ pub struct Pool<'a> {
 }
 
 impl<'a> Pool<'a> {
-    pub fn new(arena: &mut Arena<'a>, config: &Config) -> Result<Self, Error> {
-        Ok(Self {
-            buffers: Table::carve(arena, config.buffers())?,
-            free: NONE,
-            send_quota: config.send_buffers,
-            reorder_quota: config.reorder_buffers,
-        })
+    pub fn new(
+        arena: &mut Arena<'a>,
+        buffers: u32,
+        send_quota: u32,
+        reorder_quota: u32,
+    ) -> Result<Self, Error> {
+        Ok(Self { buffers: Table::carve(arena, buffers)?, free: NONE, send_quota, reorder_quota })
     }
 
     /// The buffer freed last, which is the likeliest to be in the cache, or else a new one.

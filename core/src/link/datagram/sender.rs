@@ -244,8 +244,8 @@ mod tests {
 
     use super::*;
     use crate::error::Loss;
+    use crate::link::datagram::Arrival;
     use crate::link::datagram::receiver::{Receiver, release};
-    use crate::link::datagram::{Arrival, Config};
     use crate::storage::Arena;
     use crate::transport::PortId;
 
@@ -264,8 +264,8 @@ mod tests {
 
     /// Sends 200 datagrams through the same losses, and returns the order in which they left.
     fn exchange(start: u32) -> Vec<u8> {
-        let mut storage = Box::new_uninit_slice(Config::new(1).storage_bytes());
-        let pool = &mut Pool::new(&mut Arena::new(&mut storage, 0), &Config::new(1)).unwrap();
+        let mut storage = Box::new_uninit_slice(64 << 10);
+        let pool = &mut Pool::new(&mut Arena::new(&mut storage, 0), 25, 16, 8).unwrap();
         let (mut sender, mut receiver) = (Sender::new(start, 16), Receiver::new(start));
         let peer = ([127, 0, 0, 1], 1).into();
         let route = Route { port: PortId(0), peer, slot: 0, peer_slot: 0, number: 0 };

@@ -2,7 +2,7 @@
 //!
 //! Only connections with a running timer are visited at a tick. The others cost one visit a beat.
 
-use super::connection::State;
+use super::connection::{State, Timer};
 use super::{Datagrams, Discard, Network};
 use crate::error::Loss;
 use crate::link::connector::Setback;
@@ -11,27 +11,6 @@ use crate::link::connector::Setback;
 const LONGEST_REDIAL: u32 = 250_000_000;
 /// How often a reset is repeated. A peer that misses all learns from its next keep-alive.
 const RESET_RETRIES: u8 = 2;
-
-/// A timer that counts from the first tick after it is set, because between ticks the time is
-/// unknown: the last one may be long past.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Timer {
-    Off,
-    After(u64),
-    At(u64),
-}
-
-impl Timer {
-    fn deadline(&mut self, now: u64) -> u64 {
-        let deadline = match *self {
-            Self::Off => return u64::MAX,
-            Self::After(delay) => now.saturating_add(delay),
-            Self::At(deadline) => deadline,
-        };
-        *self = Self::At(deadline);
-        deadline
-    }
-}
 
 impl<N: Network> Datagrams<'_, N> {
     /// Runs the timers, and returns when to call again at the latest. `now` is in nanoseconds on

@@ -1,7 +1,6 @@
 //! The engine's side: the transport contract.
 
-use super::connection::State;
-use super::timers::Timer;
+use super::connection::{State, Timer};
 use super::wire::{self, FRAME_OVERHEAD};
 use super::{BATCH, Datagrams, NONE, Network};
 use crate::address::Address;

@@ -17,7 +17,7 @@ pub struct Host {
 
 struct Call {
     handshake: Handshake,
-    /// The life of the card that was called.
+    /// The incarnation of the card that was called.
     boot: u32,
     /// For a well-known address: the beat at which to give up.
     until: Option<u64>,

@@ -22,7 +22,7 @@ pub(super) const SIZE: usize = 4;
 /// Random, never zero, and different after every reset.
 pub(super) const BOOT: usize = 8;
 pub(super) const CARD_PULSE: usize = 12;
-/// For each port, a line with its life and a line with its well-known address.
+/// For each port, a line with its exact address and a line with its well-known address.
 const DIRECTORY: usize = LINE;
 const HEADER_BYTES: usize = DIRECTORY + MAX_PORTS * 2 * LINE;
 
@@ -60,7 +60,7 @@ pub(super) fn public(address: &Address) -> [u8; ADDRESS_BYTES] {
     *address.life().map_or(*address, |life| Life::new(life.id, [0; 16]).into()).as_bytes()
 }
 
-/// Where a port's life is listed, and its well-known address.
+/// Where a port's exact address is listed, and its well-known address.
 pub(super) fn listings(port: usize) -> [usize; 2] {
     [0, 1].map(|nth| DIRECTORY + (2 * port + nth) * LINE)
 }
