@@ -43,7 +43,7 @@ impl<W: Window + Copy> Lanes<W, Host> {
         self.has_card() && places.any(|at| self.header.get(at) == public(address))
     }
 
-    /// Starts `link` in a lane, as [`connect`](crate::transport::Transport::connect) would. No
+    /// Starts `link` in a lane, as [`connect`](crate::transport::Connect::connect) would. No
     /// other host may use that lane until the link is reported lost.
     pub fn call(
         &mut self,
