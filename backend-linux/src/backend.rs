@@ -3,12 +3,15 @@
 
 use std::io;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use selvedge_core::Address;
 use selvedge_core::link::connector::{Connector, Medium};
 use selvedge_core::link::handshake::Identity;
 use selvedge_core::transport::{LinkId, PortId, Transport};
+
+use crate::os::{Interest, Poller};
 
 /// Why a dial waits, as several transports can find.
 pub(crate) const NOBODY_LISTENS: &str =
@@ -78,6 +81,13 @@ pub trait Backend: Transport + Send {
 
     /// A descriptor that is readable while [`service`](Self::service) has something to do.
     fn descriptor(&self) -> BorrowedFd<'_>;
+
+    /// Has `set` report `token` whenever the descriptor is readable. It is called before any port
+    /// is opened. A transport whose descriptor is an `epoll` set gives its members instead.
+    #[doc(hidden)]
+    fn join(&mut self, set: &Arc<Poller>, token: u64) -> io::Result<()> {
+        set.add(self.descriptor(), token, Interest::Read)
+    }
 
     /// Runs timers and, if the descriptor is `readable`, handles what made it so. Returns when it
     /// must next be called even if nothing happens.

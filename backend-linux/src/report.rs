@@ -4,7 +4,10 @@
 //! logger, since installing one unasked would make the program's own `log::set_logger` fail.
 
 use std::fmt;
+use std::fs::File;
 use std::io::Write;
+use std::mem::ManuallyDrop;
+use std::os::fd::FromRawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use log::LevelFilter;
@@ -35,7 +38,9 @@ pub fn silence(is_silenced: bool) {
 /// Writes each line after the process's id, in one call, so that the lines of ranks do not mix.
 pub fn write_lines(text: &str) {
     let process = std::process::id();
-    let mut stderr = std::io::stderr().lock();
+    // Not through `std`, whose lock a forked child may find held for ever.
+    // SAFETY: the descriptor is only written to, and never closed.
+    let mut stderr = ManuallyDrop::new(unsafe { File::from_raw_fd(libc::STDERR_FILENO) });
     for line in text.lines() {
         let _ = stderr.write_all(format!("selvedge:{process}: {line}\n").as_bytes());
     }

@@ -3,43 +3,68 @@
 //! A fork waits for the lock of every shared endpoint, so the child finds it free. Only a thread of
 //! the program that keeps it for over a second, as by blocking under a guard, defeats that.
 
-use std::sync::{TryLockError, TryLockResult};
+use std::sync::{Arc, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 
-use selvedge_linux::os;
+use selvedge_linux::os::Origin;
 
+use crate::system::{self, Mutex, MutexGuard};
 use crate::{ErrorKind, Misuse};
 
 /// What a child gets from every call that can fail.
 pub(crate) const ERROR: ErrorKind = ErrorKind::Invalid(Misuse::Inherited);
 
-/// The process that an object was made in.
-#[derive(Clone, Copy)]
-pub(crate) struct Origin(u32);
+/// A lock that forks wait for. Clones share it.
+pub(crate) struct Lock<T> {
+    mutex: Arc<Mutex<T>>,
+    pub(crate) origin: Origin,
+}
 
-impl Origin {
-    pub(crate) fn here() -> Self {
-        Self(os::forks())
-    }
-
-    #[inline(always)]
-    pub(crate) fn is_parent(self) -> bool {
-        self.0 != os::forks()
+impl<T: Send + 'static> Lock<T> {
+    pub(crate) fn new(value: T) -> Self {
+        let mutex = Arc::new(Mutex::new(value));
+        system::delay_forks_for(&mutex);
+        Self { mutex, origin: Origin::here() }
     }
 }
 
-/// Takes an inherited lock, and panics where waiting for it would never end.
-#[cold]
-pub(crate) fn lock<G>(mut try_lock: impl FnMut() -> TryLockResult<G>) -> G {
-    let began = Instant::now();
-    loop {
-        match try_lock() {
-            Ok(guard) => return guard,
-            Err(TryLockError::Poisoned(poisoned)) => return poisoned.into_inner(),
-            Err(TryLockError::WouldBlock) => {
-                assert!(began.elapsed() < Duration::from_secs(2), "{ERROR}");
-                std::thread::sleep(Duration::from_millis(1));
+impl<T> Lock<T> {
+    #[inline(always)]
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        match self.origin.is_inherited() {
+            true => self.lock_inherited(),
+            false => self.mutex.lock().unwrap_or_else(PoisonError::into_inner),
+        }
+    }
+
+    /// Panics where waiting would never end.
+    #[cold]
+    fn lock_inherited(&self) -> MutexGuard<'_, T> {
+        let began = Instant::now();
+        loop {
+            match self.mutex.try_lock() {
+                Ok(guard) => return guard,
+                Err(TryLockError::Poisoned(poisoned)) => return poisoned.into_inner(),
+                Err(TryLockError::WouldBlock) => {
+                    assert!(began.elapsed() < Duration::from_secs(2), "{ERROR}");
+                    std::thread::sleep(Duration::from_millis(1));
+                }
             }
+        }
+    }
+}
+
+impl<T> Clone for Lock<T> {
+    fn clone(&self) -> Self {
+        Self { mutex: self.mutex.clone(), origin: self.origin }
+    }
+}
+
+impl<T> Drop for Lock<T> {
+    fn drop(&mut self) {
+        // A thread that this process lacks may have been changing the value at the fork.
+        if self.origin.is_inherited() && self.mutex.try_lock().is_err() {
+            std::mem::forget(self.mutex.clone());
         }
     }
 }

@@ -23,6 +23,7 @@
 //! [`raw`] works on raw pointers.
 
 mod config;
+mod context;
 mod error;
 mod futures;
 mod inherited;
@@ -31,6 +32,7 @@ pub mod offload;
 pub mod raw;
 mod safe;
 mod shared;
+mod system;
 mod transports;
 pub mod units;
 mod wait;
@@ -39,6 +41,7 @@ pub use config::{Config, Setting, TransportKind};
 pub use error::{Error, Result};
 pub use futures::{AsyncEndpoint, Operation};
 pub use log::LevelFilter;
+pub use raw::waiting::Drive;
 pub use safe::{
     Buffer, Completion, Domain, Endpoint, Inject, Level, Memory, Payload, Rejected, Request,
 };
@@ -58,7 +61,6 @@ pub use selvedge_verbs::Settings as VerbsSettings;
 pub use selvedge_verbs::ibv::Choice as VerbsChoice;
 pub use shared::{Guard, Shared, Watcher};
 pub use transports::Route;
-pub use wait::Drive;
 
 /// The programs in the README and the manual run as tests.
 #[cfg(doctest)]

@@ -1,34 +1,23 @@
 //! A domain that threads share.
-//!
-//! No thread sleeps with the lock. Each sleeper watches the domain's descriptor and a bell of its
-//! own, which it leaves on a list; whoever then changes the domain rings the bells on the list.
-//! Both happen under the lock, so no wake-up is lost, and every waiter gets one.
 
-mod helper;
 #[cfg(all(test, loom))]
 mod model;
-mod watcher;
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::sync::{Arc, PoisonError};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
-#[cfg(not(all(test, loom)))]
-use {
-    selvedge_linux::os::{Bell, sleep, spawn as spawn_thread},
-    std::sync::{Mutex, MutexGuard},
-    std::thread,
-};
+use selvedge_linux::os::Poller;
 
-#[cfg(all(test, loom))]
-use self::model::{Bell, Mutex, MutexGuard, sleep, spawn_thread, thread};
-pub use self::watcher::Watcher;
-use crate::inherited::{self, Origin};
-use crate::wait::sealed::Key;
-use crate::wait::{Drive, Pace, Pacer};
-use crate::{CounterId, Counts, ErrorKind, Result};
+use crate::context::Watch;
+use crate::inherited::{self, Lock};
+use crate::raw::sealed::Key;
+use crate::system::{self, Bell, JoinHandle, MutexGuard};
+use crate::wait::{self, Pacer, Sleep, Sleepers, Turn};
+use crate::{CounterId, Counts, Drive, Error, ErrorKind, Result};
 
 /// How long the progress thread stays away while the program is making calls, and how long a
 /// waiter that cannot get a bell sleeps.
@@ -36,110 +25,97 @@ const NAP: u64 = 1_000_000;
 
 struct State<D> {
     domain: D,
-    /// The bells of waiters that sleep.
-    sleepers: Vec<Arc<Bell>>,
+    sleepers: Sleepers,
     spare_bells: Vec<Arc<Bell>>,
-    /// The progress thread's bell, while that sleeps on the descriptor.
-    helper: Option<Arc<Bell>>,
     /// The program has used the domain since the progress thread last looked.
     used: bool,
-    stopping: bool,
+    /// The progress thread. It ends when it finds none here.
+    thread: Option<JoinHandle<()>>,
 }
 
 impl<D: Drive> State<D> {
-    /// Has sleepers look again: all of them if what they wait for may have `changed`, and
-    /// otherwise only if the descriptor can no longer be relied on.
     #[inline]
     fn wake(&mut self, changed: bool) {
-        if !self.sleepers.is_empty() || self.helper.is_some() {
-            let armed = self.domain.raw(Key).is_armed();
-            if changed || !armed {
-                self.sleepers.drain(..).for_each(|bell| bell.ring());
-            }
-            self.helper.take_if(|_| !armed).inspect(|bell| bell.ring());
-        }
+        self.sleepers.rouse(changed, || self.domain.raw(Key).is_armed(), Waker::wake);
     }
 
-    fn step(&mut self) -> bool {
-        let worked = self.domain.step(Key).worked;
-        self.wake(worked);
-        worked
+    /// Makes progress, or arms the descriptor. If that made progress instead, the others must
+    /// look too.
+    #[inline]
+    fn turn<T>(&mut self, may_sleep: bool) -> Turn<T> {
+        let turn = self.domain.turn(Key, may_sleep);
+        self.wake(matches!(turn, Turn::Polled(true)));
+        turn
     }
-
-    /// Arms the descriptor. If that made progress instead, the others must look too.
-    fn arm(&mut self) -> bool {
-        let armed = self.domain.arm(Key);
-        self.wake(!armed);
-        armed
-    }
-
-    /// Asked anew for each sleep, since the program may have replaced the domain under the lock.
-    fn descriptor(&self) -> RawFd {
-        self.domain.raw(Key).as_fd().as_raw_fd()
-    }
-
-    fn forget(&mut self, bell: &Arc<Bell>) {
-        self.sleepers.retain(|other| !Arc::ptr_eq(other, bell));
-        bell.clear();
-    }
-}
-
-fn lock<D>(state: &Mutex<State<D>>) -> MutexGuard<'_, State<D>> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A domain or an endpoint behind a lock. Share it by reference, or in an `Arc`.
 pub struct Shared<D: Drive> {
-    state: Arc<Mutex<State<D>>>,
+    state: Lock<State<D>>,
     spin: Duration,
-    origin: Origin,
-    thread: Mutex<Option<thread::JoinHandle<()>>>,
 }
 
 /// Exclusive use of a [`Shared`] domain. Dropping it wakes the threads that wait.
 pub struct Guard<'a, D: Drive>(MutexGuard<'a, State<D>>);
 
-fn borrow(fd: &RawFd) -> BorrowedFd<'_> {
-    // SAFETY: the number is only polled. Its domain outlives every sleep, unless the program
-    // replaces the domain under the lock, which rings every sleeper's bell.
-    unsafe { BorrowedFd::borrow_raw(*fd) }
-}
+/// A descriptor for one event loop to sleep on; see [`Shared::watcher`].
+pub struct Watcher(Watch);
 
 impl<D: Drive + 'static> Shared<D> {
     /// Shares `domain`. Progress is made by the threads that poll or wait.
     pub fn new(domain: D) -> Self {
         let spin = domain.raw(Key).config().spin;
-        let (sleepers, spare_bells) = Default::default();
-        let state =
-            State { domain, sleepers, spare_bells, helper: None, used: false, stopping: false };
-        let state = Arc::new(Mutex::new(state));
-        #[cfg(not(all(test, loom)))]
-        selvedge_linux::os::delay_forks_for(&state);
-        Self { state, spin, origin: Origin::here(), thread: Mutex::new(None) }
+        let (sleepers, spare_bells, used, thread) = Default::default();
+        Self { state: Lock::new(State { domain, sleepers, spare_bells, used, thread }), spin }
     }
 
-    #[inline(always)]
-    fn enter(&self) -> MutexGuard<'_, State<D>> {
-        match self.origin.is_parent() {
-            true => inherited::lock(|| self.state.try_lock()),
-            false => lock(&self.state),
-        }
+    /// Shares `domain`, with a thread that makes progress while the program does not. The thread
+    /// sleeps while nothing happens, and ends when this is dropped.
+    pub fn with_progress_thread(domain: D) -> Result<Self> {
+        let failed = |error| Error::system("cannot start the progress thread", &error);
+        let (this, bell) = (Self::new(domain), Arc::new(Bell::new().map_err(failed)?));
+        let (state, pacer) = (this.state.clone(), this.pacer(None));
+        let turn = move |may_sleep| {
+            let mut state = state.lock();
+            if state.thread.is_none() {
+                return Turn::Done(());
+            }
+            state.sleepers.driver = None;
+            let used = std::mem::take(&mut state.used);
+            match state.turn(may_sleep && !used) {
+                // Competing for the lock would only slow a program that is making calls itself.
+                _ if used => Turn::Sleep(Sleep { at_most: Some(NAP), ..Sleep::default() }),
+                Turn::Sleep(sleep) => {
+                    state.sleepers.driver = Some(bell.clone().into());
+                    Turn::Sleep(Sleep { bell: Some(bell.clone()), ..sleep })
+                }
+                polled => polled,
+            }
+        };
+        let mut state = this.state.lock();
+        state.thread = Some(system::spawn("selvedge", || _ = pacer.run(turn)).map_err(failed)?);
+        drop(state);
+        Ok(this)
+    }
+
+    fn pacer(&self, timeout: Option<Duration>) -> Pacer {
+        Pacer::new(self.state.origin, self.spin, timeout)
     }
 
     /// Takes the lock. Blocking calls made through the guard keep other threads out: wait with
     /// [`wait_until`](Self::wait_until) instead.
     #[inline]
     pub fn lock(&self) -> Guard<'_, D> {
-        Guard(self.enter())
+        Guard(self.state.lock())
     }
 
     /// Makes progress once, and lets `look` read the domain and take completions. Unlike
     /// [`lock`](Self::lock), it wakes waiters only if something happened, so `look` must not post.
     #[inline]
     pub fn poll_with<T>(&self, look: impl FnOnce(&mut D) -> T) -> T {
-        let mut state = self.enter();
+        let mut state = self.state.lock();
         state.used = true;
-        state.step();
+        state.turn::<()>(false);
         let value = look(&mut state.domain);
         state.wake(false);
         value
@@ -152,28 +128,30 @@ impl<D: Drive + 'static> Shared<D> {
         timeout: Option<Duration>,
         mut condition: impl FnMut(&mut D) -> Option<T>,
     ) -> Option<T> {
-        let mut pacer = Pacer::new(timeout);
-        loop {
-            let mut state = self.enter();
+        let mut bell: Option<Arc<Bell>> = None;
+        self.pacer(timeout).run(|may_sleep| {
+            let mut state = self.state.lock();
             state.used = true;
-            let worked = state.step();
-            if let Some(value) = condition(&mut state.domain) {
-                state.wake(true);
-                return Some(value);
+            if let Some(bell) = bell.take() {
+                wait::withdraw(&mut state.sleepers.waiters, &bell);
+                state.spare_bells.push(bell);
             }
-            state.wake(false);
-            match pacer.after_poll(worked, self.spin) {
-                Pace::Poll => {}
-                // Nothing will ever happen in a forked child.
-                _ if state.domain.raw(Key).is_inherited() => return None,
-                Pace::Yield => {
-                    drop(state);
-                    thread::yield_now();
-                }
-                Pace::Sleep(limit) => self.sleep(state, limit),
-                Pace::GiveUp => return None,
+            let mut turn = state.turn(false);
+            let value = condition(&mut state.domain);
+            state.wake(value.is_some());
+            if let Some(value) = value {
+                return Turn::Done(value);
             }
-        }
+            if may_sleep && matches!(turn, Turn::Polled(false)) {
+                turn = state.turn(true);
+            }
+            if let Turn::Sleep(sleep) = &mut turn {
+                bell = state.spare_bells.pop().or_else(|| Bell::new().ok().map(Arc::new));
+                state.sleepers.waiters.extend(bell.clone().map(Waker::from));
+                (sleep.bell, sleep.at_most) = (bell.clone(), bell.is_none().then_some(NAP));
+            }
+            turn
+        })
     }
 
     /// As [`Domain::wait_counter`](crate::Domain::wait_counter), for any number of threads at once.
@@ -183,29 +161,64 @@ impl<D: Drive + 'static> Shared<D> {
         threshold: u64,
         timeout: Option<Duration>,
     ) -> Result<Counts> {
-        let mut errors = Some(self.enter().domain.raw(Key).counts(counter)?.errors);
+        let mut errors = Some(self.state.lock().domain.raw(Key).counts(counter)?.errors);
         let ended = self.wait_until(timeout, |domain| {
             domain.raw(Key).counter_outcome(counter, threshold, &mut errors)
         });
-        let why = if self.origin.is_parent() { inherited::ERROR } else { ErrorKind::TimedOut };
+        let why =
+            if self.state.origin.is_inherited() { inherited::ERROR } else { ErrorKind::TimedOut };
         Ok(ended.unwrap_or(Err(why))?)
     }
 
-    fn sleep(&self, mut state: MutexGuard<'_, State<D>>, limit: Option<u64>) {
-        if !state.arm() {
-            return;
-        }
-        let descriptor = state.descriptor();
-        let Some(bell) = state.spare_bells.pop().or_else(|| Bell::new().ok().map(Arc::new)) else {
-            drop(state);
-            return sleep([borrow(&descriptor)], Some(limit.map_or(NAP, |limit| limit.min(NAP))));
-        };
-        state.sleepers.push(bell.clone());
+    /// A descriptor to poll with others. After a successful [`try_wait`](Self::try_wait), it becomes
+    /// readable when progress is needed or another thread has used the domain. This call takes the
+    /// lock, so drop any [`Guard`] first.
+    ///
+    /// A watcher keeps the descriptor of the domain that it was made on, so make a new one after
+    /// replacing the domain: the new domain's traffic never wakes the old watcher.
+    pub fn watcher(&self) -> Result<Watcher> {
+        self.watcher_in(None)
+    }
+
+    /// As [`watcher`](Self::watcher), in a set that may stand for other domains too.
+    #[doc(hidden)]
+    pub fn watcher_in(&self, set: Option<Arc<Poller>>) -> Result<Watcher> {
+        let domain = self.state.lock().domain.raw(Key).poller().clone();
+        let set = set.map_or_else(|| Poller::new().map(Arc::new), Ok);
+        let watch = set.and_then(|set| Watch::new(set, domain));
+        watch.map(Watcher).map_err(|it| Error::system("cannot make a descriptor to wait on", &it))
+    }
+
+    /// Prepares to sleep on `watcher`. False if there was work to do, or if `ready` holds: then
+    /// do not sleep.
+    pub fn try_wait(&self, watcher: &Watcher, ready: impl FnOnce(&mut D) -> bool) -> bool {
+        let (watch, mut state) = (&watcher.0, self.state.lock());
+        wait::withdraw(&mut state.sleepers.waiters, &watch.bell);
+        watch.bell.clear();
+        let idle = matches!(state.turn::<()>(true), Turn::Sleep(_)) && !ready(&mut state.domain);
+        state.sleepers.waiters.extend(idle.then(|| watch.bell.clone().into()));
         drop(state);
-        sleep([borrow(&descriptor), bell.as_fd()], limit);
-        let mut state = self.enter();
-        state.forget(&bell);
-        state.spare_bells.push(bell);
+        idle && watch.arm()
+    }
+}
+
+impl<D: Drive> Shared<D> {
+    /// Ends the progress thread, if there is one, and waits for it.
+    pub fn stop_progress_thread(&self) {
+        // A forked child has no such thread.
+        if !self.state.origin.is_inherited() {
+            let mut state = self.state.lock();
+            let (thread, asleep) = (state.thread.take(), state.sleepers.driver.take());
+            drop(state);
+            asleep.into_iter().for_each(Waker::wake);
+            thread.map(JoinHandle::join);
+        }
+    }
+}
+
+impl<D: Drive> Drop for Shared<D> {
+    fn drop(&mut self) {
+        self.stop_progress_thread();
     }
 }
 
@@ -242,5 +255,17 @@ impl<D: Drive> fmt::Debug for Shared<D> {
 impl<D: Drive + fmt::Debug> fmt::Debug for Guard<'_, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.domain.fmt(f)
+    }
+}
+
+impl AsFd for Watcher {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.set.as_fd()
+    }
+}
+
+impl fmt::Debug for Watcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watcher").finish_non_exhaustive()
     }
 }

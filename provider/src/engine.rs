@@ -7,12 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use selvedge::{Config, EndpointId, Guard, PeerId, raw};
-use selvedge_linux::os::Interruptible;
+use selvedge_linux::os::{Gate, Interruptible, Pass, Users, Visit};
 
 use crate::abi::{FI_EBUSY, FI_EINTR, FI_ETIMEDOUT};
 use crate::errno::{Errno, Result};
-use crate::gate::{Gate, Pass};
-use crate::origin::Origin;
+use crate::origin::{Check, Origin};
 use crate::threads::{self, Threaded};
 use crate::wait::Courtesy;
 
@@ -22,9 +21,9 @@ type Listener = Box<dyn Fn(PeerId, u64)>;
 pub struct Engine {
     /// What `shared` guards.
     domain: NonNull<raw::Domain>,
-    /// It opens only if the program makes one data call at a time, the provider has no thread of
-    /// its own, and nobody sleeps outside the provider.
-    gate: Gate,
+    /// Under `FI_THREAD_DOMAIN`, data calls are its owner and control calls its visitors. It is held
+    /// if the provider has a thread of its own, or anyone sleeps outside the provider.
+    gate: Arc<Gate<()>>,
     pub courtesy: Courtesy,
     pub origin: Origin,
     pub shared: raw::Shared,
@@ -39,19 +38,21 @@ unsafe impl Sync for Engine {}
 /// Exclusive use of a domain, and of the cells of its objects.
 pub struct Entered<'a> {
     engine: &'a Engine,
-    domain: NonNull<raw::Domain>,
-    _right: Right<'a>,
+    domain: raw::Inside<'a>,
+    right: Right<'a>,
 }
 
 #[expect(dead_code, reason = "each is held until it is dropped")]
 enum Right<'a> {
     Passed(Pass<'a>),
     Locked(Guard<'a, raw::Domain>),
+    Visiting(Guard<'a, raw::Domain>, Visit<'a>),
 }
 
 impl Engine {
     pub fn new(config: &Config, thread_safe: bool, automatic: bool) -> Result<Arc<Self>> {
-        let gate = Gate::new(!thread_safe && !automatic);
+        let users = if thread_safe || automatic { Users::Many } else { Users::OwnerAndVisitors };
+        let gate = Gate::new((), users);
         // SAFETY: nothing in the provider moves the engine out of its domain.
         let domain = unsafe { raw::Domain::new(config) }?;
         let shared = match automatic {
@@ -69,13 +70,22 @@ impl Engine {
 
     #[inline(always)]
     fn entered<'a>(&'a self, right: Right<'a>) -> Entered<'a> {
-        Entered { engine: self, domain: self.domain, _right: right }
+        // SAFETY: `shared` keeps the domain in place. The right keeps every other thread out, and a
+        // forked child gets none.
+        let domain = unsafe { raw::Inside::new(&mut *self.domain.as_ptr()) };
+        Entered { engine: self, domain, right }
     }
 
     #[inline(always)]
-    fn lock(&self) -> Result<Entered<'_>> {
-        self.origin.check()?;
-        Ok(self.entered(Right::Locked(self.shared.lock())))
+    fn lock(&self) -> Result<Guard<'_, raw::Domain>> {
+        self.origin.check().map(|()| self.shared.lock())
+    }
+
+    /// Enters for a data call without the domain's lock, unless the gate is held.
+    #[inline(always)]
+    fn enter_as_owner(&self) -> Option<Entered<'_>> {
+        let (pass, is_inside) = self.gate.enter();
+        is_inside.then(|| self.entered(Right::Passed(pass)))
     }
 
     /// Enters for a data call, if that takes no lock. No caller enters twice at once.
@@ -87,21 +97,21 @@ impl Engine {
     /// Enters for a data call, which the threading level may keep apart from other data calls.
     #[inline(always)]
     pub fn enter(&self) -> Result<Entered<'_>> {
-        match self.enter_unlocked() {
+        match self.enter_as_owner() {
             Some(entered) => Ok(entered),
-            None => self.lock().inspect(|_| self.gate.count_locked_call()),
+            None => Ok(self.entered(Right::Locked(self.lock()?))),
         }
     }
 
     /// Enters for a control call, which any thread may make at any time.
     pub fn control(&self) -> Result<Entered<'_>> {
-        self.lock().inspect(|_| self.gate.shut())
+        Ok(self.entered(Right::Visiting(self.lock()?, self.gate.visit())))
     }
 
     /// A data call that makes progress once, and lets `look` read the domain and take completions.
     #[inline(always)]
     pub fn poll<T>(&self, look: impl FnOnce(&mut raw::Domain) -> T) -> Result<T> {
-        let Some(mut entered) = self.enter_unlocked() else { return self.poll_locked(look) };
+        let Some(mut entered) = self.enter_as_owner() else { return self.poll_locked(look) };
         entered.progress();
         self.tell_losses(&mut entered);
         Ok(look(&mut entered))
@@ -111,7 +121,6 @@ impl Engine {
     fn poll_locked<T>(&self, look: impl FnOnce(&mut raw::Domain) -> T) -> Result<T> {
         self.origin.check()?;
         Ok(self.shared.poll_with(|domain| {
-            self.gate.count_locked_call();
             self.tell_losses(domain);
             look(domain)
         }))
@@ -142,7 +151,7 @@ impl Engine {
         self.listeners.borrow_mut().retain(|&(owner, _)| owner != endpoint);
         let (linger, patience) = (entered.config().timeouts.linger, entered.close_patience());
         // Other threads go on between this one's polls, with the lock.
-        self.gate.hold();
+        entered.always_lock();
         drop(entered);
         self.shared.wait_until(Some(linger), |it| it.is_drained(endpoint).then_some(()));
         // A second call finds it closed already.
@@ -181,7 +190,8 @@ impl Threaded for Engine {
 impl Entered<'_> {
     /// In a control call: has every later call take the lock, since leaving it wakes those who sleep.
     pub fn always_lock(&self) {
-        self.engine.gate.hold();
+        let Right::Visiting(_, visit) = &self.right else { unreachable!("it is a data call") };
+        visit.hold();
     }
 
     /// Calls `listener` for each peer that is lost, until the endpoint is closed.
@@ -190,21 +200,18 @@ impl Entered<'_> {
     }
 }
 
-impl Deref for Entered<'_> {
-    type Target = raw::Domain;
+impl<'a> Deref for Entered<'a> {
+    type Target = raw::Inside<'a>;
 
     #[inline(always)]
-    fn deref(&self) -> &raw::Domain {
-        // SAFETY: the engine keeps the domain in place, and the lock or the program's threading
-        // level keeps every other thread out.
-        unsafe { self.domain.as_ref() }
+    fn deref(&self) -> &Self::Target {
+        &self.domain
     }
 }
 
 impl DerefMut for Entered<'_> {
     #[inline(always)]
-    fn deref_mut(&mut self) -> &mut raw::Domain {
-        // SAFETY: as above.
-        unsafe { self.domain.as_mut() }
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.domain
     }
 }

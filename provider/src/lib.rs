@@ -19,7 +19,6 @@ macro_rules! table {
 mod abi;
 mod engine;
 mod errno;
-mod gate;
 mod info;
 mod objects;
 mod origin;

@@ -5,27 +5,20 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+pub use selvedge_linux::os::Origin;
 use selvedge_linux::{os, report};
 
 use crate::abi::FI_EOPBADSTATE;
 use crate::errno::{Errno, Result};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Origin(u32);
-
-impl Origin {
-    pub fn here() -> Self {
-        Self(os::forks())
-    }
-
-    #[inline]
-    pub fn is_inherited(self) -> bool {
-        self != Self::here()
-    }
-
+pub trait Check {
     /// Refuses a forked child.
+    fn check(self) -> Result;
+}
+
+impl Check for Origin {
     #[inline]
-    pub fn check(self) -> Result {
+    fn check(self) -> Result {
         #[cold]
         fn refuse() -> Errno {
             static TOLD: AtomicU32 = AtomicU32::new(0);

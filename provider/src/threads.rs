@@ -1,8 +1,9 @@
 //! The record of the provider's threads. libfabric unloads the library at exit, whether or not the
 //! program has closed its objects, and no thread may still be running its code.
 
-use std::process;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use selvedge_linux::os::{Global, Origin};
 
 /// Something with a thread, which also ends when it is dropped.
 pub trait Threaded: Send + Sync + 'static {
@@ -11,7 +12,7 @@ pub trait Threaded: Send + Sync + 'static {
 }
 
 /// Each with the process that started it: a forked child has the record, but not the thread.
-static RUNNING: Mutex<Vec<(u32, Weak<dyn Threaded>)>> = Mutex::new(Vec::new());
+static RUNNING: Global<Vec<(Origin, Weak<dyn Threaded>)>> = Global::new(Vec::new());
 
 /// No lock here guards anything that a panic could leave half done, since a panic aborts.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -19,14 +20,16 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 pub fn record(owner: &Arc<impl Threaded>) {
-    let mut running = lock(&RUNNING);
-    running.retain(|(_, owner)| owner.strong_count() > 0);
-    running.push((process::id(), Arc::downgrade(owner) as _));
+    RUNNING.with(|running| {
+        running.retain(|(_, owner)| owner.strong_count() > 0);
+        running.push((Origin::here(), Arc::downgrade(owner) as _));
+    });
 }
 
 /// The provider's `cleanup`.
 pub extern "C" fn stop_all() {
-    let running = std::mem::take(&mut *lock(&RUNNING));
-    let ours = running.iter().filter(|(process, _)| *process == process::id());
+    let running = RUNNING.with(std::mem::take);
+    let ours = running.iter().filter(|(origin, _)| !origin.is_inherited());
     ours.filter_map(|(_, owner)| owner.upgrade()).for_each(|owner| owner.stop());
+    selvedge::raw::stop_thread();
 }

@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
 use selvedge_core::Span;
 
-use super::record::{self, Entry, forks};
+use super::record::{self, Entry, Origin};
 use super::{Resource, check, fork};
 
 /// `select` takes no number from here on.
@@ -22,7 +22,7 @@ const CROWDED: RawFd = BEYOND_SELECT - 256;
 #[derive(Debug)]
 pub struct Descriptor {
     fd: RawFd,
-    forks: u32,
+    origin: Origin,
 }
 
 impl Descriptor {
@@ -54,7 +54,7 @@ impl Descriptor {
                 entries.resize(fd as usize + 1, Entry::Foreign);
             }
             entries[fd as usize] = Entry::Ours;
-            Ok(Self { fd, forks: forks() })
+            Ok(Self { fd, origin: Origin::here() })
         })
     }
 
@@ -96,12 +96,6 @@ impl Descriptor {
         record::with(|entries| entries[self.fd as usize] = entry);
     }
 
-    /// Another descriptor for the file that `fd` names.
-    pub fn duplicate(fd: BorrowedFd<'_>) -> io::Result<Self> {
-        // SAFETY: the call returns a new descriptor.
-        unsafe { Self::open(|| libc::fcntl(fd.as_raw_fd(), libc::F_DUPFD_CLOEXEC, 0)) }
-    }
-
     /// Whether it is readable now.
     pub fn is_readable(&self) -> bool {
         let mut watch = libc::pollfd { fd: self.as_raw_fd(), events: libc::POLLIN, revents: 0 };
@@ -111,7 +105,7 @@ impl Descriptor {
 
     /// Whether this process is a fork of the one that opened it.
     pub(crate) fn is_inherited(&self) -> bool {
-        self.forks != forks()
+        self.origin.is_inherited()
     }
 }
 

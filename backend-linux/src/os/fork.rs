@@ -59,6 +59,22 @@ pub(crate) fn prevent() -> impl Sized {
     GATE.read().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// A value for the whole process, behind a lock that no forked child finds held.
+pub struct Global<T>(Mutex<T>);
+
+impl<T> Global<T> {
+    /// For a static.
+    pub const fn new(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+
+    /// Lends the value out. `action` must not block, log or use another `Global`.
+    pub fn with<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
+        let _no_fork = prevent();
+        action(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
 pub(super) fn install_handlers() {
     static HANDLERS: Once = Once::new();
     HANDLERS.call_once(|| {
@@ -101,4 +117,33 @@ extern "C" fn in_child() {
     unsafe { selvedge_core::unlock_after_fork() };
     record::close_all();
     in_parent();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_child_finds_a_global_free_and_whole_though_a_thread_had_it_at_the_fork() {
+        static VALUE: Global<u32> = Global::new(0);
+        let (taken, is_taken) = std::sync::mpsc::channel();
+        let holder = std::thread::spawn(move || {
+            VALUE.with(|value| {
+                taken.send(()).unwrap();
+                std::thread::sleep(Duration::from_millis(50));
+                *value = 7;
+            })
+        });
+        is_taken.recv().unwrap();
+        // SAFETY: the child ends with `_exit`, and `status` is a valid place.
+        unsafe {
+            let (child, mut status) = (libc::fork(), 0);
+            if child == 0 {
+                libc::alarm(10);
+                libc::_exit((VALUE.with(|value| *value) != 7).into());
+            }
+            assert_eq!((libc::waitpid(child, &mut status, 0), status), (child, 0));
+        }
+        holder.join().unwrap();
+    }
 }

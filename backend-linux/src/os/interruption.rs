@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::{io, mem, ptr};
 
-use super::{now, sleep};
+use super::now;
 
 /// How often a wait that is too busy to sleep lets signals in, in nanoseconds.
 const INTERVAL: u64 = 1_000_000;
@@ -46,7 +46,7 @@ impl Interruptible {
         Self { polls: 0, next_look: None, _thread: PhantomData }
     }
 
-    /// Whether a handler has run. Ask after every poll and every [`sleep`].
+    /// Whether a handler has run. Ask after every poll and every [`sleep`](super::sleep).
     #[inline]
     pub fn is_interrupted(&mut self) -> bool {
         self.polls = self.polls.wrapping_add(1);
@@ -54,7 +54,9 @@ impl Interruptible {
             let now = now();
             if *self.next_look.get_or_insert(now + INTERVAL) <= now {
                 self.next_look = Some(now + INTERVAL);
-                sleep([], Some(0));
+                let at_once = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+                // SAFETY: the timeout and the mask outlive the call.
+                admit_signals(|mask| unsafe { libc::ppoll(ptr::null_mut(), 0, &at_once, mask) });
             }
         }
         STATE.get() == State::Interrupted
@@ -64,15 +66,17 @@ impl Interruptible {
 impl Drop for Interruptible {
     fn drop(&mut self) {
         STATE.set(State::NotWaiting);
-        if let Some(mask) = MASK.take() {
-            // SAFETY: the mask outlives the call.
-            unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &mask, ptr::null_mut()) };
-        }
+        MASK.take().inspect(restore_signals);
     }
 }
 
-/// Returns the mask that the thread had.
-fn block_signals() -> libc::sigset_t {
+pub(super) fn restore_signals(mask: &libc::sigset_t) {
+    // SAFETY: the mask outlives the call.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, mask, ptr::null_mut()) };
+}
+
+/// Blocks every signal but the faults, and returns the mask that the thread had.
+pub(super) fn block_signals() -> libc::sigset_t {
     // SAFETY: all zeroes is a valid set, and both outlive the calls.
     unsafe {
         let (mut blocked, mut own) = (mem::zeroed(), mem::zeroed());

@@ -6,14 +6,14 @@ use std::ptr;
 
 use selvedge_core::Span;
 
-use super::{Descriptor, Resource, check, forks};
+use super::{Descriptor, Origin, Resource, check};
 
 /// A readable and writable mapping. Pages cost memory only once they are touched.
 #[derive(Debug)]
 pub struct Mapping {
     span: Span,
-    /// For a mapping that forked children lack: the fork count of the process that has it.
-    owner: Option<u32>,
+    /// For a mapping that forked children lack: the process that has it.
+    owner: Option<Origin>,
 }
 
 impl Mapping {
@@ -57,7 +57,7 @@ impl Mapping {
     pub(crate) fn device(file: &Descriptor, len: usize) -> io::Result<Self> {
         let mut mapping = Self::map(len, libc::MAP_SHARED, file.as_raw_fd())?;
         mapping.advise(0, libc::MADV_DONTFORK);
-        mapping.owner = Some(forks());
+        mapping.owner = Some(Origin::here());
         Ok(mapping)
     }
 
@@ -118,7 +118,7 @@ impl Mapping {
     }
 
     fn is_mapped(&self) -> bool {
-        self.owner.is_none_or(|owner| owner == forks())
+        !self.owner.is_some_and(Origin::is_inherited)
     }
 }
 

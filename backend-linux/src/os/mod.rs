@@ -2,6 +2,7 @@
 
 mod descriptor;
 pub(crate) mod fork;
+mod gate;
 mod interruption;
 mod local;
 mod mapping;
@@ -16,14 +17,15 @@ mod wake;
 use std::io;
 
 pub use descriptor::Descriptor;
-pub use fork::delay_forks_for;
+pub use fork::{Global, delay_forks_for};
+pub use gate::{Gate, Pass, Users, Visit};
 pub use interruption::Interruptible;
 pub(crate) use local::LocalSocket;
 pub use mapping::Mapping;
 pub(crate) use mapping::sealed_file;
 pub use poller::{Interest, Poller, Ready};
 pub use process::Resource;
-pub use record::forks;
+pub use record::{Origin, forks};
 pub(crate) use reserve::Reserve;
 use selvedge_core::Loss;
 pub use thread::spawn;

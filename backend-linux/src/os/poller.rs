@@ -1,7 +1,11 @@
 //! A level-triggered `epoll` set.
+//!
+//! Linux nests at most five sets, and the program may want three. So the set that a program sleeps
+//! on holds no other: a transport's set repeats each of its descriptors there.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::Arc;
 
 use super::{Descriptor, check};
 
@@ -12,6 +16,8 @@ pub enum Interest {
     Read,
     /// Bytes to read, or room to write.
     ReadWrite,
+    /// Bytes to read, reported once for each [`modify`](Poller::modify).
+    ReadOnce,
 }
 
 /// A descriptor that is ready.
@@ -27,13 +33,26 @@ pub struct Ready {
 
 /// A set of descriptors, itself readable while any of them is ready.
 #[derive(Debug)]
-pub struct Poller(Descriptor);
+pub struct Poller {
+    set: Descriptor,
+    /// Another set that has each descriptor too, all under this token.
+    mirror: Option<(Arc<Poller>, u64)>,
+}
 
 impl Poller {
+    /// The most descriptors that one call of [`ready`](Self::ready) gives.
+    pub const BATCH: usize = 64;
+
     /// An empty set.
     pub fn new() -> io::Result<Self> {
         // SAFETY: the call returns a new descriptor.
-        unsafe { Descriptor::open(|| libc::epoll_create1(libc::EPOLL_CLOEXEC)) }.map(Self)
+        let set = unsafe { Descriptor::open(|| libc::epoll_create1(libc::EPOLL_CLOEXEC)) }?;
+        Ok(Self { set, mirror: None })
+    }
+
+    /// Has `outer` watch, under `token`, every descriptor that is added from now on.
+    pub fn mirror_in(&mut self, outer: &Arc<Poller>, token: u64) {
+        self.mirror = Some((outer.clone(), token));
     }
 
     /// Starts watching `fd`.
@@ -51,11 +70,12 @@ impl Poller {
         let _ = self.control(libc::EPOLL_CTL_DEL, fd.as_fd(), 0, Interest::Read);
     }
 
-    /// Up to 64 descriptors that are ready now.
+    /// Descriptors that are ready now.
     pub fn ready(&self) -> impl Iterator<Item = Ready> + use<> {
-        let mut events = [libc::epoll_event { events: 0, u64: 0 }; 64];
+        let mut events = [libc::epoll_event { events: 0, u64: 0 }; Self::BATCH];
         // SAFETY: `events` has room for the count given.
-        let count = unsafe { libc::epoll_wait(self.0.as_raw_fd(), events.as_mut_ptr(), 64, 0) };
+        let count =
+            unsafe { libc::epoll_wait(self.as_raw_fd(), events.as_mut_ptr(), Self::BATCH as _, 0) };
         events.into_iter().take(count.max(0) as usize).map(|event| Ready {
             token: event.u64,
             readable: event.events & !(libc::EPOLLOUT as u32) != 0,
@@ -67,16 +87,33 @@ impl Poller {
         let events = match want {
             Interest::Read => libc::EPOLLIN,
             Interest::ReadWrite => libc::EPOLLIN | libc::EPOLLOUT,
+            Interest::ReadOnce => libc::EPOLLIN | libc::EPOLLONESHOT,
         };
         let mut event = libc::epoll_event { events: events as u32, u64: token };
         // SAFETY: `event` is valid for the call.
-        check(unsafe { libc::epoll_ctl(self.0.as_raw_fd(), op, fd.as_raw_fd(), &mut event) })?;
-        Ok(())
+        check(unsafe { libc::epoll_ctl(self.as_raw_fd(), op, fd.as_raw_fd(), &mut event) })?;
+        let Some((outer, token)) = &self.mirror else { return Ok(()) };
+        outer.control(op, fd, *token, want).inspect_err(|_| {
+            if op == libc::EPOLL_CTL_ADD {
+                self.remove(fd);
+            }
+        })
+    }
+
+    /// Whether any descriptor is ready now.
+    pub fn is_readable(&self) -> bool {
+        self.set.is_readable()
+    }
+}
+
+impl AsRawFd for Poller {
+    fn as_raw_fd(&self) -> RawFd {
+        self.set.as_raw_fd()
     }
 }
 
 impl AsFd for Poller {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.set.as_fd()
     }
 }

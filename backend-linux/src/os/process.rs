@@ -35,7 +35,7 @@ pub(crate) fn read_word(pid: i32, address: u64) -> io::Result<u64> {
     Ok(word)
 }
 
-fn membarrier(command: libc::c_int) -> bool {
+pub(super) fn membarrier(command: libc::c_int) -> bool {
     // SAFETY: the call touches no memory.
     unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
 }

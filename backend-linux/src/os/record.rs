@@ -1,8 +1,8 @@
-//! Which descriptor numbers are the library's, so that a forked child can close them.
+//! What a forked child must undo: the library's descriptor numbers, and the flags of open gates.
 
 use std::cell::UnsafeCell;
 use std::os::fd::RawFd;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 /// What a descriptor number is used for.
 #[derive(Clone, Copy, Default)]
@@ -18,14 +18,16 @@ pub(super) enum Entry {
 struct Record {
     lock: UnsafeCell<libc::pthread_mutex_t>,
     entries: UnsafeCell<Vec<Entry>>,
+    flags: UnsafeCell<Vec<*const AtomicBool>>,
 }
 
-// SAFETY: `entries` is only touched while `lock` is held.
+// SAFETY: `entries` and `flags` are only touched while `lock` is held.
 unsafe impl Sync for Record {}
 
 static RECORD: Record = Record {
     lock: UnsafeCell::new(libc::PTHREAD_MUTEX_INITIALIZER),
     entries: UnsafeCell::new(Vec::new()),
+    flags: UnsafeCell::new(Vec::new()),
 };
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
@@ -33,6 +35,24 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 #[inline]
 pub fn forks() -> u32 {
     FORKS.load(Ordering::Relaxed)
+}
+
+/// The process that something was made in.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin(u32);
+
+impl Origin {
+    /// This process.
+    #[inline]
+    pub fn here() -> Self {
+        Self(forks())
+    }
+
+    /// Whether this process is a fork of that one.
+    #[inline(always)]
+    pub fn is_inherited(self) -> bool {
+        self.0 != forks()
+    }
 }
 
 pub(super) fn lock() {
@@ -53,10 +73,30 @@ pub(super) fn with<T>(action: impl FnOnce(&mut Vec<Entry>) -> T) -> T {
     result
 }
 
+/// Has forked children find `flag` false.
+///
+/// # Safety
+/// It must stay in place until [`leave_in_children`].
+pub(super) unsafe fn clear_in_children(flag: &AtomicBool) {
+    // SAFETY: the mutex is held.
+    with(|_| unsafe { &mut *RECORD.flags.get() }.push(flag));
+}
+
+pub(super) fn leave_in_children(flag: &AtomicBool) {
+    with(|_| {
+        // SAFETY: the mutex is held.
+        let flags = unsafe { &mut *RECORD.flags.get() };
+        flags.retain(|&other| !std::ptr::eq(other, flag));
+        flags.shrink_to_fit();
+    });
+}
+
 /// For a child, which has the lock from before the fork. Memory that the parent shares with its
 /// peers becomes copy-on-write, so that the child can read it and cannot change it for them.
 pub(super) fn close_all() {
     FORKS.fetch_add(1, Ordering::Relaxed);
+    // SAFETY: the mutex is held, and each flag is in place.
+    unsafe { (*RECORD.flags.get()).iter().for_each(|&it| (*it).store(false, Ordering::Relaxed)) };
     // SAFETY: the mutex is held.
     for (fd, entry) in (0 as RawFd..).zip(unsafe { &mut *RECORD.entries.get() }) {
         if let Entry::Mapped(address, len) = *entry {

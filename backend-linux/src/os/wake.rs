@@ -3,6 +3,8 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::ptr;
+use std::sync::Arc;
+use std::task::Wake;
 
 use super::{Descriptor, interruption};
 
@@ -13,15 +15,20 @@ fn timespec(nanoseconds: u64) -> libc::timespec {
     }
 }
 
-/// Sleeps until one of `fds` is readable, a signal is handled, or `nanoseconds` have passed.
-pub fn sleep<const N: usize>(fds: [BorrowedFd<'_>; N], nanoseconds: Option<u64>) {
-    let mut watches =
-        fds.map(|fd| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 });
+/// Sleeps until one of at most two `fds` is readable, a signal is handled, or `nanoseconds` have
+/// passed.
+pub fn sleep<'a>(fds: impl IntoIterator<Item = BorrowedFd<'a>>, nanoseconds: Option<u64>) {
+    let (mut watches, mut count) =
+        ([libc::pollfd { fd: 0, events: libc::POLLIN, revents: 0 }; 2], 0);
+    for fd in fds {
+        watches[count].fd = fd.as_raw_fd();
+        count += 1;
+    }
     let timeout = nanoseconds.map(timespec);
     let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
     interruption::admit_signals(|mask| {
         // SAFETY: the entries, the timeout and the mask outlive the call.
-        unsafe { libc::ppoll(watches.as_mut_ptr(), N as _, timeout, mask) }
+        unsafe { libc::ppoll(watches.as_mut_ptr(), count as _, timeout, mask) }
     });
 }
 
@@ -47,6 +54,12 @@ impl Bell {
     pub fn clear(&self) {
         // SAFETY: the result has a place to go.
         unsafe { libc::eventfd_read(self.0.as_raw_fd(), &mut 0) };
+    }
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.ring();
     }
 }
 

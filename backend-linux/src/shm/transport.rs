@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 
 use selvedge_core::address::Form;
 use selvedge_core::link::handshake::Identity;
@@ -17,7 +18,7 @@ use super::{Port, Shm, Watched, at};
 use crate::Backend;
 use crate::backend::NOT_ACCEPTED;
 use crate::id_set::IdSet;
-use crate::os::{Interest, process};
+use crate::os::{Interest, Poller, process};
 
 /// How often a closed link looks whether its peer has stopped writing, in nanoseconds.
 const CLOSING_POLL: u64 = 1_000_000;
@@ -203,6 +204,11 @@ impl Backend for Shm {
 
     fn descriptor(&self) -> BorrowedFd<'_> {
         self.poller.as_fd()
+    }
+
+    fn join(&mut self, set: &Arc<Poller>, token: u64) -> io::Result<()> {
+        self.poller.mirror_in(set, token);
+        Ok(())
     }
 
     fn service(&mut self, now: u64, readable: bool) -> Option<u64> {

@@ -17,6 +17,7 @@ mod writer;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 
 use selvedge_core::Address;
 use selvedge_core::link::handshake::Identity;
@@ -176,6 +177,12 @@ impl Backend for Tcp {
 
     fn descriptor(&self) -> BorrowedFd<'_> {
         self.poller.as_fd()
+    }
+
+    fn join(&mut self, set: &Arc<Poller>, token: u64) -> io::Result<()> {
+        self.poller.mirror_in(set, token);
+        self.admission.mirror_in(set, token);
+        Ok(())
     }
 
     fn service(&mut self, now: u64, readable: bool) -> Option<u64> {

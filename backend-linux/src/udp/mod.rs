@@ -6,6 +6,7 @@ mod sockets;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::slice::from_raw_parts_mut;
+use std::sync::Arc;
 use std::time::Duration;
 
 use selvedge_core::link::datagram::{Config, Datagrams};
@@ -17,7 +18,7 @@ use selvedge_core::{Address, Loss, Span};
 
 use self::sockets::Sockets;
 use crate::net::{self, Role, Settings};
-use crate::os::{self, Mapping};
+use crate::os::{self, Mapping, Poller};
 use crate::{Backend, Timeouts};
 
 /// Links over UDP, for every endpoint of one domain.
@@ -117,6 +118,11 @@ impl Backend for Udp {
 
     fn descriptor(&self) -> BorrowedFd<'_> {
         self.links.network().descriptor()
+    }
+
+    fn join(&mut self, set: &Arc<Poller>, token: u64) -> io::Result<()> {
+        self.links.network_mut().poller.mirror_in(set, token);
+        Ok(())
     }
 
     fn service(&mut self, now: u64, readable: bool) -> Option<u64> {

@@ -45,7 +45,7 @@ struct Port {
 
 pub(super) struct Sockets {
     ports: Vec<Option<Port>>,
-    poller: Poller,
+    pub(super) poller: Poller,
     /// The ports to read, in turn.
     active: VecDeque<PortId>,
     /// What has been read and not handed on.

@@ -19,7 +19,7 @@ use selvedge_core::transport::{
 };
 use selvedge_core::{Address, Loss, Span};
 
-use crate::os::{self, Descriptor, Mapping, Poller, check};
+use crate::os::{self, Bell, Descriptor, Mapping, check};
 use crate::{Backend, Timeouts};
 
 /// How often a sleeping host looks at the window, in nanoseconds.
@@ -34,7 +34,7 @@ pub struct Window {
     /// Whether `service` last asked to be called again.
     watching: bool,
     file: Descriptor,
-    never_ready: Poller,
+    never_ready: Bell,
     /// What `lanes` works on, so it is dropped later.
     _mapping: Mapping,
 }
@@ -64,7 +64,7 @@ impl Window {
             ports: Vec::new(),
             watching: false,
             file,
-            never_ready: Poller::new()?,
+            never_ready: Bell::new()?,
             _mapping: mapping,
         })
     }

@@ -2,11 +2,13 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 
 use selvedge_core::link::handshake::Identity;
 use selvedge_core::transport::PortId;
 use selvedge_core::{Address, Loss};
 use selvedge_linux::Backend;
+use selvedge_linux::os::{Interest, Poller};
 
 use super::verbs::{ADMISSION, COMPLETIONS, DEVICE, Verbs};
 
@@ -52,6 +54,13 @@ impl Backend for Verbs {
 
     fn descriptor(&self) -> BorrowedFd<'_> {
         self.poller.as_fd()
+    }
+
+    fn join(&mut self, set: &Arc<Poller>, token: u64) -> io::Result<()> {
+        self.poller.mirror_in(set, token);
+        self.admission.mirror_in(set, token);
+        set.add(self.completions.descriptor(), token, Interest::Read)?;
+        set.add(self.device.descriptor(), token, Interest::Read)
     }
 
     fn service(&mut self, now: u64, readable: bool) -> Option<u64> {

@@ -1,8 +1,8 @@
 //! What to say of a name that is no setting's.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, PoisonError};
 
+use selvedge_linux::os::Global;
 use selvedge_linux::report;
 
 use super::{Config, PREFIX, Setting};
@@ -25,7 +25,7 @@ pub(super) fn nearest(name: &str) -> &'static Setting {
 /// Reports each variable that starts with `prefix` and sets nothing, once in the process. Its
 /// value is left out, since it may be a key.
 pub(super) fn report_unknown(prefix: &str) {
-    static REPORTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    static REPORTED: Global<BTreeSet<String>> = Global::new(BTreeSet::new());
     // Under a program's own prefix, the other names are the program's.
     if !prefix.ends_with(PREFIX) {
         return;
@@ -36,7 +36,7 @@ pub(super) fn report_unknown(prefix: &str) {
         let meant = meant.variable(prefix);
         if name != meant
             && !OF_TOOLS.contains(&&*name)
-            && REPORTED.lock().unwrap_or_else(PoisonError::into_inner).insert(name.to_string())
+            && REPORTED.with(|reported| reported.insert(name.to_string()))
         {
             report!(
                 "{name} is ignored, since there is no such setting: the nearest is {meant}, and \

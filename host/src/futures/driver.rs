@@ -2,91 +2,65 @@
 //! domain's descriptor. The driver is a thread, or a task of Tokio's.
 
 use std::io;
-use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::task::{Wake, Waker};
-
-use selvedge_linux::os::{self, Bell, Descriptor};
+use std::task::Waker;
 
 use super::state::Locked;
-use crate::wait::{Pace, Pacer};
+use crate::system::{self, Bell};
+use crate::wait::{Pacer, Sleep, Turn};
 
-enum Next {
-    Poll,
-    /// Let another process have the core, if one wants it.
-    Yield,
-    /// Sleep until the descriptor is readable, or the waker is woken.
-    Sleep,
-}
-
-pub(super) struct Driver {
-    state: Locked,
-    pacer: Pacer,
-}
+pub(super) struct Driver(pub(super) Locked);
 
 impl Driver {
-    pub(super) fn new(state: Locked) -> Self {
-        Self { state, pacer: Pacer::new(None) }
+    fn pacer(&self) -> Pacer {
+        self.0.enter(|state| state.endpoint.raw.look().pacer(None)).expect("the endpoint is open")
     }
 
-    /// None once the endpoint has closed.
-    fn turn(&mut self, waker: &Waker) -> Option<Next> {
-        self.state.enter(|state| {
-            state.sleeper = None;
-            let spin = state.endpoint.raw.config().spin;
-            match self.pacer.after_poll(state.step(), spin) {
-                Pace::Poll => Next::Poll,
-                Pace::Sleep(_) if crate::Domain::try_wait(&mut state.endpoint) => {
-                    state.sleeper = Some(waker.clone());
-                    Next::Sleep
-                }
-                Pace::Sleep(_) => {
-                    state.changed = true;
-                    self.pacer = Pacer::new(None);
-                    Next::Poll
-                }
-                Pace::Yield | Pace::GiveUp => Next::Yield,
-            }
-        })
+    /// It is done once the endpoint has closed.
+    fn turn(&self, may_sleep: bool, waker: &Waker) -> Turn<()> {
+        let turn = self.0.enter(|state| {
+            let turn = state.turn(may_sleep);
+            state.sleepers.driver = matches!(turn, Turn::Sleep(_)).then(|| waker.clone());
+            turn
+        });
+        turn.unwrap_or(Turn::Done(()))
     }
 
-    pub(super) fn run_on_thread(mut self, descriptor: Descriptor) -> io::Result<()> {
-        let bell = Arc::new(Alert(Bell::new()?));
+    pub(super) fn run_on_thread(self) -> io::Result<()> {
+        let (bell, pacer) = (Arc::new(Bell::new()?), self.pacer());
         let waker = Waker::from(bell.clone());
-        let run = move || {
-            while let Some(next) = self.turn(&waker) {
-                if let Next::Sleep = next {
-                    os::sleep([descriptor.as_fd(), bell.0.as_fd()], None);
-                    bell.0.clear();
-                } else {
-                    // Even between polls, so that tasks can get the lock.
-                    std::thread::yield_now();
-                }
+        let turn = move |may_sleep| match self.turn(may_sleep, &waker) {
+            Turn::Sleep(sleep) => Turn::Sleep(Sleep { bell: Some(bell.clone()), ..sleep }),
+            other => {
+                // Even between polls, so that tasks can get the lock.
+                std::thread::yield_now();
+                other
             }
         };
-        os::spawn("selvedge", run).map(drop)
+        system::spawn("selvedge", || _ = pacer.run(turn)).map(drop)
     }
 
     #[cfg(feature = "tokio")]
-    pub(super) fn run_on_tokio(mut self, descriptor: Descriptor) -> io::Result<()> {
+    pub(super) fn run_on_tokio(self) -> io::Result<()> {
+        use std::ops::ControlFlow::{Break, Continue};
         use std::task::{Poll, ready};
 
         use tokio::io::Interest;
         use tokio::io::unix::AsyncFd;
 
         let runtime = tokio::runtime::Handle::try_current().map_err(io::Error::other)?;
-        // SAFETY: it owns the descriptor, which stays open and the same in this process. A forked
+        let poller = self.0.enter(|state| state.endpoint.raw.look().poller().clone());
+        let (poller, mut pacer) = (poller.expect("the endpoint is open"), self.pacer());
+        // SAFETY: it shares the descriptor, which stays open and the same in this process. A forked
         // child cannot use its parent's runtime.
-        let descriptor =
-            unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?;
+        let descriptor = unsafe { AsyncFd::register_with_interest(poller, Interest::READABLE) }?;
         runtime.spawn(std::future::poll_fn(move |context| {
-            match self.turn(context.waker()) {
-                None => return Poll::Ready(()),
-                Some(Next::Poll) => {}
-                Some(Next::Yield) => std::thread::yield_now(),
+            match pacer.take(|may_sleep| self.turn(may_sleep, context.waker())) {
+                Break(_) => return Poll::Ready(()),
+                Continue(None) => {}
                 // Tokio hears only of edges, and a descriptor that stays readable has no new one.
-                Some(Next::Sleep) if descriptor.get_ref().is_readable() => {}
-                Some(Next::Sleep) => match ready!(descriptor.poll_read_ready(context)) {
+                Continue(Some(_)) if descriptor.get_ref().is_readable() => {}
+                Continue(Some(_)) => match ready!(descriptor.poll_read_ready(context)) {
                     Ok(mut readiness) => readiness.clear_ready(),
                     Err(_) => return Poll::Ready(()),
                 },
@@ -100,17 +74,9 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        self.state.enter(|state| {
+        self.0.enter(|state| {
             state.undriven = true;
             state.wake_all();
         });
-    }
-}
-
-struct Alert(Bell);
-
-impl Wake for Alert {
-    fn wake(self: Arc<Self>) {
-        self.0.ring();
     }
 }

@@ -1,11 +1,8 @@
 //! An endpoint whose calls are futures.
 
-use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::{fmt, io};
-
-use selvedge_linux::os::Descriptor;
 
 use super::Operation;
 use super::driver::Driver;
@@ -44,11 +41,9 @@ impl AsyncEndpoint {
         Self::start(endpoint, Driver::run_on_tokio)
     }
 
-    fn start(endpoint: Endpoint, run: fn(Driver, Descriptor) -> io::Result<()>) -> Result<Self> {
-        let descriptor = Descriptor::duplicate(endpoint.as_fd());
+    fn start(endpoint: Endpoint, run: fn(Driver) -> io::Result<()>) -> Result<Self> {
         let open = Arc::new(Open::new(endpoint)?);
-        let started =
-            descriptor.and_then(|descriptor| run(Driver::new(open.0.clone()), descriptor));
+        let started = run(Driver(open.0.clone()));
         started.map_err(|error| Error::system("cannot drive the endpoint", &error))?;
         Ok(Self { open })
     }
@@ -112,7 +107,9 @@ impl AsyncEndpoint {
             let (retry, deadline) = (request.retrier(), request.work.deadline);
             match state.ledger.post(&mut state.endpoint, request) {
                 Err(rejected) if rejected.is_try_again() => {
-                    if deadline.is_some_and(|time| state.endpoint.raw.is_past_or_remind(time)) {
+                    if deadline
+                        .is_some_and(|time| state.endpoint.raw.enter().is_past_or_remind(time))
+                    {
                         return Some(Err(rejected));
                     }
                     waiting = Some(retry(rejected));
@@ -178,7 +175,8 @@ impl AsyncEndpoint {
         let mut errors = Some(self.open.enter(|state| state.endpoint.counts(counter))?.errors);
         let event = Event::Counter { counter, threshold, errors };
         let ended = self.open.until(event, |state| {
-            let outcome = state.endpoint.raw.counter_outcome(counter, threshold, &mut errors);
+            let outcome =
+                state.endpoint.raw.look().counter_outcome(counter, threshold, &mut errors);
             outcome.or_else(|| self.open.is_inherited().then_some(Err(inherited::ERROR)))
         });
         Ok(ended.await?)
@@ -210,7 +208,7 @@ impl AsyncEndpoint {
     /// Waits until no send or access is under way, those of dropped futures included.
     pub async fn flush(&self) {
         let flushed = self.open.until(Event::Change, |state| {
-            (self.open.is_inherited() || state.endpoint.raw.is_flushed(state.endpoint.id()))
+            (self.open.is_inherited() || state.endpoint.raw.look().is_flushed(state.endpoint.id()))
                 .then_some(())
         });
         flushed.await

@@ -5,11 +5,12 @@
 //! run, and buffers are dropped, after the lock is released, since either may use the endpoint.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, Waker};
 
 use super::ledger::Ledger;
-use crate::inherited::{self, Origin};
+use crate::inherited::Lock;
+use crate::raw::sealed::{Engine, Key};
+use crate::wait::{Sleepers, Turn};
 use crate::{CounterId, Endpoint, Result};
 
 /// What a task waits for, other than the end of an operation.
@@ -33,22 +34,22 @@ pub(super) struct State {
     next_waiter: u64,
     /// Something has happened since the waiters were last looked at.
     pub(super) changed: bool,
-    /// The driver's waker, while it sleeps.
-    pub(super) sleeper: Option<Waker>,
+    /// Only the driver sleeps on the descriptor.
+    pub(super) sleepers: Sleepers,
     /// The driver has gone with its runtime, so tasks must make progress themselves.
     pub(super) undriven: bool,
 }
 
 impl State {
-    /// Makes progress once, and says whether anything happened.
-    pub(super) fn step(&mut self) -> bool {
-        let worked = self.endpoint.progress().worked;
-        self.changed |= worked;
+    /// Makes progress once, or prepares to sleep.
+    pub(super) fn turn(&mut self, may_sleep: bool) -> Turn<()> {
+        let turn = self.endpoint.turn(Key, may_sleep);
+        self.changed |= matches!(turn, Turn::Polled(true));
         self.collect();
-        if self.endpoint.raw.take_reminder() {
+        if self.endpoint.raw.enter().take_reminder() {
             self.wake_all();
         }
-        worked
+        turn
     }
 
     fn collect(&mut self) {
@@ -73,7 +74,7 @@ impl State {
                 !happened
             });
         }
-        woken.extend(self.sleeper.take_if(|_| !endpoint.raw.is_armed()));
+        self.sleepers.rouse(false, || endpoint.raw.look().is_armed(), |waker| woken.push(waker));
     }
 }
 
@@ -81,10 +82,10 @@ impl Event {
     fn has_happened(self, endpoint: &Endpoint) -> bool {
         match self {
             Self::Counter { counter, threshold, mut errors } => {
-                endpoint.raw.counter_outcome(counter, threshold, &mut errors).is_some()
+                endpoint.raw.look().counter_outcome(counter, threshold, &mut errors).is_some()
             }
             Self::Completion => endpoint.has_completions(endpoint.queue()),
-            Self::Loss => endpoint.raw.has_losses(),
+            Self::Loss => endpoint.raw.look().has_losses(),
             Self::Change => true,
         }
     }
@@ -92,17 +93,17 @@ impl Event {
 
 /// The state behind its lock. It is empty once the endpoint has closed.
 #[derive(Clone)]
-pub(super) struct Locked(Arc<Mutex<Option<State>>>, Origin);
+pub(super) struct Locked(Lock<Option<State>>);
 
 impl Locked {
     pub(super) fn enter<T>(&self, action: impl FnOnce(&mut State) -> T) -> Option<T> {
-        if self.1.is_parent() {
-            // Every waker is of a task or a thread of the parent's.
-            return inherited::lock(|| self.0.try_lock()).as_mut().map(action);
-        }
-        let mut guard = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut guard = self.0.lock();
         let state = guard.as_mut()?;
         let value = action(state);
+        if self.0.origin.is_inherited() {
+            // Every waker is of a task or a thread of the parent's.
+            return Some(value);
+        }
         state.settle();
         let Ledger { woken, unwanted, .. } = &mut state.ledger;
         let (woken, _unwanted) = (std::mem::take(woken), std::mem::take(unwanted));
@@ -123,17 +124,15 @@ impl Open {
             waiters: BTreeMap::new(),
             next_waiter: 0,
             changed: false,
-            sleeper: None,
+            sleepers: Sleepers::default(),
             undriven: false,
         };
-        let state = Arc::new(Mutex::new(Some(state)));
-        selvedge_linux::os::delay_forks_for(&state);
-        Ok(Self(Locked(state, Origin::here())))
+        Ok(Self(Locked(Lock::new(Some(state)))))
     }
 
     /// Whether this process is a fork of the one that drives it, so that no future may wait.
     pub(super) fn is_inherited(&self) -> bool {
-        self.0.1.is_parent()
+        self.0.0.origin.is_inherited()
     }
 
     pub(super) fn enter<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
@@ -153,7 +152,7 @@ impl Open {
         let mut replaced = None;
         let found = self.enter(|state| {
             let found = look(state).or_else(|| {
-                state.step();
+                state.turn(false);
                 look(state)
             });
             match found {
@@ -195,8 +194,8 @@ impl Drop for Open {
         if self.is_inherited() {
             return std::mem::forget(self.0.clone());
         }
-        let state = self.0.0.lock().unwrap_or_else(PoisonError::into_inner).take();
-        if let Some(driver) = state.and_then(|state| state.sleeper) {
+        let state = self.0.0.lock().take();
+        if let Some(driver) = state.and_then(|state| state.sleepers.driver) {
             driver.wake();
         }
     }

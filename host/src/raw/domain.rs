@@ -2,21 +2,23 @@
 
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use selvedge_core::address::Life;
 use selvedge_core::link::handshake::Identity;
 use selvedge_core::transport::Carry;
 use selvedge_core::{Completion, CompletionQueueId, Started, Work};
-use selvedge_linux::{Backend, os};
+use selvedge_linux::Backend;
+use selvedge_linux::os::{self, Origin, Poller};
 
 use super::storage::Engine;
 use crate::inspect::{self, Stalls, Watchdog};
 use crate::transports::Transports;
-use crate::wait::{self, Drive, sealed};
+use crate::wait::Pacer;
 use crate::{
     Address, Change, Claim, Config, CounterId, EndpointId, Error, ErrorKind, Misuse, Object, OpId,
-    PeerId, Progress, RegionId, Result, Route, Statistics,
+    PeerId, Progress, Result, Route, Statistics, inherited,
 };
 
 /// Frames handled in one call of `progress`.
@@ -53,7 +55,7 @@ pub struct Domain {
     endpoints: Vec<Named>,
     /// A closed endpoint may still have a buffer lent to a peer.
     lingering: Vec<EndpointId>,
-    forks: u32,
+    origin: Origin,
     watchdog: Option<Watchdog>,
     stalls: Stalls,
     /// When a sleep must end, for a deadline that the engine does not keep.
@@ -86,7 +88,7 @@ impl Domain {
             service_interval,
             endpoints,
             lingering,
-            forks: os::forks(),
+            origin: Origin::here(),
             watchdog: config.dump_after.map(Watchdog::new),
             stalls: Stalls::default(),
             reminder: None,
@@ -193,23 +195,6 @@ impl Domain {
         self.endpoints.iter().filter_map(|named| Some((named.id, named.address.as_ref()?)))
     }
 
-    /// Closes an endpoint. It first waits, for at most [`Timeouts::linger`](crate::Timeouts), for
-    /// accepted sends and accesses to end. What is left ends with [`ErrorKind::Closed`] if
-    /// `report` is set, and silently otherwise.
-    ///
-    /// It then waits as long again for peers to let go of its buffers. Only a peer that is stopped
-    /// in the middle of a copy does not: then [`is_released`](Self::is_released) is still
-    /// false, and those buffers must stay allocated.
-    pub fn close_endpoint(&mut self, endpoint: EndpointId, report: bool) -> Result<(), ErrorKind> {
-        self.place(endpoint)?;
-        let linger = Some(self.config.timeouts.linger);
-        wait::until(self, linger, |this| this.is_flushed(endpoint).then_some(()));
-        self.abort_endpoint(endpoint, report)?;
-        let patience = Some(self.close_patience());
-        wait::until(self, patience, |this| this.is_released(endpoint).then_some(()));
-        Ok(())
-    }
-
     /// Closes an endpoint without waiting. Its buffers stay in use until
     /// [`is_released`](Self::is_released).
     pub fn abort_endpoint(&mut self, endpoint: EndpointId, report: bool) -> Result<(), ErrorKind> {
@@ -237,16 +222,26 @@ impl Domain {
     /// Whether this process is a fork of the one that opened the domain. Then it can only be closed.
     #[inline(always)]
     pub fn is_inherited(&self) -> bool {
-        self.forks != os::forks()
+        self.origin.is_inherited()
     }
 
     #[inline(always)]
     pub(crate) fn owned(&self) -> Result<(), ErrorKind> {
-        #[cold]
-        fn inherited() -> ErrorKind {
-            ErrorKind::Invalid(Misuse::Inherited)
-        }
-        if self.is_inherited() { Err(inherited()) } else { Ok(()) }
+        if self.is_inherited() { Err(inherited::ERROR) } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    fn inside(&mut self) -> Result<Inside<'_>, ErrorKind> {
+        self.owned().map(|()| Inside(self))
+    }
+
+    #[inline(always)]
+    pub(crate) fn pacer(&self, timeout: Option<Duration>) -> Pacer {
+        Pacer::new(self.origin, self.config.spin, timeout)
+    }
+
+    pub(crate) fn poller(&self) -> &Arc<Poller> {
+        self.transports.poller()
     }
 
     /// Closes every endpoint, and says whether peers have let go of every buffer.
@@ -261,11 +256,7 @@ impl Domain {
     /// what its buffers must promise. Deadlines are times of [`now`](super::now).
     #[inline(always)]
     pub fn post(&mut self, work: Work<'_>) -> Result<OpId, ErrorKind> {
-        self.owned()?;
-        self.engine
-            .domain
-            .post(&mut self.transports, work)
-            .inspect_err(|&error| self.stalls.note_refusal(error))
+        self.inside()?.post(work)
     }
 
     /// As [`post`](Self::post), but if the operation ends at once, `done` gets its completion
@@ -276,29 +267,20 @@ impl Domain {
         work: Work<'_>,
         done: impl FnMut(&Completion),
     ) -> Result<Started, ErrorKind> {
-        self.owned()?;
-        self.engine
-            .domain
-            .start(&mut self.transports, work, done)
-            .inspect_err(|&error| self.stalls.note_refusal(error))
+        self.inside()?.start(work, done)
     }
 
     /// Moves everything that can move without waiting.
     #[inline]
     pub fn progress(&mut self) -> Progress {
-        self.polling(
-            #[inline(always)]
-            |engine, transports| engine.progress(transports, BUDGET),
-        )
+        self.inside().map_or(Progress::NONE, |mut inside| inside.progress())
     }
 
     /// Hands every completion of `queue` to `take`, after making progress if there is none.
     #[inline(always)]
     pub fn drain(&mut self, queue: CompletionQueueId, take: impl FnMut(&Completion)) -> Progress {
-        self.polling(
-            #[inline(always)]
-            |engine, transports| engine.drain(transports, BUDGET, queue, take),
-        )
+        let Ok(mut inside) = self.inside() else { return Progress::NONE };
+        inside.drain(queue, take)
     }
 
     #[inline(always)]
@@ -306,9 +288,6 @@ impl Domain {
         &mut self,
         poll: impl FnOnce(&mut selvedge_core::Domain<'static>, &mut Transports) -> Progress,
     ) -> Progress {
-        if self.is_inherited() {
-            return Progress::NONE;
-        }
         let (left, due) = self.polls_to_clock.overflowing_sub(1);
         self.polls_to_clock = left;
         let serviced = due && self.read_clock();
@@ -438,16 +417,72 @@ impl Domain {
         self.owned()?;
         self.engine.domain.discard(&mut self.transports, claim)
     }
+}
 
-    /// Removes a region. Once this returns, no peer touches its memory again.
-    pub fn remove_region(&mut self, region: RegionId) -> Result<(), ErrorKind> {
-        // Only this side's own copy can be under way, and that ends whatever the peer does.
-        let removed =
-            wait::until(self, None, |this| match this.engine.domain.remove_region(region) {
-                Err(ErrorKind::Busy(_)) => None,
-                outcome => Some(outcome),
-            });
-        removed.unwrap_or(Err(ErrorKind::Busy(Object::Region)))
+/// A domain that is known to be this process's own, so that its message path need not ask.
+#[doc(hidden)]
+pub struct Inside<'a>(&'a mut Domain);
+
+/// Each call is the [`Domain`]'s of that name.
+impl<'a> Inside<'a> {
+    /// # Safety
+    /// The domain must not be [inherited](Domain::is_inherited).
+    #[inline(always)]
+    pub unsafe fn new(domain: &'a mut Domain) -> Self {
+        Self(domain)
+    }
+
+    #[inline(always)]
+    pub fn post(&mut self, work: Work<'_>) -> Result<OpId, ErrorKind> {
+        let Domain { engine, transports, stalls, .. } = self.0;
+        engine.domain.post(transports, work).inspect_err(|&error| stalls.note_refusal(error))
+    }
+
+    #[inline(always)]
+    pub fn start(
+        &mut self,
+        work: Work<'_>,
+        done: impl FnMut(&Completion),
+    ) -> Result<Started, ErrorKind> {
+        let Domain { engine, transports, stalls, .. } = self.0;
+        engine.domain.start(transports, work, done).inspect_err(|&error| stalls.note_refusal(error))
+    }
+
+    #[inline]
+    pub fn progress(&mut self) -> Progress {
+        self.0.polling(
+            #[inline(always)]
+            |engine, transports| engine.progress(transports, BUDGET),
+        )
+    }
+
+    #[inline(always)]
+    pub fn drain(&mut self, queue: CompletionQueueId, take: impl FnMut(&Completion)) -> Progress {
+        self.0.polling(
+            #[inline(always)]
+            |engine, transports| engine.drain(transports, BUDGET, queue, take),
+        )
+    }
+
+    #[inline(always)]
+    pub fn flush(&mut self) {
+        self.0.transports.flush();
+    }
+}
+
+impl Deref for Inside<'_> {
+    type Target = Domain;
+
+    #[inline(always)]
+    fn deref(&self) -> &Domain {
+        self.0
+    }
+}
+
+impl DerefMut for Inside<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Domain {
+        self.0
     }
 }
 
@@ -480,30 +515,12 @@ impl DerefMut for Domain {
 /// The descriptor to sleep on after [`Domain::try_wait`].
 impl AsFd for Domain {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.transports.descriptor()
+        self.poller().as_fd()
     }
 }
 
 impl Drop for Domain {
     fn drop(&mut self) {
         self.close_all();
-    }
-}
-
-impl Drive for Domain {}
-
-impl sealed::Engine for Domain {
-    #[inline(always)]
-    fn raw(&self, _: sealed::Key) -> &Domain {
-        self
-    }
-
-    #[inline(always)]
-    fn step(&mut self, _: sealed::Key) -> Progress {
-        self.progress()
-    }
-
-    fn arm(&mut self, _: sealed::Key) -> bool {
-        self.try_wait()
     }
 }

@@ -2,16 +2,24 @@
 //! libfabric provider, whose callers manage their own memory.
 
 mod domain;
+mod home;
 mod storage;
+pub(crate) mod waiting;
 
-pub use domain::Domain;
+pub use domain::{Domain, Inside};
+pub(crate) use home::Home;
 pub use selvedge_core::{Action, Completion, Span, Work};
 pub use selvedge_linux::Backend;
 pub use selvedge_linux::os::now;
 pub use storage::fitted_limits;
+pub(crate) use waiting::{sealed, until};
 
 #[doc(hidden)]
-pub use crate::transports::Transports;
+pub use crate::{
+    context::stop_thread,
+    transports::Transports,
+    wait::{Pacer, Sleep, Turn},
+};
 
 /// A [`Domain`] that threads share.
 pub type Shared = crate::Shared<Domain>;

@@ -94,10 +94,10 @@ impl Endpoint {
         let span = unsafe { Span::new(bytes.cast_mut().cast(), bytes.len()) };
         let guard = MustFinish;
         let mut done = None;
-        let ended = match (
-            self.raw.start(with_spans(work, &[span]), |report| done = Some(*report)),
-            done,
-        ) {
+        let started = self.raw.enter().inside().and_then(|mut inside| {
+            inside.start(with_spans(work, &[span]), |report| done = Some(*report))
+        });
+        let ended = match (started, done) {
             (_, Some(report)) => Ok(self.completion(report, None)),
             (Ok(Started::Pending(op)), _) => self.wait_for(op),
             (Ok(Started::Done), _) => unreachable!("it was handed over"),

@@ -2,15 +2,18 @@
 
 use std::fmt;
 use std::mem::ManuallyDrop;
+use std::sync::Arc;
 
 use selvedge_core::{Action, Span, Started, Work};
+use selvedge_linux::os::Poller;
 
 use super::completion::explain;
 use super::request::Bytes;
 use super::{Buffer, Completion, Rejected, Request};
 use crate::{
-    Address, CompletionQueueId, Config, EndpointId, ErrorKind, Flags, Key, Limit, MAX_BUFFERS,
-    Misuse, OpId, PeerId, Progress, RegionId, Registration, Report, Result, Rights, raw,
+    Address, CompletionQueueId, Config, EndpointId, ErrorKind, Flags, Key, Limit, Limits,
+    MAX_BUFFERS, Misuse, OpId, PeerId, Progress, RegionId, Registration, Report, Result, Rights,
+    raw,
 };
 
 /// Endpoints, address tables, queues, counters and regions, for one thread at a time, at no cost
@@ -21,9 +24,12 @@ use crate::{
 pub struct Domain {
     /// By operation index. It has room for all of them, so it never moves.
     lent: Vec<Option<Buffer>>,
-    pub(crate) raw: raw::Domain,
+    pub(crate) raw: raw::Home,
     /// By region index.
     registered: Vec<Option<Buffer>>,
+    /// These two never change, so they are lent out without entering.
+    pub(super) limits: Limits,
+    pub(super) poller: Arc<Poller>,
 }
 
 /// The spans of a list of buffers, or `None` if there are too many for any operation.
@@ -74,6 +80,21 @@ fn keep(table: &mut Vec<Option<Buffer>>, index: u32, buffer: ManuallyDrop<Option
     std::mem::forget(std::mem::replace(place, ManuallyDrop::into_inner(buffer)));
 }
 
+/// Drops the buffers of silent operations that have ended.
+#[inline(always)]
+fn drop_retired(raw: &mut raw::Domain, lent: &mut [Option<Buffer>]) {
+    while let Some(op) = raw.next_retired() {
+        lent[op.index() as usize] = None;
+    }
+}
+
+#[inline(never)]
+fn make_progress(mut inside: raw::Inside<'_>, lent: &mut [Option<Buffer>]) -> Progress {
+    let progress = inside.progress();
+    drop_retired(&mut inside, lent);
+    progress
+}
+
 impl Domain {
     /// Opens a domain.
     pub fn new(config: &Config) -> Result<Self> {
@@ -82,7 +103,8 @@ impl Domain {
         let mut lent = Vec::new();
         // Untouched capacity costs only address space. Without it, the table grows on demand.
         let _ = lent.try_reserve_exact(raw.limits().ops() as usize);
-        Ok(Self { lent, raw, registered: Vec::new() })
+        let (limits, poller) = (*raw.limits(), raw.poller().clone());
+        Ok(Self { lent, raw: raw::Home::new(raw), registered: Vec::new(), limits, poller })
     }
 
     /// Posts an operation on an endpoint. If it is accepted, it ends exactly once.
@@ -92,7 +114,7 @@ impl Domain {
             endpoint,
             request,
             #[inline(always)]
-            |raw, work, _| raw.post(work).map(Started::Pending),
+            |raw, work, _| raw.enter().inside()?.post(work).map(Started::Pending),
         )?;
         Ok(if let Started::Pending(op) = started { op } else { OpId::NONE })
     }
@@ -112,7 +134,7 @@ impl Domain {
             request,
             #[inline(always)]
             |raw, work, buffer| {
-                raw.start(
+                raw.enter().inside()?.start(
                     work,
                     #[inline(always)]
                     |report| done(report, buffer.take()),
@@ -127,7 +149,7 @@ impl Domain {
         &mut self,
         endpoint: EndpointId,
         Request { mut work, bytes }: Request<'_>,
-        call: impl FnOnce(&mut raw::Domain, Work<'_>, &mut Option<Buffer>) -> Result<Started, ErrorKind>,
+        call: impl FnOnce(&mut raw::Home, Work<'_>, &mut Option<Buffer>) -> Result<Started, ErrorKind>,
     ) -> Result<Started, Rejected> {
         work.endpoint = endpoint;
         let buffer = match bytes {
@@ -182,7 +204,7 @@ impl Domain {
             Limit::Buffers
         };
         let mut room = Default::default();
-        *op = self.raw.post(with_spans(
+        *op = self.raw.enter().post(with_spans(
             *work,
             spans_of(parts, &mut room).ok_or(ErrorKind::Exceeds(limit))?,
         ))?;
@@ -190,28 +212,24 @@ impl Domain {
     }
 
     /// Moves everything that can move without waiting.
-    #[inline(never)]
+    #[inline]
     pub fn progress(&mut self) -> Progress {
-        let progress = self.raw.progress();
-        self.drop_retired();
-        progress
-    }
-
-    /// Drops the buffers of silent operations that have ended.
-    #[inline(always)]
-    fn drop_retired(&mut self) {
-        while let Some(op) = self.raw.next_retired() {
-            self.lent[op.index() as usize] = None;
-        }
+        let (mut raw, lent) = (self.raw.enter(), &mut self.lent);
+        raw.inside().map_or(Progress::NONE, |inside| make_progress(inside, lent))
     }
 
     /// The oldest completion of a queue, after making progress if it has none.
     #[inline(always)]
     pub fn poll(&mut self, queue: CompletionQueueId) -> Option<Completion> {
-        if !self.raw.has_completions(queue) {
-            self.progress();
+        let mut raw = self.raw.enter();
+        if !raw.has_completions(queue)
+            && let Ok(inside) = raw.inside()
+        {
+            make_progress(inside, &mut self.lent);
         }
-        self.next_completion(queue)
+        let report = raw.next_completion(queue)?;
+        raw.leave_flushed();
+        Some(self.complete(report))
     }
 
     /// Hands every completion of a queue to `take` with its buffer, after making progress if
@@ -222,8 +240,9 @@ impl Domain {
         queue: CompletionQueueId,
         mut take: impl FnMut(&Report, Option<Buffer>),
     ) -> usize {
-        let (lent, mut count) = (&mut self.lent[..], 0);
-        self.raw.drain(
+        let (mut raw, lent, mut count) = (self.raw.enter(), &mut self.lent[..], 0);
+        let Ok(mut inside) = raw.inside() else { return 0 };
+        inside.drain(
             queue,
             #[inline(always)]
             |report| {
@@ -231,7 +250,7 @@ impl Domain {
                 take(report, give_back(lent, report));
             },
         );
-        self.drop_retired();
+        drop_retired(&mut inside, lent);
         count
     }
 
@@ -246,26 +265,29 @@ impl Domain {
     /// The oldest completion of a queue, without making progress.
     #[inline(always)]
     pub fn next_completion(&mut self, queue: CompletionQueueId) -> Option<Completion> {
-        let report = self.raw.next_completion(queue)?;
+        let mut raw = self.raw.enter();
+        let report = raw.next_completion(queue)?;
+        raw.leave_flushed();
         Some(self.complete(report))
     }
 
     /// Whether a queue has a completion, without making progress.
     #[inline(always)]
     pub fn has_completions(&self, queue: CompletionQueueId) -> bool {
-        self.raw.has_completions(queue)
+        self.raw.look().has_completions(queue)
     }
 
     /// One operation's completion, out of turn, if it has ended.
     #[inline]
     pub fn take_completion(&mut self, op: OpId) -> Result<Option<Completion>> {
-        Ok(self.raw.take_completion(op)?.map(|report| self.complete(report)))
+        let mut raw = self.raw.enter();
+        let Some(report) = raw.take_completion(op)? else { return Ok(None) };
+        raw.leave_flushed();
+        Ok(Some(self.complete(report)))
     }
 
     #[inline(always)]
     fn complete(&mut self, report: Report) -> Completion {
-        // A send that is reported must be on its way.
-        self.raw.flush();
         let buffer = give_back(&mut self.lent, &report);
         self.completion(report, buffer)
     }
@@ -282,7 +304,7 @@ impl Domain {
             error,
             ErrorKind::PeerLost(_) | ErrorKind::Unreachable(_) | ErrorKind::TimedOut
         );
-        self.raw.peer_address(peer).ok().filter(|_| named).map(Box::new)
+        self.raw.look().peer_address(peer).ok().filter(|_| named).map(Box::new)
     }
 
     /// Opens a buffer to peers, who name it by the key. Writing needs a writable buffer; use
@@ -298,7 +320,7 @@ impl Domain {
                 _ if how.rights.contains(Rights::WRITE) && !buffer.is_writable() => {
                     Err(ErrorKind::Invalid(Misuse::ReadOnly))
                 }
-                Some(spans) => self.raw.register(spans, &how),
+                Some(spans) => self.raw.enter().register(spans, &how),
                 None => Err(ErrorKind::Exceeds(Limit::Buffers)),
             };
         match registered {
@@ -313,7 +335,7 @@ impl Domain {
     /// Removes a region and gives its buffer back. No peer touches it again, even in a transfer
     /// that was under way.
     pub fn remove_region(&mut self, region: RegionId) -> Result<Buffer> {
-        self.raw.remove_region(region)?;
+        self.raw.enter().remove_region(region)?;
         Ok(self.registered[region.index() as usize].take().expect("a region has its buffer"))
     }
 }
@@ -322,7 +344,7 @@ impl Drop for Domain {
     fn drop(&mut self) {
         // If a transport or a logger panics in here, the engine still runs as the fields are dropped.
         let buffers = ManuallyDrop::new([&mut self.lent, &mut self.registered].map(std::mem::take));
-        if self.raw.close_all() {
+        if self.raw.enter().close_all() {
             drop(ManuallyDrop::into_inner(buffers));
         } else {
             log::warn!("a stopped peer may still write to a buffer, so the buffers are leaked");
@@ -332,6 +354,6 @@ impl Drop for Domain {
 
 impl fmt::Debug for Domain {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.raw.fmt(f)
+        self.raw.look().fmt(f)
     }
 }

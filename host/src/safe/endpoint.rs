@@ -6,10 +6,10 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use super::{Buffer, Completion, Domain, Inject, Rejected, Request};
-use crate::wait::{self, Drive, sealed};
+use crate::raw::sealed;
 use crate::{
-    Address, AddressTableId, Binding, CompletionQueueId, Config, EndpointId, OpId, Peek, Peeked,
-    PeerId, Progress, Report, Result, Route, Started, Statistics, raw,
+    Address, AddressTableId, Binding, CompletionQueueId, Config, Drive, EndpointId, OpId, Peek,
+    Peeked, PeerId, Progress, Report, Result, Route, Started, Statistics, raw,
 };
 
 /// An endpoint with its own address table, completion queue and [`Domain`], which it dereferences
@@ -140,13 +140,13 @@ impl Endpoint {
         timeout: Option<Duration>,
         condition: impl FnMut(&mut Self) -> Option<T>,
     ) -> Option<T> {
-        wait::until(self, timeout, condition)
+        raw::until(self, timeout, condition)
     }
 
     /// Prepares to sleep on the endpoint's descriptor. If this is true, the descriptor becomes
     /// readable when there is something to do. If not, poll again.
     pub fn try_wait(&mut self) -> bool {
-        self.domain.try_wait() && !self.domain.raw.has_completions(self.queue)
+        self.domain.try_wait() && !self.domain.has_completions(self.queue)
     }
 
     /// The oldest unexpected message that fits, after making progress.
@@ -194,7 +194,7 @@ impl Drive for Endpoint {}
 
 impl sealed::Engine for Endpoint {
     #[inline(always)]
-    fn raw(&self, key: sealed::Key) -> &raw::Domain {
+    fn raw(&self, key: sealed::Key) -> impl Deref<Target = raw::Domain> {
         self.domain.raw(key)
     }
 

@@ -7,12 +7,21 @@ use crate::{
     RegionId, Result, Route, Statistics, Usage, raw,
 };
 
+macro_rules! enter {
+    (mut $home:expr) => {
+        $home.enter()
+    };
+    ($home:expr) => {
+        $home.look()
+    };
+}
+
 macro_rules! forward {
-    ($($(#[$doc:meta])* fn $name:ident($(&$mut:ident)? $(; $argument:ident: $type:ty)*) -> $result:ty;)*) => {$(
+    ($($(#[$doc:meta])* fn $name:ident($(&$mut:tt)? $(; $argument:ident: $type:ty)*) -> $result:ty;)*) => {$(
         $(#[$doc])*
         #[inline]
         pub fn $name(&$($mut)? self $(, $argument: $type)*) -> Result<$result> {
-            Ok(self.raw.$name($($argument),*)?)
+            Ok(enter!($($mut)? self.raw).$name($($argument),*)?)
         }
     )*};
 }
@@ -21,19 +30,19 @@ impl Domain {
     /// Closes an endpoint, after waiting a bounded time for its sends to end. What is left
     /// completes with [`Closed`](crate::ErrorKind::Closed), so its buffers come back.
     pub fn close_endpoint(&mut self, endpoint: EndpointId) -> Result<()> {
-        Ok(self.raw.close_endpoint(endpoint, true)?)
+        Ok(self.raw.enter().close_endpoint(endpoint, true)?)
     }
 
     /// Starts listening, and lets an endpoint work. It needs an address table and both
     /// completion queues. A name that a live endpoint holds is refused.
     pub fn enable(&mut self, endpoint: EndpointId) -> Result<()> {
-        self.raw.enable(endpoint)
+        self.raw.enter().enable(endpoint)
     }
 
     /// Adds a transport of the caller's own, as the least preferred, for endpoints that are
     /// enabled from now on.
     pub fn add_transport(&mut self, backend: Box<dyn raw::Backend>) -> Result<()> {
-        self.raw.add_transport(backend)
+        self.raw.enter().add_transport(backend)
     }
 
     forward! {
@@ -90,42 +99,42 @@ impl Domain {
 
     /// Cancels one of an endpoint's operations that has this context, and says whether there was one.
     pub fn cancel_context(&mut self, endpoint: EndpointId, context: u64) -> bool {
-        self.raw.cancel_context(endpoint, context)
+        self.raw.enter().cancel_context(endpoint, context)
     }
 
     /// The region that has `key`, and its context.
     pub fn find_region(&self, key: Key) -> Option<(RegionId, u64)> {
-        self.raw.find_region(key)
+        self.raw.look().find_region(key)
     }
 
     /// The next peer that was lost. Each loss is reported once.
     pub fn next_loss(&mut self) -> Option<PeerLost> {
-        self.raw.next_loss()
+        self.raw.enter().next_loss()
     }
 
     /// The transport that carries an endpoint's work to a peer, once there has been some.
     pub fn route(&self, endpoint: EndpointId, peer: PeerId) -> Option<Route> {
-        self.raw.route(endpoint, peer)
+        self.raw.look().route(endpoint, peer)
     }
 
     /// The limits that it really has.
     pub fn limits(&self) -> &Limits {
-        self.raw.limits()
+        &self.limits
     }
 
     /// Each unfinished operation and unexpected message, and what it waits for, in no order.
     pub fn pending(&self) -> impl Iterator<Item = Pending> {
-        self.raw.pending()
+        self.raw.look().pending().collect::<Vec<_>>().into_iter()
     }
 
     /// Why is this stuck? Each endpoint's figures and [`pending`](Self::pending) work, as lines
     /// for a person to read. It holds no secret.
     pub fn dump(&self) -> String {
-        self.raw.dump()
+        self.raw.look().dump()
     }
 
     /// How much of each pool is in use.
     pub fn usage(&self) -> Usage {
-        self.raw.usage()
+        self.raw.look().usage()
     }
 }

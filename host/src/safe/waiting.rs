@@ -1,11 +1,12 @@
 //! The domain's calls that wait, and what an event loop needs in order to wait in their place.
 
+use std::ops::Deref;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use super::{Completion, Domain};
-use crate::wait::{self, Drive, sealed};
-use crate::{CompletionQueueId, CounterId, Counts, ErrorKind, OpId, Progress, Result, raw};
+use crate::raw::sealed;
+use crate::{CompletionQueueId, CounterId, Counts, Drive, ErrorKind, OpId, Progress, Result, raw};
 
 impl Domain {
     /// Makes progress until `condition` gives a value, or `timeout` has passed. It polls for the
@@ -16,7 +17,7 @@ impl Domain {
         timeout: Option<Duration>,
         condition: impl FnMut(&mut Self) -> Option<T>,
     ) -> Option<T> {
-        wait::until(self, timeout, condition)
+        raw::until(self, timeout, condition)
     }
 
     /// Waits for a queue's next completion.
@@ -26,7 +27,7 @@ impl Domain {
         queue: CompletionQueueId,
         timeout: Option<Duration>,
     ) -> Option<Completion> {
-        self.wait_until(timeout, |this| this.raw.has_completions(queue).then_some(()))?;
+        self.wait_until(timeout, |this| this.has_completions(queue).then_some(()))?;
         self.next_completion(queue)
     }
 
@@ -45,19 +46,20 @@ impl Domain {
         timeout: Option<Duration>,
     ) -> Result<Counts> {
         let mut errors = None;
-        let ended = self
-            .wait_until(timeout, |this| this.raw.counter_outcome(counter, threshold, &mut errors));
-        self.raw.flush();
+        let ended = self.wait_until(timeout, |this| {
+            this.raw.look().counter_outcome(counter, threshold, &mut errors)
+        });
+        self.raw.enter().leave_flushed();
         Ok(ended.unwrap_or_else(|| Err(self.why_given_up()))?)
     }
 
     fn why_given_up(&self) -> ErrorKind {
-        self.raw.owned().err().unwrap_or(ErrorKind::TimedOut)
+        self.raw.look().owned().err().unwrap_or(ErrorKind::TimedOut)
     }
 
     /// A counter's values, after making progress.
     pub fn read_counter(&mut self, counter: CounterId) -> Result<Counts> {
-        self.raw.mind_clock();
+        self.raw.enter().mind_clock();
         self.progress();
         self.counts(counter)
     }
@@ -65,14 +67,14 @@ impl Domain {
     /// Prepares to sleep on the domain's descriptor, having found no completion. If this is true,
     /// the descriptor becomes readable when progress is next needed. If not, poll again.
     pub fn try_wait(&mut self) -> bool {
-        self.raw.try_wait()
+        self.raw.enter().try_wait()
     }
 }
 
 /// The descriptor to sleep on after [`Domain::try_wait`].
 impl AsFd for Domain {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.raw.as_fd()
+        self.poller.as_fd()
     }
 }
 
@@ -80,8 +82,8 @@ impl Drive for Domain {}
 
 impl sealed::Engine for Domain {
     #[inline(always)]
-    fn raw(&self, _: sealed::Key) -> &raw::Domain {
-        &self.raw
+    fn raw(&self, _: sealed::Key) -> impl Deref<Target = raw::Domain> {
+        self.raw.look()
     }
 
     #[inline(always)]

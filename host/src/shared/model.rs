@@ -1,72 +1,18 @@
-//! Loom's threads and locks in place of the system's, and the models that run on them. A lost
-//! wake-up is a deadlock. `cargo xtask test faults` runs them.
+//! Models of threads that share a domain, on loom. A lost wake-up is a deadlock.
+//! `cargo xtask test faults` runs them.
 
-use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
 
-use loom::sync::Condvar;
-pub(super) use loom::sync::{Mutex, MutexGuard};
-pub(super) use loom::thread;
+use loom::thread;
 
 use super::Shared;
-use crate::wait::sealed::{Engine, Key};
+use crate::raw::sealed::{Engine, Key};
 use crate::{Change, Config, CounterId, Domain, EndpointId, ErrorKind, Request, Trigger};
-
-loom::lazy_static! {
-    /// Descriptors are real. Going through this makes each use of one a step that loom can move.
-    static ref KERNEL: (Mutex<()>, Condvar) = Default::default();
-}
-
-pub(super) struct Bell(selvedge_linux::os::Bell);
-
-impl Bell {
-    pub(super) fn new() -> io::Result<Self> {
-        selvedge_linux::os::Bell::new().map(Self)
-    }
-
-    pub(super) fn ring(&self) {
-        let _step = KERNEL.0.lock();
-        self.0.ring();
-        KERNEL.1.notify_all();
-    }
-
-    pub(super) fn clear(&self) {
-        let _step = KERNEL.0.lock();
-        self.0.clear();
-    }
-}
-
-impl AsFd for Bell {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
-
-pub(super) fn sleep<const N: usize>(fds: [BorrowedFd<'_>; N], limit: Option<u64>) {
-    if limit.is_some() {
-        return thread::yield_now();
-    }
-    let mut fds =
-        fds.map(|fd| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 });
-    let mut step = KERNEL.0.lock().unwrap();
-    // SAFETY: the entries outlive the call.
-    while unsafe { libc::poll(fds.as_mut_ptr(), N as _, 0) } == 0 {
-        step = KERNEL.1.wait(step).unwrap();
-    }
-}
-
-pub(super) fn spawn_thread(
-    _: &str,
-    run: impl FnOnce() + Send + 'static,
-) -> io::Result<thread::JoinHandle<()>> {
-    Ok(spawn(run))
-}
 
 type Job = Arc<Shared<Domain>>;
 
 fn spawn(action: impl FnOnce() + 'static + Send) -> thread::JoinHandle<()> {
-    thread::Builder::new().stack_size(1 << 16).spawn(action).unwrap()
+    crate::system::spawn("model", action).unwrap()
 }
 
 /// Runs `story` on a domain with no endpoints, and two counters.
@@ -132,7 +78,7 @@ fn a_counter_that_another_threads_progress_raises_wakes_its_waiter() {
         // A guard would wake the waiter, whose own progress could then do the addition.
         // This leaves that addition due at the next progress.
         let start = Request::counter_add(first, 1).silent();
-        let mut state = super::lock(&shared.state);
+        let mut state = shared.state.lock();
         state.domain.post(EndpointId::NONE, start).unwrap();
         assert_eq!(state.domain.counts(second).unwrap().successes, 0);
         drop(state);

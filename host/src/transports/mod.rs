@@ -9,7 +9,7 @@ mod stalls;
 mod turns;
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 
 pub use routing::Route;
 use routing::{Choice, Port};
@@ -51,7 +51,8 @@ pub struct Transports {
     stalls: Stalls,
     /// The transport whose `Incoming` the engine is answering.
     offering: Number,
-    poller: Poller,
+    /// It holds the transports' descriptors themselves, and no other set.
+    poller: Arc<Poller>,
     alarm: Alarm,
     /// Sleepers rely on the descriptor, and nothing has used up or escaped its wake-ups since.
     armed: bool,
@@ -100,9 +101,9 @@ impl Transports {
     }
 
     fn with_shm(config: &Config) -> io::Result<Self> {
-        let (shm, poller, alarm) =
-            (Shm::new(&config.shm, config.timeouts)?, Poller::new()?, Alarm::new()?);
-        poller.add(shm.descriptor(), SHM.into(), Interest::Read)?;
+        let (mut shm, poller, alarm) =
+            (Shm::new(&config.shm, config.timeouts)?, Arc::new(Poller::new()?), Alarm::new()?);
+        shm.join(&poller, SHM.into())?;
         poller.add(&alarm, ALARM, Interest::Read)?;
         let (others, preferred, unavailable, choices, ports) = Default::default();
         Ok(Self {
@@ -125,11 +126,10 @@ impl Transports {
     }
 
     /// Adds a transport, as the least preferred, for endpoints that are enabled from now on.
-    pub(crate) fn add(&mut self, backend: Box<dyn Backend>) -> Result<()> {
+    pub(crate) fn add(&mut self, mut backend: Box<dyn Backend>) -> Result<()> {
         let number = self.others.len() as Number + 1;
         assert!(u32::from(number) < u32::BITS, "a domain takes at most 31 further transports");
-        let watched = self.poller.add(backend.descriptor(), number.into(), Interest::Read);
-        watched.map_err(|error| {
+        backend.join(&self.poller, number.into()).map_err(|error| {
             Error::system(format_args!("cannot use {}", backend.name()), &error)
         })?;
         self.others.push(backend);
@@ -179,7 +179,10 @@ impl Transports {
 
     /// Runs timers, and handles ready descriptors. Returns when that is next due.
     pub(crate) fn service(&mut self, now: u64) -> Option<u64> {
-        let ready = self.poller.ready().fold(0u64, |ready, event| ready | 1 << event.token);
+        // A full batch may have left anything out.
+        let ready = (1..).zip(self.poller.ready()).fold(0u64, |ready, (count, event)| {
+            if count == Poller::BATCH { u64::MAX } else { ready | 1 << event.token }
+        });
         self.armed &= ready == 0;
         if ready & 1 << ALARM != 0 {
             self.alarm.set(None);
@@ -213,7 +216,7 @@ impl Transports {
         self.armed && in_time && self.hot & !self.hot_when_armed == 0 && self.shm.is_armed()
     }
 
-    pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
-        self.poller.as_fd()
+    pub(crate) fn poller(&self) -> &Arc<Poller> {
+        &self.poller
     }
 }

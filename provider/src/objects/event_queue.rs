@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 use std::ffi::c_int;
-use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use selvedge_linux::os::{self, Bell, Interruptible};
+use selvedge::raw::{Pacer, Sleep, Turn};
+use selvedge_linux::os::{Bell, Interruptible};
 
 use super::completion_queue::strerror;
 use super::fabric::Fabric;
@@ -14,12 +14,12 @@ use super::{Close, Object, Out, object};
 use crate::abi::*;
 use crate::engine::Engine;
 use crate::errno::{Errno, Required, Result, counted, ensure, only, status};
-use crate::origin::Origin;
+use crate::origin::{Check, Origin};
 use crate::threads::lock;
 use crate::wait::{self, Member, WaitObject};
 
-/// How often a blocking read looks for lost peers.
-const LOSS_INTERVAL: Duration = Duration::from_millis(100);
+/// How often a blocking read looks for lost peers, in nanoseconds.
+const LOSS_INTERVAL: u64 = 100_000_000;
 
 #[repr(C)]
 pub struct EventQueue {
@@ -29,7 +29,7 @@ pub struct EventQueue {
     origin: Origin,
     events: Arc<Events>,
     /// For blocking reads. It is rung and cleared under the lock of `events`.
-    added: Option<Bell>,
+    added: Option<Arc<Bell>>,
     /// The domains that report to it.
     engines: Mutex<Vec<Weak<Engine>>>,
 }
@@ -74,7 +74,7 @@ pub extern "C" fn open(
         Ok(EventQueue {
             c: fid_eq { fid, ops: Ptr::to(&OPS) },
             _fabric: fabric.share(),
-            added: wait.can_block().is_ok().then(Bell::new).transpose()?,
+            added: wait.can_block().is_ok().then(Bell::new).transpose()?.map(Arc::new),
             origin: Origin::here(),
             wait,
             events,
@@ -112,7 +112,7 @@ impl EventQueue {
     fn push(&self, event: u32, bytes: Vec<u8>) {
         let mut events = lock(&self.events.queue);
         events.push_back((event, bytes));
-        self.added.iter().for_each(Bell::ring);
+        self.added.iter().for_each(|bell| bell.ring());
         drop(events);
         self.wait.ring();
     }
@@ -141,19 +141,22 @@ extern "C" fn sread(
 ) -> isize {
     counted(|| {
         let (added, mut wait) = (queue.added.as_ref().required()?, Interruptible::begin());
-        let (timeout, start) = (wait::timeout(timeout).unwrap_or(Duration::MAX), Instant::now());
-        loop {
-            let left = timeout.saturating_sub(start.elapsed());
-            let nap = if queue.look_for_losses()? { left.min(LOSS_INTERVAL) } else { left };
-            let is_over = left.is_zero() || wait.is_interrupted();
+        let pacer = Pacer::new(queue.origin, Duration::ZERO, wait::timeout(timeout));
+        let ended = pacer.run(|_| {
+            let is_driving = match queue.look_for_losses() {
+                Ok(is_driving) => is_driving,
+                Err(error) => return Turn::Done(Err(error)),
+            };
+            let is_interrupted = wait.is_interrupted();
             let mut events = lock(&queue.events.queue);
-            if !events.is_empty() || is_over {
-                return take(&mut events, event, to, room, flags);
+            if !events.is_empty() || is_interrupted {
+                return Turn::Done(take(&mut events, event, to, room, flags));
             }
             added.clear();
-            drop(events);
-            os::sleep([added.as_fd()], nap.as_nanos().try_into().ok());
-        }
+            let at_most = is_driving.then_some(LOSS_INTERVAL);
+            Turn::Sleep(Sleep { on: Some(added.clone()), bell: None, at_most })
+        });
+        ended.unwrap_or_else(|| take(&mut lock(&queue.events.queue), event, to, room, flags))
     })
 }
 

@@ -2,12 +2,12 @@
 //! engine's first step is inlined with nothing to test. All else, and whatever the engine refuses,
 //! takes the general road.
 
-use selvedge::Flags;
 use selvedge::raw::{Action, Work};
+use selvedge::{Flags, PeerId};
 
 use super::posted;
 use crate::abi::Buffer;
-use crate::errno::Required;
+use crate::errno::{Required, Result};
 use crate::objects::endpoint::Endpoint;
 
 pub const TAGGED: u16 = Flags::TAGGED.bits();
@@ -15,6 +15,26 @@ pub const DATA: u16 = Flags::DATA.bits();
 pub const INJECT: u16 = Flags::INJECT.bits() | Flags::SILENT.bits();
 
 impl Endpoint {
+    /// Whether the engine has accepted it. `peer` is asked inside the engine.
+    #[inline(always)]
+    fn post_one<const FLAGS: u16>(
+        &self,
+        action: Action<'_>,
+        buffer: Buffer,
+        len: usize,
+        peer: impl FnOnce() -> Result<PeerId>,
+        [tag, ignore, data]: [u64; 3],
+        context: usize,
+    ) -> bool {
+        let Some(mut engine) = self.engine.enter_unlocked() else { return false };
+        let (Some(span), Ok(peer)) = (buffer.span(len), peer()) else { return false };
+        let buffers = [span];
+        let mut work = Work::new(action, self.id, peer, &buffers);
+        work.flags = Flags::from_bits_retain(FLAGS);
+        (work.tag, work.ignore, work.data, work.context) = (tag, ignore, data, context as u64);
+        engine.post(work).is_ok()
+    }
+
     #[inline(always)]
     pub(super) fn send_one<const FLAGS: u16>(
         &self,
@@ -26,17 +46,16 @@ impl Endpoint {
         context: usize,
     ) -> isize {
         if self.transmit.is_plain(FLAGS & TAGGED != 0, FLAGS & INJECT != 0)
-            && let Some(mut engine) = self.engine.enter_unlocked()
-            && let Some(span) = buffer.span(len)
-            && let Ok(peer) = self.peer(to)
+            && self.post_one::<FLAGS>(
+                Action::Send,
+                buffer,
+                len,
+                || self.peer(to),
+                [tag, 0, data],
+                context,
+            )
         {
-            let buffers = [span];
-            let mut work = Work::new(Action::Send, self.id, peer, &buffers);
-            work.flags = Flags::from_bits_retain(FLAGS);
-            (work.tag, work.data, work.context) = (tag, data, context as u64);
-            if engine.post(work).is_ok() {
-                return 0;
-            }
+            return 0;
         }
         self.send_any::<FLAGS>(buffer, len, to, tag, data, context)
     }
@@ -68,18 +87,18 @@ impl Endpoint {
         ignore: u64,
         context: usize,
     ) -> isize {
+        let source = || self.source(from, FLAGS == TAGGED);
         if self.receive.is_plain(FLAGS == TAGGED, false)
-            && let Some(mut engine) = self.engine.enter_unlocked()
-            && let Some(span) = buffer.span(len)
-            && let Ok(source) = self.source(from, FLAGS == TAGGED)
+            && self.post_one::<FLAGS>(
+                Action::Receive,
+                buffer,
+                len,
+                source,
+                [tag, ignore, 0],
+                context,
+            )
         {
-            let buffers = [span];
-            let mut work = Work::new(Action::Receive, self.id, source, &buffers);
-            work.flags = Flags::from_bits_retain(FLAGS);
-            (work.tag, work.ignore, work.context) = (tag, ignore, context as u64);
-            if engine.post(work).is_ok() {
-                return 0;
-            }
+            return 0;
         }
         self.receive_any::<FLAGS>(buffer, len, from, tag, ignore, context)
     }

@@ -1,8 +1,7 @@
 //! One descriptor for a program to sleep on, standing for any number of queues and counters.
 
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use selvedge::Watcher;
 use selvedge_linux::os::{self, Interest, Poller};
@@ -12,14 +11,14 @@ use super::condition::Condition;
 use crate::engine::Engine;
 use crate::errno::Result;
 use crate::objects::event_queue::Events;
-use crate::origin::Origin;
+use crate::origin::{Check, Origin};
 use crate::threads::lock;
 
 pub struct Bell {
     pub origin: Origin,
     pub condition: Option<Arc<Condition>>,
-    /// Readable once rung, and when a watcher is.
-    poller: Arc<Poller>,
+    /// Readable once rung, and when a watcher is, since it is every watcher's set.
+    pub(super) poller: Arc<Poller>,
     rung: os::Bell,
     members: Mutex<Members>,
 }
@@ -69,8 +68,7 @@ impl Bell {
                     Some(watched) => watched.sources.push(source),
                     None => {
                         engine.control()?.always_lock();
-                        let watcher = engine.shared.watcher()?;
-                        self.poller.add(&watcher, 0, Interest::Read)?;
+                        let watcher = engine.shared.watcher_in(Some(self.poller.clone()))?;
                         domains.push(Watched {
                             engine: engine.clone(),
                             watcher,
@@ -116,12 +114,7 @@ impl Bell {
     }
 
     pub fn descriptor(&self) -> RawFd {
-        self.poller.as_fd().as_raw_fd()
-    }
-
-    pub fn sleep(&self, timeout: Option<Duration>) {
-        let nanoseconds = timeout.map(|time| time.as_nanos().try_into().unwrap_or(u64::MAX));
-        os::sleep([self.poller.as_fd()], nanoseconds);
+        self.poller.as_raw_fd()
     }
 }
 

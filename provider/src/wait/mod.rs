@@ -25,6 +25,7 @@ use crate::objects::completion_queue::CompletionQueue;
 use crate::objects::counter::Counter;
 use crate::objects::event_queue::EventQueue;
 use crate::objects::fabric::Fabric;
+use crate::origin::Check;
 
 /// Milliseconds, or for ever if negative.
 pub fn timeout(milliseconds: c_int) -> Option<Duration> {

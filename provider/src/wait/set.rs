@@ -2,8 +2,9 @@
 
 use std::ffi::c_int;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
+use selvedge::raw::{Pacer, Sleep, Turn};
 use selvedge_linux::os::Interruptible;
 
 use super::{Bell, Outlook};
@@ -45,20 +46,18 @@ pub extern "C" fn open(fabric: &Fabric, attr: Option<&fi_wait_attr>, out: Out<'_
 }
 
 extern "C" fn wait(set: &WaitSet, timeout: c_int) -> c_int {
-    let (timeout, start) = (super::timeout(timeout), Instant::now());
+    let pacer = Pacer::new(set.bell.origin, Duration::ZERO, super::timeout(timeout));
     let mut wait = Interruptible::begin();
-    status(|| {
-        loop {
-            let left = timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
-            match set.bell.arm()? {
-                Outlook::News => return Ok(()),
-                _ if left.is_some_and(|left| left.is_zero()) => return Err(Errno(FI_ETIMEDOUT)),
-                _ if wait.is_interrupted() => return Err(Errno(FI_EINTR)),
-                Outlook::NeedsProgress => {}
-                Outlook::Quiet => set.bell.sleep(left),
-            }
+    let ended = pacer.run(|_| match set.bell.arm() {
+        Err(error) => Turn::Done(Err(error)),
+        Ok(Outlook::News) => Turn::Done(Ok(())),
+        _ if wait.is_interrupted() => Turn::Done(Err(Errno(FI_EINTR))),
+        Ok(Outlook::NeedsProgress) => Turn::Polled(true),
+        Ok(Outlook::Quiet) => {
+            Turn::Sleep(Sleep { on: Some(set.bell.poller.clone()), ..Sleep::default() })
         }
-    })
+    });
+    status(|| ended.unwrap_or(Err(Errno(FI_ETIMEDOUT))))
 }
 
 extern "C" fn control(set: &WaitSet, command: c_int, argument: Ptr<u8>) -> c_int {

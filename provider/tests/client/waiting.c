@@ -2,6 +2,8 @@
 #include "client.h"
 
 #include <poll.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 static const enum fi_threading levels[] = {FI_THREAD_SAFE, FI_THREAD_DOMAIN};
@@ -72,6 +74,81 @@ CASE(a_descriptor_wakes_for_a_queue_or_a_counter_and_then_falls_quiet) {
         OK(fi_control(object, FI_GETWAIT, &entry.fd));
         UNTIL(fi_trywait(b.fabric, &object, 1) == 0 && poll(&entry, 1, 10) == 0);
     }
+}
+
+/* Three sets of the program's, each inside the next, as libfabric's tcp provider allows. */
+struct nest { int sets[3]; };
+
+static void watch(int set, int descriptor) {
+    OK(epoll_ctl(set, EPOLL_CTL_ADD, descriptor, &(struct epoll_event){.events = EPOLLIN}));
+}
+
+static struct nest nest(struct fid **objects, size_t count) {
+    struct nest nest;
+    for (size_t i = 0; i < COUNT(nest.sets); i++) nest.sets[i] = epoll_create1(EPOLL_CLOEXEC);
+    for (size_t i = 0; i < count; i++) {
+        int descriptor;
+        OK(fi_control(objects[i], FI_GETWAIT, &descriptor));
+        watch(nest.sets[0], descriptor);
+    }
+    for (size_t i = 1; i < COUNT(nest.sets); i++) watch(nest.sets[i], nest.sets[i - 1]);
+    return nest;
+}
+
+static bool is_ready(struct nest nest, int milliseconds) {
+    return epoll_wait(nest.sets[2], &(struct epoll_event){0}, 1, milliseconds) == 1;
+}
+
+/* Arms the objects, and has a message to `b` wake the outermost set and each of them. */
+static void wake_nested(struct fid **objects, size_t count) {
+    struct nest sets = nest(objects, count);
+    char byte;
+    settle();
+    OK(fi_recv(b.ep, &byte, 1, NULL, OTHER, CTX(1)));
+    UNTIL(fi_trywait(b.fabric, objects, count) == 0 && !is_ready(sets, 10));
+    OK(fi_inject(a.ep, "x", 1, OTHER));
+    fi_cq_read(a.cq, NULL, 0);
+    TRUE(is_ready(sets, PATIENCE_MS));
+    for (size_t i = 0; i < count; i++) {
+        struct pollfd entry = {.events = POLLIN};
+        OK(fi_control(objects[i], FI_GETWAIT, &entry.fd));
+        EQUAL(poll(&entry, 1, PATIENCE_MS), 1);
+    }
+    success(&b, CTX(1));
+    for (size_t i = 0; i < COUNT(sets.sets); i++) OK(close(sets.sets[i]));
+}
+
+CASE(every_kind_of_descriptor_wakes_inside_three_sets_of_the_program) {
+    open_pair((struct options){.wait = FI_WAIT_SET});
+    wake_nested((struct fid *[]){&b.set->fid}, 1);
+    open_pair((struct options){.wait = FI_WAIT_FD});
+    wake_nested((struct fid *[]){&b.cq->fid, &b.counter->fid}, 2);
+    struct fid *events = &b.eq->fid;
+    struct nest sets = nest(&events, 1);
+    OK(fi_trywait(b.fabric, &events, 1));
+    TRUE(!is_ready(sets, 0));
+    EQUAL(fi_eq_write(b.eq, FI_NOTIFY, "x", 1, 0), 1);
+    TRUE(is_ready(sets, PATIENCE_MS));
+    for (size_t i = 0; i < COUNT(sets.sets); i++) OK(close(sets.sets[i]));
+}
+
+CASE(hundreds_of_descriptors_of_one_domain_wake_inside_three_sets_of_the_program) {
+    open_pair((struct options){.wait = FI_WAIT_FD});
+    struct fid *objects[200];
+    /* Each takes three descriptors, and one run has a hard limit of 128. */
+    struct rlimit limit;
+    OK(getrlimit(RLIMIT_NOFILE, &limit));
+    size_t count = limit.rlim_max < 1000 ? 12 : COUNT(objects);
+    for (size_t i = 0; i < count; i += 2) {
+        struct fid_cq *queue;
+        struct fid_cntr *counter;
+        OK(fi_cq_open(b.domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_FD}, &queue, NULL));
+        OK(fi_cntr_open(b.domain, &(struct fi_cntr_attr){.wait_obj = FI_WAIT_FD}, &counter, NULL));
+        objects[i] = &queue->fid;
+        objects[i + 1] = &counter->fid;
+    }
+    wake_nested(objects, count);
+    for (size_t i = 0; i < count; i++) OK(fi_close(objects[i]));
 }
 
 static void *add_later(void *counter) {

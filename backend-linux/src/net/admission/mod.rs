@@ -12,6 +12,7 @@ mod probe;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 
 use selvedge_core::link::connector::Crossing;
 use selvedge_core::link::handshake::{Admitted, Identity, Parameters};
@@ -129,6 +130,11 @@ impl Admission {
         let identity = *identity;
         self.ports.insert(port.0, Port { listener, identity, paused_until: None });
         Ok(())
+    }
+
+    /// Has `set` watch its sockets too, under `token`. Call it before any port is opened.
+    pub fn mirror_in(&mut self, set: &Arc<Poller>, token: u64) {
+        self.poller.mirror_in(set, token);
     }
 
     /// As [`Backend::publish`](crate::Backend::publish).

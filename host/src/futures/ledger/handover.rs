@@ -56,7 +56,7 @@ impl Filter {
     }
 
     pub(super) fn accepts(&self, endpoint: &Endpoint, label: &Label) -> bool {
-        let source = |peer| endpoint.raw.peer_source(peer).ok();
+        let source = |peer| endpoint.raw.look().peer_source(peer).ok();
         let significant = |tag: Option<u64>| tag.map(|tag| tag & !self.ignore);
         significant(self.tag) == significant(label.tag)
             && (self.source == PeerId::ANY
@@ -148,7 +148,7 @@ impl Ledger {
                 (own.peer, own.flags.contains(Flags::TAGGED).then_some(own.tag))
             }
             (None, &Stage::Posted(op)) => {
-                let pending = endpoint.raw.pending_op(op)?;
+                let pending = endpoint.raw.look().pending_op(op)?;
                 (pending.waits_for != Awaited::Message).then_some((pending.peer, pending.tag))?
             }
             _ => return None,

@@ -140,7 +140,9 @@ impl Ledger {
         let (waits, deadline) = (self.must_wait(endpoint, ticket), self.entries[&ticket].deadline);
         let entry = match waits {
             false => self.entries.remove(&ticket)?,
-            true if endpoint.raw.is_past_or_remind(deadline?) => self.abandon(endpoint, ticket)?,
+            true if endpoint.raw.enter().is_past_or_remind(deadline?) => {
+                self.abandon(endpoint, ticket)?
+            }
             true => return None,
         };
         self.woken.extend(entry.waker);

@@ -18,6 +18,7 @@ use crate::objects::counter::Counter;
 use crate::objects::domain::Domain;
 use crate::objects::event_queue::EventQueue;
 use crate::objects::{Close, Object};
+use crate::origin::Check;
 
 /// What an endpoint is bound to.
 #[derive(Default)]

@@ -1,0 +1,106 @@
+//! Waiting on a domain that one thread has to itself, and the raw domain's calls that do.
+
+use std::ops::Deref;
+use std::time::Duration;
+
+use self::sealed::Key;
+use super::domain::Domain;
+use crate::wait::Turn;
+use crate::{EndpointId, ErrorKind, Object, Progress, RegionId};
+
+/// Something that makes progress: a [`Domain`](crate::Domain), an [`Endpoint`](crate::Endpoint)
+/// or a [`raw::Domain`](crate::raw::Domain).
+pub trait Drive: sealed::Engine + Send {}
+
+pub(crate) mod sealed {
+    use std::ops::Deref;
+
+    use crate::wait::{Sleep, Turn};
+
+    /// Only this crate can make one, so only it can call the methods below.
+    #[derive(Clone, Copy)]
+    pub struct Key;
+
+    pub trait Engine {
+        fn raw(&self, key: Key) -> impl Deref<Target = super::Domain>;
+        fn step(&mut self, key: Key) -> crate::Progress;
+        fn arm(&mut self, key: Key) -> bool;
+
+        /// Makes progress once, or prepares to sleep.
+        #[inline(always)]
+        fn turn<T>(&mut self, key: Key, may_sleep: bool) -> Turn<T> {
+            if !may_sleep {
+                Turn::Polled(self.step(key).worked)
+            } else if self.arm(key) {
+                Turn::Sleep(Sleep { on: Some(self.raw(key).poller().clone()), ..Sleep::default() })
+            } else {
+                Turn::Polled(true)
+            }
+        }
+    }
+}
+
+/// Makes progress until `condition` gives a value, or `timeout` has passed. A timeout of zero
+/// makes progress once. The condition always has the last word.
+#[inline]
+pub(crate) fn until<D: Drive, T>(
+    driver: &mut D,
+    timeout: Option<Duration>,
+    mut condition: impl FnMut(&mut D) -> Option<T>,
+) -> Option<T> {
+    condition(driver).or_else(|| {
+        let pacer = driver.raw(Key).pacer(timeout);
+        pacer.run(|may_sleep| match driver.turn(Key, may_sleep) {
+            // Nothing has changed since the condition was asked.
+            Turn::Sleep(sleep) => Turn::Sleep(sleep),
+            polled => condition(driver).map_or(polled, Turn::Done),
+        })
+    })
+}
+
+impl Domain {
+    /// Closes an endpoint. It first waits, for at most [`Timeouts::linger`](crate::Timeouts), for
+    /// accepted sends and accesses to end. What is left ends with [`ErrorKind::Closed`] if
+    /// `report` is set, and silently otherwise.
+    ///
+    /// It then waits as long again for peers to let go of its buffers. Only a peer that is stopped
+    /// in the middle of a copy does not: then [`is_released`](Self::is_released) is still
+    /// false, and those buffers must stay allocated.
+    pub fn close_endpoint(&mut self, endpoint: EndpointId, report: bool) -> Result<(), ErrorKind> {
+        self.name(endpoint)?;
+        let linger = Some(self.config().timeouts.linger);
+        until(self, linger, |this| this.is_flushed(endpoint).then_some(()));
+        self.abort_endpoint(endpoint, report)?;
+        let patience = Some(self.close_patience());
+        until(self, patience, |this| this.is_released(endpoint).then_some(()));
+        Ok(())
+    }
+
+    /// Removes a region. Once this returns, no peer touches its memory again.
+    pub fn remove_region(&mut self, region: RegionId) -> Result<(), ErrorKind> {
+        // Only this side's own copy can be under way, and that ends whatever the peer does.
+        let removed = until(self, None, |this| match (**this).remove_region(region) {
+            Err(ErrorKind::Busy(_)) => None,
+            outcome => Some(outcome),
+        });
+        removed.unwrap_or(Err(ErrorKind::Busy(Object::Region)))
+    }
+}
+
+impl Drive for Domain {}
+
+impl sealed::Engine for Domain {
+    #[inline(always)]
+    fn raw(&self, _: Key) -> impl Deref<Target = Domain> {
+        self
+    }
+
+    #[inline(always)]
+    fn step(&mut self, _: Key) -> Progress {
+        self.progress()
+    }
+
+    fn arm(&mut self, _: Key) -> bool {
+        self.try_wait()
+    }
+}
