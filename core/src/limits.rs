@@ -53,7 +53,7 @@ impl Limits {
     /// 512 GiB. The pool's chunks, with every connection's share, are numbered in 32 bits.
     pub const MAX_UNEXPECTED_BYTES: u64 = (CHUNK_BYTES as u64) << 31;
 
-    /// The defaults on a host: under 1 GiB of address space, touched only as it is used.
+    /// The defaults on a host: about 1.5 GiB of address space, touched only as it is used.
     pub const HOST: Self = Self {
         sends: 1 << 20,
         receives: 1 << 20,

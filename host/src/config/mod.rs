@@ -4,6 +4,7 @@ mod names;
 mod settings;
 mod values;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use log::LevelFilter;
@@ -22,7 +23,8 @@ const PREFIX: &str = "SELVEDGE_";
 pub struct Config {
     /// The transports to use, the most preferred first.
     pub transports: Vec<TransportKind>,
-    /// How much the domain can hold. Large pools at their defaults shrink to fit `ulimit -v` and `-d`.
+    /// How much the domain can hold. Large pools shrink to fit `ulimit -v` and `-d`, unless they
+    /// differ from their defaults or have been [`set`](Self::set).
     pub limits: Limits,
     /// How long to wait for peers.
     pub timeouts: Timeouts,
@@ -43,6 +45,8 @@ pub struct Config {
     pub window: Option<std::path::PathBuf>,
     /// The RDMA device and its receive queue.
     pub verbs: selvedge_verbs::Settings,
+    /// The settings that have been given a value, which may be their default.
+    pub(crate) given: BTreeSet<&'static str>,
 }
 
 impl Default for Config {
@@ -59,6 +63,7 @@ impl Default for Config {
             network: net::Settings::default(),
             window: None,
             verbs: selvedge_verbs::Settings::default(),
+            given: BTreeSet::new(),
         }
     }
 }

@@ -32,7 +32,9 @@ impl Setting {
             ['"', '\''].iter().find_map(|&quote| text.strip_prefix(quote)?.strip_suffix(quote));
         (self.read)(config, unquoted.unwrap_or(text)).map_err(|reason| {
             Error::new(ErrorKind::BadSetting, format_args!("{variable}={text}: {reason}"))
-        })
+        })?;
+        config.given.insert(self.name);
+        Ok(())
     }
 }
 

@@ -71,7 +71,7 @@ impl Domain {
     /// moved out, as by `mem::swap`.
     pub unsafe fn new(config: &Config) -> Result<Self> {
         config.start_log();
-        let mut engine = Engine::new(&config.limits)?;
+        let mut engine = Engine::new(config)?;
         engine.domain.set_reporter(inspect::tell);
         let config = Config { limits: *engine.domain.limits(), ..config.clone() };
         let mut transports = Transports::new(&config)?;

@@ -4,91 +4,90 @@ use selvedge_core::{Domain, Limits};
 use selvedge_linux::os::{self, Mapping, Resource};
 use selvedge_linux::report;
 
-use crate::{Error, Result};
+use crate::context::Place;
+use crate::{Config, Error, ErrorKind, Result};
 
 /// Pools are not shrunk below this many entries.
-const FLOOR: u32 = 64;
+const FLOOR: u64 = 64;
+/// That is where every one is after this many halvings.
+const MOST_HALVINGS: u32 = 20;
 
 #[repr(C)]
 pub(super) struct Engine {
     /// Its lifetime is really that of `_storage`, so it must never be moved out.
     pub(super) domain: Domain<'static>,
     _storage: Mapping,
+    _place: Place,
 }
 
-/// The pools that may shrink, apart from `unexpected_bytes`.
-fn large_pools(limits: &mut Limits) -> [&mut u32; 12] {
-    [
-        &mut limits.sends,
-        &mut limits.receives,
-        &mut limits.unexpected,
-        &mut limits.accesses,
-        &mut limits.peers,
-        &mut limits.connections,
-        &mut limits.counters,
-        &mut limits.regions,
-        &mut limits.triggers,
-        &mut limits.deadlines,
-        &mut limits.lists,
-        &mut limits.injects,
-    ]
-}
-
-/// Halves the large pools. False once they are as small as they get.
-fn shrink(limits: &mut Limits) -> bool {
-    let before = *limits;
-    for limit in large_pools(limits) {
-        *limit = (*limit / 2).max(FLOOR.min(*limit));
-    }
-    let bytes = limits.unexpected_bytes;
-    limits.unexpected_bytes = (bytes / 2).max(bytes.min(FLOOR.into()));
-    *limits != before
-}
-
-/// The limits that a domain gets under this process's `RLIMIT_AS` and `RLIMIT_DATA`. Only pools
-/// that are at their defaults shrink, so that raising one works under any limit.
-pub fn fitted_limits(wanted: &Limits) -> Limits {
-    let allowed = [Resource::AddressSpace, Resource::Data].into_iter().filter_map(Resource::limit);
-    // Leave most of it to the program.
-    let budget = allowed.min().map_or(u64::MAX, |limit| limit / 8);
-    let (mut usual, mut fitted) = (Limits::HOST, Limits::HOST);
-    while fitted.storage_bytes() as u64 > budget && shrink(&mut fitted) {}
-
+/// The limits of `config`, with each large pool that was left alone halved `times`. Counters and
+/// regions are halved `least` times, since `fi_getinfo` promises their number to every domain.
+fn halved(config: &Config, least: u32, times: u32) -> Limits {
     // Links over shared memory are early.
-    let mut limits = wanted.for_early_links();
-    if limits.unexpected_bytes == usual.unexpected_bytes {
-        limits.unexpected_bytes = fitted.unexpected_bytes;
+    let mut limits = config.limits.for_early_links();
+    macro_rules! halve {
+        ($times:ident: $($pool:ident)*) => {$(
+            if limits.$pool == Limits::HOST.$pool && !config.given.contains(stringify!($pool)) {
+                limits.$pool = (limits.$pool >> $times.min(MOST_HALVINGS)).max(FLOOR as _);
+            }
+        )*};
     }
-    let sizes = large_pools(&mut usual).into_iter().zip(large_pools(&mut fitted));
-    for (limit, (usual, fitted)) in large_pools(&mut limits).into_iter().zip(sizes) {
-        if limit == usual {
-            *limit = *fitted;
-        }
-    }
+    halve!(least: counters regions);
+    halve!(times: sends receives unexpected unexpected_bytes accesses peers connections);
+    halve!(times: triggers deadlines lists injects);
     limits
 }
 
+/// The tighter of this process's two limits on what it maps, and the command that sets it.
+fn allowance() -> Option<(u64, &'static str)> {
+    let limits = [(Resource::AddressSpace, "ulimit -v"), (Resource::Data, "ulimit -d")];
+    limits.into_iter().filter_map(|(resource, name)| Some((resource.limit()?, name))).min()
+}
+
+/// How many halvings bring the defaults to the share of the `nth` live domain. A thousand such
+/// shares add up to less than the limit, and the first few leave most of it to the program.
+fn halvings(nth: u64) -> u32 {
+    let share = allowance().map_or(u64::MAX, |(limit, _)| limit / (8 * nth));
+    let defaults = Config::default();
+    let fits = |&times: &u32| halved(&defaults, times, times).storage_bytes() as u64 <= share;
+    (0..MOST_HALVINGS).find(fits).unwrap_or(MOST_HALVINGS)
+}
+
+/// The limits that a process's first domain gets under its `RLIMIT_AS` and `RLIMIT_DATA`.
+pub fn fitted_limits(config: &Config) -> Limits {
+    let times = halvings(1);
+    halved(config, times, times)
+}
+
+/// What keeps storage from being reserved, and the remedy.
+fn shortage(limits: &Limits) -> String {
+    let remedy = match allowance() {
+        Some((limit, name)) => {
+            format!("`{name}` allows this process {} KiB: raise it", limit >> 10)
+        }
+        None => "the system has no room: check `vm.overcommit_memory`".into(),
+    };
+    let needed = limits.storage_bytes() >> 10;
+    format!("a domain's {needed} KiB of storage cannot be reserved, since {remedy}")
+}
+
 impl Engine {
-    pub(super) fn new(wanted: &Limits) -> Result<Self> {
-        let fitted = fitted_limits(wanted);
-        let mut limits = fitted;
-        let storage = loop {
-            match Mapping::private(limits.storage_bytes()) {
-                Ok(storage) => break storage,
-                Err(_) if shrink(&mut limits) => {}
-                Err(error) => {
-                    return Err(Error::system("cannot reserve a domain's storage", &error));
-                }
-            }
+    pub(super) fn new(config: &Config) -> Result<Self> {
+        let place = Place::take();
+        let (least, times) = (halvings(1), halvings(place.nth));
+        let mut sizes = (0..=MOST_HALVINGS).map(|more| halved(config, least + more, times + more));
+        let fitted = halved(config, least, times);
+        let reserve =
+            |limits: Limits| Some((Mapping::private(limits.storage_bytes()).ok()?, limits));
+        let Some((storage, limits)) = sizes.find_map(reserve) else {
+            let why = shortage(&halved(config, MOST_HALVINGS, MOST_HALVINGS));
+            let why = format_args!("{why}, close domains, or lower the pools that you have set");
+            return Err(Error::new(ErrorKind::System, why));
         };
         if limits != fitted {
-            report!(
-                "a domain's {} bytes of storage cannot be reserved, so its pools are smaller, with \
-                 room for {} unexpected messages: raise `ulimit -v` and `ulimit -d`",
-                fitted.storage_bytes(),
-                limits.unexpected
-            );
-        } else if limits != wanted.for_early_links() {
+            let (why, room) = (shortage(&fitted), limits.unexpected);
+            report!("{why}. Its pools are smaller, with room for {room} unexpected messages");
+        } else if limits != config.limits.for_early_links() {
             log::info!("the address space is limited, so the limits are now {limits:?}");
         }
         storage.avoid_huge_pages();
@@ -99,6 +98,6 @@ impl Engine {
         let bytes = unsafe {
             std::slice::from_raw_parts_mut(storage.span().as_ptr().cast(), storage.span().len())
         };
-        Ok(Self { domain: Domain::new(bytes, &limits, seed)?, _storage: storage })
+        Ok(Self { domain: Domain::new(bytes, &limits, seed)?, _storage: storage, _place: place })
     }
 }

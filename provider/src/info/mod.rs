@@ -34,7 +34,7 @@ pub extern "C" fn getinfo(
         ensure(names.into_iter().filter_map(Ptr::text).all(|name| name == NAME), FI_ENODATA)?;
         let places = Places::find(node, service, flags, &hints.info).ok_or(Errno(FI_ENODATA))?;
         let mut config = settings::read()?;
-        config.limits = raw::fitted_limits(&config.limits);
+        config.limits = raw::fitted_limits(&config);
         let mut answer = offer::answer(&hints, api, places.format, &config).map_err(|hint| {
             log::debug!("fi_getinfo: the hint `{hint}` cannot be met");
             if hints.info.caps & FI_REMOTE_COMM != 0 && !offer::reaches_other_hosts(&config) {

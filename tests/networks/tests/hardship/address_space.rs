@@ -1,7 +1,7 @@
 //! `ulimit -v` and `ulimit -f`, which both bound shared memory.
 
-use selvedge::{Buffer, Endpoint, Memory, PeerId, Request};
-use selvedge_networks::{PATIENCE, Traffic, exchange, message, next};
+use selvedge::{Buffer, Config, Endpoint, Kind, Limits, Memory, PeerId, Request};
+use selvedge_networks::{PATIENCE, Traffic, config, exchange, message, next};
 
 use crate::apart::*;
 
@@ -107,5 +107,70 @@ fn a_small_file_size_limit_only_slows_a_process_down() {
         memory.write(0, &bytes);
         let buffer: Buffer = memory.slice(..bytes.len());
         endpoint.call(Request::send(peer, buffer).tag(15)).unwrap().result().unwrap();
+    });
+}
+
+fn defaults() -> Config {
+    config(&[("iface", "lo")])
+}
+
+#[test]
+fn sixty_four_endpoints_open_under_8_gib_and_each_talks_to_every_other() {
+    let told = alone(|| {
+        limit(libc::RLIMIT_AS, 8 << 30, 8 << 30);
+        let mut all: Vec<_> =
+            (0..64).map(|_| Endpoint::with_config(&defaults()).unwrap()).collect();
+        let addresses: Vec<_> = all.iter().map(Endpoint::address).collect();
+        let mut left = 0;
+        for (own, endpoint) in all.iter_mut().enumerate() {
+            for (other, address) in addresses.iter().enumerate().filter(|it| it.0 != own) {
+                let peer = endpoint.add_peer(address).unwrap();
+                // Neighbours exchange long messages, and the rest short ones.
+                let len = if own ^ other == 1 { 90_000 } else { 8 };
+                endpoint
+                    .post(
+                        Request::send(peer, payload(own as u64, 8).repeat(len / 8)).tag(own as u64),
+                    )
+                    .unwrap();
+                endpoint.post(Request::receive(peer, vec![0; len]).tag(other as u64)).unwrap();
+                left += 2;
+            }
+        }
+        let expected: Vec<_> = (0..64).map(|nth| payload(nth, 8)).collect();
+        // The process's alarm ends a hang.
+        while left > 0 {
+            for done in all.iter_mut().filter_map(Endpoint::poll) {
+                let done = done.checked().unwrap();
+                let mut words = done.bytes().unwrap().chunks(8);
+                assert!(
+                    done.kind == Kind::Send || words.all(|it| it == expected[done.tag as usize])
+                );
+                left -= 1;
+            }
+        }
+        let sizes = |nth: usize| (all[nth].limits().sends, all[nth].limits().connections);
+        let (first, last) = (sizes(0), sizes(63));
+        assert!(first.0 > last.0 && last.0 >= 4096 && last.1 >= 64, "{first:?} and {last:?}");
+        let _left_to_the_program = std::hint::black_box(Vec::<u8>::with_capacity(3 << 30));
+        drop(all);
+        assert_eq!(Endpoint::with_config(&defaults()).unwrap().limits().sends, first.0);
+    });
+    assert!(!told.contains("cannot be reserved"), "{told}");
+}
+
+#[test]
+fn a_pool_that_is_set_even_to_its_default_keeps_its_size_or_is_refused_with_the_limit() {
+    alone(|| {
+        limit(libc::RLIMIT_AS, 2 << 30, 2 << 30);
+        let given = defaults().with("unexpected", &Limits::HOST.unexpected.to_string()).unwrap();
+        let limits = *Endpoint::with_config(&given).unwrap().limits();
+        assert_eq!(limits.unexpected, Limits::HOST.unexpected);
+        assert!(limits.sends < Limits::HOST.sends);
+        let refusal =
+            Endpoint::with_config(&defaults().with("sends", "100M").unwrap()).unwrap_err();
+        assert!(
+            refusal.to_string().contains("`ulimit -v` allows this process 2097152 KiB"),
+            "{refusal}"
+        );
     });
 }
