@@ -93,6 +93,22 @@ fn a_flood_that_fills_the_pool_is_told_which_limit_to_raise() {
 }
 
 #[test]
+fn the_sender_of_a_flood_is_told_that_the_receivers_pool_is_full() {
+    let reports = reports_of(Some("posting is stopped"), || {
+        let (mut near, mut far) = (open("shm", &[]), open("shm", &[("unexpected", "100")]));
+        let peer = near.add_peer(&far.address()).unwrap();
+        eprintln!("{:?}", far.address());
+        for _ in 0..6000 {
+            while near.inject(peer, 1, b"hello").is_ok() {}
+            run_for(Duration::from_millis(10), [&mut near, &mut far]);
+        }
+    });
+    let [peer, .., report] = &reports[..] else { panic!("{reports:#?}") };
+    assert!(report.contains(peer) && report.contains("raise SELVEDGE_UNEXPECTED"), "{report}");
+    assert!(!report.contains("SELVEDGE_INJECTS"), "{report}");
+}
+
+#[test]
 fn posting_that_a_full_pool_stops_is_told_which_limit_to_raise() {
     let reports = reports_of(Some("raise SELVEDGE_RECEIVES"), || {
         let mut endpoint = open("shm", &[("receives", "8")]);

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use selvedge_core::Domain;
 use selvedge_linux::{os, report};
 
-use crate::{Awaited, Kind, Limit, OpId, PeerId};
+use crate::{Address, Awaited, Kind, Limit, OpId, PeerId};
 
 const INTERVAL: u64 = 1_000_000_000;
 /// Looks in a row that must find no change.
@@ -72,10 +72,19 @@ impl Stalls {
         let Some(limit) = refused.or(self.full.map(|(limit, _)| limit)) else { return };
         let mut stillness = self.full.map(|(_, stillness)| stillness).unwrap_or_default();
         if stillness.is_due(fingerprint(engine, limit)) {
-            let name = limit.to_string().to_uppercase();
+            let remedy = match full_peer(engine, limit) {
+                Some(address) => format!(
+                    "{address:?} has no room for more messages. Have it post receives and make \
+                     progress, or raise SELVEDGE_UNEXPECTED in its process"
+                ),
+                None => format!(
+                    "read completions, or raise SELVEDGE_{}",
+                    limit.to_string().to_uppercase()
+                ),
+            };
             report!(
                 "posting is stopped by the limit `{limit}`, and none of that work has ended for \
-                 {LOOKS} s: read completions, or raise SELVEDGE_{name}"
+                 {LOOKS} s: {remedy}"
             );
         }
         let is_watched = refused.is_some() || (1..LOOKS).contains(&stillness.looks);
@@ -102,6 +111,14 @@ impl Stalls {
             self.starved.insert(peer, stillness);
         }
     }
+}
+
+/// A peer that gives no credit to sends that count toward `limit`. More of them would only wait too.
+fn full_peer(engine: &Domain<'_>, limit: Limit) -> Option<Address> {
+    matches!(limit, Limit::Sends | Limit::Injects).then_some(())?;
+    let send =
+        engine.pending().find(|it| (it.kind, it.waits_for) == (Kind::Send, Awaited::Credit))?;
+    engine.peer_address(send.peer).ok()
 }
 
 /// A value that changes when any work that counts toward `limit` begins or ends.
