@@ -110,6 +110,7 @@ pub struct Atomic {
 
 impl Atomic {
     /// Whether the operation is defined for the type.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub const fn is_supported(self) -> bool {
         use AtomicOp::*;
         let integer = self.datatype as u8 <= Datatype::U64 as u8;
@@ -143,6 +144,7 @@ impl Atomic {
         self.op as u16 | (self.datatype as u16) << 5 | u16::from(self.fetch) << 9
     }
 
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn from_code(code: u16) -> Option<Self> {
         let op = *AtomicOp::ALL.get(usize::from(code & 31))?;
         let datatype = *Datatype::ALL.get(usize::from(code >> 5 & 15))?;
@@ -150,7 +152,7 @@ impl Atomic {
     }
 
     /// The element's new bits, or `None` to leave it untouched. Bits above its size do not count.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn apply(self, old: u128, operand: u128, compare: u128) -> Option<u128> {
         use AtomicOp::*;
         use Ordering::*;

@@ -5,6 +5,6 @@
 #[inline(always)]
 pub(crate) fn cold() {}
 
-/// Whether the first steps of `protocol::eager` are tried. They only save time, and cost 4 KiB of
+/// Whether the first steps of `eager` and `word` are tried. They only save time, and cost 4 KiB of
 /// flash, so firmware goes straight to the steps that take any message.
 pub(crate) const FIRST_STEPS: bool = cfg!(not(target_os = "none"));

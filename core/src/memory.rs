@@ -130,7 +130,7 @@ impl Span {
 impl Span {
     /// Replaces the element that this span covers with what `change` makes of it, if anything,
     /// and returns its old bits, as one atomic step.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn update(self, change: impl Fn(u128) -> Option<u128>) -> u128 {
         #[cfg(target_has_atomic = "8")]
         let _turn = with_atomic!(self, |_cell| None, Some(WIDE_ELEMENTS.lock()));
@@ -146,7 +146,7 @@ impl Span {
 
     /// As [`copy_from`](Self::copy_from), but an aligned word is stored once and whole, since the
     /// program may be watching it as a flag.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn store(self, from: Self) {
         with_atomic!(
             self.take(from.len),
@@ -156,7 +156,7 @@ impl Span {
     }
 
     /// Up to 16 bytes as a little-endian number.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn bits(self) -> u128 {
         let mut bytes = [0; 16];
         self.read(&mut bytes);
@@ -164,12 +164,12 @@ impl Span {
     }
 
     /// As [`bits`](Self::bits), but an aligned word is loaded once and whole.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn load(self) -> u128 {
         with_atomic!(self, |cell| cell.load(Ordering::Acquire).into(), self.bits())
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn exchange(self, old: u128, new: u128) -> Result<(), u128> {
         let (success, failure) = (Ordering::AcqRel, Ordering::Acquire);
         with_atomic!(

@@ -128,7 +128,7 @@ impl<'s> Regions<'s> {
         Ok(())
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn index_of(&self, key: Key) -> Option<u32> {
         self.by_key.find([key.0, 0], |region| self.slots[region].key == key)
     }
@@ -139,7 +139,7 @@ impl<'s> Regions<'s> {
         Some((RegionId(self.slots.handle(index)), self.slots[index].context))
     }
 
-    #[cfg_attr(not(target_os = "none"), inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     #[cfg_attr(target_os = "none", inline(never))]
     pub(crate) fn check(&self, range: &Range, needs: Rights) -> Result<Slice, Error> {
         let index = self.index_of(range.key).ok_or(Error::UnknownKey)?;
@@ -159,7 +159,7 @@ impl<'s> Regions<'s> {
     }
 
     /// The run of bytes at `at` in `slices` laid end to end, and its region.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn piece(
         &self,
         lists: &Lists<'_>,

@@ -243,6 +243,8 @@ pub(crate) enum Task {
         has_one: bool,
         atomic: Option<Atomic>,
     },
+    /// An access that left in its first step. Its buffer is the room for what it fetches.
+    Word,
     /// A change to this counter.
     Count(u32),
     /// A peer's long access. Unless it `has_one` slice, they are kept with the connection. The old
@@ -268,7 +270,7 @@ pub(crate) struct Detail {
 
 impl Detail {
     #[inline(always)]
-    const fn new(payer: Payer) -> Self {
+    pub(crate) const fn new(payer: Payer) -> Self {
         let holds = Holds {
             counters: [NONE; 2],
             timer: NONE,
@@ -315,10 +317,8 @@ impl Detail {
 }
 
 #[cfg_attr(not(target_os = "none"), inline(always))]
-fn add_detail(details: &mut Freestack<'_, Detail>, payer: Payer) -> u32 {
-    let Some(detail) = details.insert(Detail::new(payer)) else {
-        unreachable!("each line has one")
-    };
+fn add_detail(details: &mut Freestack<'_, Detail>, detail: Detail) -> u32 {
+    let Some(detail) = details.insert(detail) else { unreachable!("each line has one") };
     detail
 }
 
@@ -356,6 +356,19 @@ impl<'s> Requests<'s> {
         Some(OpId(handle))
     }
 
+    /// The index that the next request will have, if the program may post another send.
+    #[inline(always)]
+    pub(crate) fn next_send(&self) -> Option<u32> {
+        self.lines.next().filter(|_| self.room_for(false) > 0)
+    }
+
+    /// Adds that request, at the end of `list`.
+    #[inline(always)]
+    pub(crate) fn push_detailed(&mut self, list: &mut List, line: Request, detail: Detail) -> OpId {
+        let body = Body::Detailed(add_detail(&mut self.details, detail));
+        self.push(list, Request { body, ..line }).unwrap_or_else(|| unreachable!("there was room"))
+    }
+
     /// Adds a blank request that is on no list. Credit has reserved a slot for whatever a peer pays for.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn insert(&mut self, kind: Kind, payer: Payer) -> Result<u32, Error> {
@@ -366,7 +379,7 @@ impl<'s> Requests<'s> {
             return Err(full);
         }
         self.room[side] -= u32::from(is_own);
-        request.body = Body::Detailed(add_detail(&mut self.details, payer));
+        request.body = Body::Detailed(add_detail(&mut self.details, Detail::new(payer)));
         self.lines.insert(request).ok_or(full)
     }
 
@@ -398,7 +411,7 @@ impl<'s> Requests<'s> {
     }
 
     /// Drops the detail of a request that holds nothing.
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn make_plain(&mut self, index: u32, moved: ShortSpan) {
         let line = &mut self.lines[index];
         if let Body::Detailed(detail) = line.body {
@@ -417,7 +430,7 @@ impl<'s> Requests<'s> {
         self.detail(index).map_or(Payer::Program, |detail| detail.payer)
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn detail(&self, index: u32) -> Option<&Detail> {
         match self.lines[index].body {
             Body::Plain(_) => None,
@@ -430,7 +443,7 @@ impl<'s> Requests<'s> {
     pub(crate) fn open(&mut self, index: u32) -> (&mut Request, &mut Detail) {
         #[cold]
         fn add(details: &mut Freestack<'_, Detail>, line: &mut Request, buffer: Span) -> u32 {
-            let detail = add_detail(details, Payer::Program);
+            let detail = add_detail(details, Detail::new(Payer::Program));
             (details[detail].buffers.first, details[detail].task) =
                 (buffer, Task::Expect(Expected::PLAIN));
             line.body = Body::Detailed(detail);

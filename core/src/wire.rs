@@ -9,7 +9,7 @@ use crate::key::{Key, Range};
 use crate::limits::MAX_BUFFERS;
 use crate::memory::Span;
 use crate::transport::{Header, Invitation, Loan};
-use crate::work::Flags;
+use crate::work::{Flags, Kind};
 
 const MESSAGE: u8 = 1;
 const START: u8 = 2;
@@ -181,6 +181,10 @@ fn word(body: &mut Span) -> Result<u64, ProtocolError> {
     Ok(u64::from_le_bytes(bytes))
 }
 
+fn code_of(outcome: Result<(), Error>) -> u16 {
+    OUTCOMES.iter().position(|&known| known == outcome).unwrap_or(3) as u16
+}
+
 fn loan(flags: u8, body: &mut Span) -> Result<Option<Loan>, ProtocolError> {
     match flags & HAS_LOAN {
         0 => Ok(None),
@@ -244,8 +248,8 @@ impl Packet {
                 header(CLEAR_TO_SEND, 0, 0, id, receiver.into(), len)
             }
             Self::Done { id, outcome, value } => {
-                let code = OUTCOMES.iter().position(|&known| known == outcome).unwrap_or(3);
-                header(DONE, 0, code as u16, id, value as u64, (value >> 64) as u64)
+                let code = if outcome.is_ok() { 0 } else { code_of(outcome) };
+                header(DONE, 0, code, id, value as u64, (value >> 64) as u64)
             }
             Self::Help { id, offset, len, invitation: Invitation { loan, ticket } } => {
                 prefix.put(&[loan.address, loan.key, ticket.into()]);
@@ -271,6 +275,13 @@ impl Packet {
     #[inline(always)]
     pub(crate) fn header(&self) -> Header {
         self.emit(&mut Prefix::new())
+    }
+
+    /// The id and the value of a `Done` that tells of success, if `header` is one's.
+    #[inline(always)]
+    pub(crate) fn parse_success(&Header([first, a, b]): &Header) -> Option<(u32, u128)> {
+        (first as u32 == DONE.into())
+            .then_some(((first >> 32) as u32, u128::from(a) | u128::from(b) << 64))
     }
 
     /// Reads a frame, and leaves in `body` what follows its prefix.
@@ -307,6 +318,24 @@ impl Packet {
 }
 
 impl Access {
+    /// The header and the prefix of one with one range, and no data or loan.
+    #[inline(always)]
+    pub(crate) fn emit_plain(verb: Verb, id: u32, range: &Range) -> (Header, [u8; 8]) {
+        (verb.emit(0, 1, id, range), range.len.to_le_bytes())
+    }
+
+    /// Reads such an access, if `header` is one's.
+    #[inline(always)]
+    pub(crate) fn parse_plain(header: &Header, body: &mut Span) -> Option<(Verb, u32, Range)> {
+        let Header([first, key, address]) = *header;
+        (Self::is_one(header) && first >> 8 & 0xfff == 1 << 8).then_some(())?;
+        Some((
+            Verb::parse(first),
+            (first >> 32) as u32,
+            Range { key: Key(key), address, len: word(body).ok()? },
+        ))
+    }
+
     #[inline(always)]
     pub(crate) fn is_one(header: &Header) -> bool {
         matches!(header.0[0] as u8, WRITE | READ | ATOMIC)
@@ -353,6 +382,12 @@ impl Access {
 }
 
 impl Verb {
+    #[inline(always)]
+    pub(crate) fn of(kind: Kind, atomic: Option<Atomic>) -> Self {
+        let plain = if kind == Kind::Read { Self::Read } else { Self::Write };
+        atomic.map_or(plain, |atomic| Self::Atomic(atomic.code()))
+    }
+
     #[inline(always)]
     fn emit(self, flags: u8, ranges: usize, id: u32, first: &Range) -> Header {
         let (kind, code) = match self {
@@ -434,6 +469,22 @@ mod tests {
             let parse = |mut body| Access::parse(&header, &mut body, &mut parsed);
             assert_eq!(with_span(prefix.bytes(), parse), Ok(access));
             assert_eq!(parsed, ranges);
+            assert!(
+                with_span(prefix.bytes(), |mut it| Access::parse_plain(&header, &mut it)).is_none()
+            );
+        }
+    }
+
+    #[test]
+    fn a_plain_access_has_the_format_of_any_other() {
+        let range = Range { key: Key(1), address: 2, len: 3 };
+        for verb in [Verb::Write, Verb::Read, Verb::Atomic(1023)] {
+            let (mut prefix, access) =
+                (Prefix::new(), Access { verb, id: 4, data: None, loan: None });
+            let (header, len) = Access::emit_plain(verb, 4, &range);
+            assert_eq!((access.emit(&[range], &mut prefix), prefix.bytes()), (header, &len[..]));
+            let parsed = with_span(&len, |mut body| Access::parse_plain(&header, &mut body));
+            assert_eq!(parsed, Some((verb, 4, range)));
         }
     }
 

@@ -146,12 +146,18 @@ impl Link<'_, '_> {
     }
 
     /// Sends an answer now if there is room, and otherwise queues it against `credit`.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn answer(&mut self, header: Header, credit: Credit) {
         if !self.connection.can_send()
             || (!self.connection.has_answers() && self.send_control(header))
         {
             return;
         }
+        self.queue_answer(header, credit);
+    }
+
+    #[cold]
+    fn queue_answer(&mut self, header: Header, credit: Credit) {
         (self.connection.limit, self.connection.limit_at_once) = (0, 0);
         match self.connection.answers.push_new(&mut self.flow.answers, Answer { header, credit }) {
             Some(_) => self.hold(credit, 1),

@@ -30,6 +30,11 @@ impl Order {
         self.list(stage).first()
     }
 
+    #[inline(always)]
+    pub(crate) fn waiting(&mut self) -> &mut List {
+        &mut self.lists[Stage::Waiting as usize]
+    }
+
     /// Moves a request to the end of the list for `stage`, from another of these or from none.
     #[inline]
     pub(crate) fn enter(&mut self, requests: &mut Requests<'_>, index: u32, stage: Stage) {

@@ -14,9 +14,9 @@ use crate::hint::{FIRST_STEPS, cold};
 use crate::matching::Filter;
 use crate::memory::{ShortSpan, Span};
 use crate::operation::{Placement, Shape, line_of};
-use crate::protocol::{eager, initiator};
+use crate::protocol::{eager, initiator, word};
 use crate::request::{NO_OBJECT, Request, Stage, Task};
-use crate::storage::NONE;
+
 use crate::transport::Transport;
 use crate::work::{Action, Flags, Kind, Work};
 
@@ -119,6 +119,9 @@ impl Domain<'_> {
             Action::Receive if PLAIN_RECEIVE.contains(work.flags) && work.deadline.is_none() => {
                 self.receive_plainly(work, buffer, sink)
             }
+            Action::Write(_) | Action::Read(_) | Action::Atomic(..) if work.deadline.is_none() => {
+                self.send_word(transport, work).map(Started::Pending)
+            }
             _ => None,
         }
     }
@@ -158,6 +161,22 @@ impl Domain<'_> {
         }
         sink.take(&Completion::of(&line, OpId::NONE));
         Some(Started::Done)
+    }
+
+    #[inline(always)]
+    fn send_word(&mut self, transport: &mut impl Transport, work: &Work<'_>) -> Option<OpId> {
+        // A live connection vouches for its endpoint.
+        let link =
+            self.connections.find(self.peers.get(work.peer).ok()?.connection, work.endpoint)?;
+        let (connection, endpoint) = (&mut self.connections[link], work.endpoint.index());
+        let counter = self.endpoints[endpoint].counter_for(work.kind(), work.flags);
+        let placement = Placement {
+            endpoint: endpoint as u16,
+            queue: connection.send_queue,
+            counter,
+            ..Placement::NONE
+        };
+        word::send((link, connection), transport, &mut self.ops, work, &placement)
     }
 
     #[inline(always)]
@@ -231,13 +250,7 @@ impl Domain<'_> {
     /// Checks the objects that a work names.
     #[inline(always)]
     fn place(&self, work: &Work<'_>, kind: Kind) -> Result<Placement, Error> {
-        let mut placement = Placement {
-            endpoint: NO_OBJECT,
-            queue: NO_OBJECT,
-            counter: NONE,
-            shared: None,
-            has_backlog: false,
-        };
+        let mut placement = Placement::NONE;
         let peer = match work.action {
             Action::CounterSet(_) | Action::CounterAdd(_) if work.endpoint == EndpointId::NONE => {
                 return Ok(placement);

@@ -7,7 +7,7 @@ use crate::error::{Error, Loss};
 use crate::handle::CompletionQueueId;
 use crate::hint::FIRST_STEPS;
 use crate::protocol::eager::Arrivals;
-use crate::protocol::{direct, initiator, target, turn};
+use crate::protocol::{direct, initiator, target, turn, word};
 use crate::request::NO_OBJECT;
 use crate::storage::NONE;
 use crate::transport::{Body, Event, Frame, Header, LinkId, Next, Transport};
@@ -227,10 +227,22 @@ impl<'s> Domain<'s> {
                 |mut it| it.enqueue(*header, *body),
             )
             .is_some();
-        if !is_plain {
+        if !(is_plain || FIRST_STEPS && rest == 0 && self.on_word(transport, link.0, header, body))
+        {
             self.on_other_frame(transport, link.0, header, body, rest);
         }
         is_plain
+    }
+
+    #[inline(never)]
+    fn on_word(
+        &mut self,
+        transport: &mut dyn Transport,
+        link: u32,
+        header: &Header,
+        body: &Body,
+    ) -> bool {
+        word::on_frame(&mut self.channel(link, transport), header, body.span).is_some()
     }
 
     #[inline(never)]

@@ -139,6 +139,23 @@ impl<'s> Operations<'s> {
         self.queues.finished(request.queue).push(&mut self.requests, index);
     }
 
+    /// As [`finish`](Self::finish), for a request of the program's that has moved `len` bytes and
+    /// holds nothing but `counter`.
+    #[inline(always)]
+    pub(crate) fn succeed(&mut self, index: u32, len: u32, counter: u32) {
+        if counter != NONE {
+            self.count(counter, Change::Add(1));
+            self.counters.release(counter);
+        }
+        self.requests.make_plain(index, ShortSpan::of_len(len));
+        let request = &mut self.requests[index];
+        if request.flags.contains(Flags::SILENT) {
+            return self.retire(index);
+        }
+        request.stage = Stage::Finished;
+        self.queues.finished(request.queue).push(&mut self.requests, index);
+    }
+
     /// Gives back everything but the slot.
     #[inline]
     fn let_go(&mut self, index: u32) {

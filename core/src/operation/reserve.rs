@@ -8,7 +8,7 @@ use crate::buffers::{Spans, total_len};
 use crate::error::{Error, Limit, Misuse};
 use crate::limits::MAX_BUFFERS;
 use crate::memory::{ShortSpan, Span};
-use crate::request::{Detail, Expected, Payer, Request, Stage, Task};
+use crate::request::{Detail, Expected, NO_OBJECT, Payer, Request, Stage, Task};
 use crate::storage::NONE;
 use crate::work::{Action, Flags, Kind, Work};
 
@@ -21,9 +21,9 @@ const INITIATED: Flags = ANY_WORK.union(LEVELS).union(Flags::FENCE);
 pub(crate) struct Shape {
     pub(crate) kind: Kind,
     /// The length of the message or access.
-    total: usize,
+    pub(crate) total: usize,
     /// How many bytes of the buffers go to the peer.
-    inputs: usize,
+    pub(crate) inputs: usize,
 }
 
 impl Shape {
@@ -115,6 +115,16 @@ pub(crate) struct Placement {
     pub(crate) shared: Option<u16>,
     /// Earlier work to its peer has not left.
     pub(crate) has_backlog: bool,
+}
+
+impl Placement {
+    pub(crate) const NONE: Self = Self {
+        endpoint: NO_OBJECT,
+        queue: NO_OBJECT,
+        counter: NONE,
+        shared: None,
+        has_backlog: false,
+    };
 }
 
 impl Operations<'_> {

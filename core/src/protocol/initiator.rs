@@ -145,8 +145,7 @@ fn send_first(channel: &mut Channel<'_, '_>, id: u32) -> Result<(), Obstacle> {
             return Err(Obstacle::EarlierWork);
         }
         Task::Access { range, has_one, atomic } => {
-            let plain = if kind == Kind::Read { Verb::Read } else { Verb::Write };
-            let verb = atomic.map_or(plain, |atomic| Verb::Atomic(atomic.code()));
+            let verb = Verb::of(kind, *atomic);
             let ranges =
                 if *has_one { core::slice::from_ref(range) } else { lists.ranges(&detail.buffers) };
             let data = flags.contains(Flags::DATA).then_some(data);

@@ -13,3 +13,4 @@ pub(crate) mod posted;
 pub(crate) mod receiver;
 pub(crate) mod target;
 pub(crate) mod turn;
+pub(crate) mod word;

@@ -22,15 +22,29 @@ use crate::work::{Flags, Kind};
 type Slices = heapless::Vec<Slice, MAX_BUFFERS>;
 
 /// How an access ended.
-struct Ending {
-    id: u32,
-    kind: Kind,
+pub(super) struct Ending {
+    pub(super) id: u32,
+    pub(super) kind: Kind,
     /// Whether it changed the regions.
-    wrote: bool,
-    is_atomic: bool,
-    data: Option<u64>,
-    outcome: Result<(), Error>,
-    value: u128,
+    pub(super) wrote: bool,
+    pub(super) is_atomic: bool,
+    pub(super) data: Option<u64>,
+    pub(super) outcome: Result<(), Error>,
+    pub(super) value: u128,
+}
+
+impl Ending {
+    /// How an access ends if all goes well, and the rights that it needs.
+    #[inline(always)]
+    pub(super) fn of(id: u32, verb: Verb, atomic: Option<Atomic>) -> (Self, Rights) {
+        let (kind, needs) = match (verb, atomic) {
+            (Verb::Read, _) => (Kind::RemoteRead, Rights::READ),
+            (_, Some(atomic)) if atomic.fetch => (Kind::RemoteRead, atomic.rights()),
+            _ => (Kind::RemoteWrite, Rights::WRITE),
+        };
+        let (wrote, is_atomic) = (needs.contains(Rights::WRITE), atomic.is_some());
+        (Self { id, kind, wrote, is_atomic, data: None, outcome: Ok(()), value: 0 }, needs)
+    }
 }
 
 #[cfg_attr(not(target_os = "none"), inline(always))]
@@ -48,22 +62,16 @@ pub(crate) fn on_access(
     let total = total.ok_or(ProtocolError::WrongLength)?;
     channel.link.connection.meter.incoming(access.verb.into(), total);
     let atomic = access.verb.atomic().filter(|atomic| atomic.is_supported());
-    let (kind, needs) = match (access.verb, atomic) {
-        (Verb::Read, _) => (Kind::RemoteRead, Rights::READ),
-        (_, Some(atomic)) if atomic.fetch => (Kind::RemoteRead, atomic.rights()),
-        _ => (Kind::RemoteWrite, Rights::WRITE),
-    };
-    let (mut checked, is_atomic) = (Slices::new(), atomic.is_some());
-    let outcome = match channel.endpoint.rights[usize::from(is_atomic)].contains(needs) {
+    let ((ending, needs), mut checked) =
+        (Ending::of(access.id, access.verb, atomic), Slices::new());
+    let outcome = match channel.endpoint.rights[usize::from(ending.is_atomic)].contains(needs) {
         true => ranges.iter().try_for_each(|range| {
             _ = checked.push(channel.regions.check(range, needs)?);
             Ok(())
         }),
         false => Err(Error::AccessDenied),
     };
-    let (slices, wrote) = (&checked[..], needs.contains(Rights::WRITE));
-    let mut ending =
-        Ending { id: access.id, kind, wrote, is_atomic, data: access.data, outcome, value: 0 };
+    let (slices, mut ending) = (&checked[..], Ending { data: access.data, outcome, ..ending });
     let is_short = total <= STASH_BYTES as u64;
     match (access.verb, atomic) {
         (Verb::Write, _) if body.span.len() as u64 == total => {
@@ -162,13 +170,19 @@ fn apply(
     })?;
     each_piece(channel, slices, total, |mut piece, mut at| {
         while !piece.is_empty() {
-            let operand = inputs.skip(at).take(size).bits();
-            let compare = inputs.skip(total as usize + at).take(size).bits();
-            fetched(at, piece.take(size).update(|old| atomic.apply(old, operand, compare)));
+            let [operand, compare] = [at, total as usize + at].map(|at| inputs.skip(at).take(size));
+            fetched(at, update(atomic, piece.take(size), operand, compare));
             (piece, at) = (piece.skip(size), at + size);
         }
         Ok(())
     })
+}
+
+/// Applies an atomic to one element, and returns its old value.
+#[inline(always)]
+pub(super) fn update(atomic: Atomic, element: Span, operand: Span, compare: Span) -> u128 {
+    let (operand, compare) = (operand.bits(), compare.bits());
+    element.update(|old| atomic.apply(old, operand, compare))
 }
 
 /// A fetch whose old values do not fit an answer keeps them in the connection's one block.
@@ -274,7 +288,7 @@ pub(crate) fn abandon(channel: &mut Channel<'_, '_>, index: u32) {
 
 /// Answers an access and, if it succeeded, counts and reports it.
 #[cfg_attr(not(target_os = "none"), inline(always))]
-fn end(channel: &mut Channel<'_, '_>, ending: &Ending, slices: &[Slice]) {
+pub(super) fn end(channel: &mut Channel<'_, '_>, ending: &Ending, slices: &[Slice]) {
     let Ending { id, kind, outcome, value, .. } = *ending;
     channel.link.answer(Packet::Done { id, outcome, value }.header(), Credit::Replies);
     if outcome.is_err() {

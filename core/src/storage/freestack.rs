@@ -91,6 +91,12 @@ impl<'s, T> Freestack<'s, T> {
         self.slots.put(index, slot).map(|()| handle)
     }
 
+    /// The slot that will be taken next, if one that has been used before is free.
+    #[inline(always)]
+    pub(crate) fn next(&self) -> Option<u32> {
+        (self.free != NONE).then_some(self.free)
+    }
+
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
         self.free == NONE && self.high_water() == self.capacity()

@@ -145,6 +145,12 @@ unsafe impl Carry for Transports {
     #[inline(always)]
     fn send(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
         let body = match *frame.spans {
+            // Most answers are only a header, and then most of the tests fold away.
+            [] if frame.prefix.is_empty()
+                && self.shm.send_line(link, frame.header, &[], Span::EMPTY) =>
+            {
+                return true;
+            }
             [] => Span::EMPTY,
             [body] => body,
             _ => return self.send_any(link, frame),

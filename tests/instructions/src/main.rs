@@ -1,11 +1,14 @@
 //! Passes 8-byte messages over shared memory between two endpoints of one thread, so that
 //! callgrind's counts do not depend on timing. Each counted step is a function of its own.
 //!
-//! `selvedge-instructions stream|queued|unexpected|reply` prints the number of messages.
+//! `selvedge-instructions stream|queued|unexpected|reply|write|atomic` prints the number of messages.
 
 use std::process::ExitCode;
 
-use selvedge::{Buffer, Config, Endpoint, Memory, PeerId, Report, Request, Result};
+use selvedge::{
+    Atomic, AtomicOp, Buffer, Config, Datatype, Endpoint, Inject, Memory, PeerId, Range,
+    Registration, Report, Request, Result, Rights,
+};
 
 const WINDOW: usize = 64;
 const MESSAGES: usize = 500 * WINDOW;
@@ -105,6 +108,25 @@ fn sending_inject(side: &mut Side) {
 }
 
 #[inline(never)]
+fn sending_write(side: &mut Side, to: &[Range]) {
+    while let Some(buffer) = side.spare.pop() {
+        assert!(side.endpoint.post(Request::write(side.peer, to, buffer)).is_ok());
+    }
+}
+
+#[inline(never)]
+fn sending_atomic(side: &mut Side, to: &[Range]) {
+    let swap = Atomic { op: AtomicOp::Write, datatype: Datatype::U64, fetch: true };
+    assert!(side.endpoint.post(Request::atomic(side.peer, swap, to, Inject(&PAYLOAD))).is_ok());
+}
+
+/// Says whether the atomic has ended.
+#[inline(never)]
+fn sending_fetch(side: &mut Side) -> bool {
+    side.endpoint.drain(|report, _| assert!(report.status.is_ok())) > 0
+}
+
+#[inline(never)]
 fn sending_poll(side: &mut Side) {
     side.drain();
 }
@@ -136,6 +158,9 @@ fn finish(sender: &mut Side, receiver: &mut Side) {
 fn main() -> Result<ExitCode> {
     let [mut sender, mut receiver] = Side::pair()?;
     sender.memory.write(0, &PAYLOAD);
+    let (_, key) =
+        receiver.endpoint.register(receiver.memory.clone(), Registration::new(Rights::all()))?;
+    let region = [Range { key, address: 0, len: PAYLOAD.len() as u64 }];
     match std::env::args().nth(1).as_deref() {
         Some(pattern @ ("stream" | "queued")) => (0..MESSAGES / WINDOW).for_each(|_| {
             receiving_post(&mut receiver, WINDOW);
@@ -162,8 +187,21 @@ fn main() -> Result<ExitCode> {
             finish(&mut sender, &mut receiver);
             std::mem::swap(&mut sender, &mut receiver);
         }),
+        Some("write") => (0..MESSAGES / WINDOW).for_each(|_| {
+            sending_write(&mut sender, &region);
+            finish(&mut sender, &mut receiver);
+        }),
+        Some("atomic") => (0..MESSAGES).for_each(|_| {
+            (0..2).for_each(|_| receiver.drain());
+            sending_atomic(&mut sender, &region);
+            (0..2).for_each(|_| sender.drain());
+            assert!(
+                (0..MOST_POLLS)
+                    .any(|_| receiving_poll(&mut receiver) && sending_fetch(&mut sender))
+            );
+        }),
         _ => {
-            eprintln!("name a pattern: stream, queued, unexpected or reply");
+            eprintln!("name a pattern: stream, queued, unexpected, reply, write or atomic");
             return Ok(ExitCode::FAILURE);
         }
     }
