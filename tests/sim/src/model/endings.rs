@@ -143,6 +143,10 @@ impl Model<'_> {
             Error::UnknownPeer | Error::Exceeds(Limit::Connections) => {
                 op.peer.is_some_and(|peer| self.is_troubled(op.process, peer.place))
             }
+            // A departed peer's claimed message is never dropped, so it may hold a dial's room.
+            Error::Exceeds(Limit::Unexpected | Limit::UnexpectedBytes) => {
+                self.claimers.contains(&op.process) && self.is_disturbed(op.process)
+            }
             Error::StaleHandle(Object::Claim) => self.is_disturbed(op.process),
             _ => matches!(&op.what, What::Access(access) if self.may_refuse(access, error)),
         }

@@ -258,6 +258,8 @@ pub struct Model<'a> {
     pub troubled: [[bool; 4]; 4],
     /// A process, and a place that it knows under a well-known address.
     pub aliases: Vec<(usize, usize)>,
+    /// The processes that have claimed a message.
+    pub claimers: Vec<usize>,
     pub shared_receives: bool,
     /// Frames are altered, so nothing is known of what peers send.
     pub lying: bool,

@@ -80,6 +80,7 @@ impl<'a, N: Network<'a>> World<'a, N> {
         }
         assert_eq!(found.claim.is_some(), claim);
         process.claims.extend(found.claim.map(|claim| (claim, life, send)));
+        self.model.claimers.extend(claim.then_some(number));
         if claim && !self.model.lying {
             // For the order of matching, a claim is a receive that ends at once.
             let mut op = self.plain(life, What::Receive(filter), Buffers::new(self.arena, &[]));
