@@ -3,7 +3,7 @@
 
 use std::sync::atomic::Ordering;
 
-use selvedge_core::transport::{Frame, Header, LinkId, Next, Outgoing};
+use selvedge_core::transport::{Frame, Header, LinkId, Next, Outgoing, SHORT_BODY};
 use selvedge_core::{Loss, Span};
 
 use super::half::{LANE_BYTES, Word};
@@ -64,7 +64,7 @@ impl Shm {
         written
     }
 
-    /// Sends a frame of one line if `link` is this transport's and has the room at hand.
+    /// Sends a frame that fits the ring if `link` is this transport's and has the room at hand.
     #[inline(always)]
     pub fn send_line(
         &mut self,
@@ -74,7 +74,11 @@ impl Shm {
         body: Span,
     ) -> bool {
         let Some(link) = find(&mut self.links, id) else { return false };
-        let written = link.out.ring.write_short(header, prefix, body);
+        let Header([first, second, third]) = header;
+        let written = link.out.ring.write_short(header, prefix, body)
+            || prefix.is_empty()
+                && body.len() > SHORT_BODY
+                && link.write_lines(first, second, third, body);
         if written && link.out.ring.needs_signal() {
             link.wake_peer();
         }
@@ -388,6 +392,16 @@ impl Link {
     /// need not ask: it declines until a first frame has been written the long way.
     pub(super) fn takes_frames(&self) -> bool {
         self.state == State::Live && self.file.is_none()
+    }
+
+    /// The header comes in registers. Copying one that was just stored would wait for every earlier
+    /// store, and so for the lines of earlier frames.
+    #[inline(never)]
+    fn write_lines(&mut self, first: u64, second: u64, third: u64, body: Span) -> bool {
+        let header = Header([first, second, third]);
+        body.len() <= RING_BODY
+            && self.takes_frames()
+            && self.out.ring.write(header, 0, body.len(), |to| _ = to.copy_from(body))
     }
 
     /// A frame has come: notes whether, and how much, this side has written since the last.

@@ -66,7 +66,7 @@ impl Flow<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn release(
         &mut self,
         connection: &mut Connection,

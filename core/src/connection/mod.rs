@@ -158,7 +158,7 @@ impl<'s> Connections<'s> {
         }
     }
 
-    #[inline]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn release(&mut self, link: u32, credit: Credit, count: u32) {
         match self.slots.get_mut(link) {
             Some(connection) => self.flow.release(connection, link, credit, count),

@@ -240,6 +240,7 @@ impl Door<'_, '_> {
             if Filter::of(&requests[head]).accepts(tag, source) {
                 return Some(head);
             }
+            requests.after(head)?;
         }
         posted.find(requests, self.receives, &Label { inbox: self.number, tag, source })
     }

@@ -149,7 +149,8 @@ impl<W: Window> Writer<W> {
             }
             let mut next = self.cursor;
             next.advance(bytes);
-            if self.window.load(next.at) ^ next.lap < ONE_LAP {
+            // In a burst that line is being claimed, and a look would wait until it has come.
+            if self.bursts || self.window.load(next.at) ^ next.lap < ONE_LAP {
                 self.window.store(next.at, !next.lap);
             }
             self.dirty = if bytes > LINE { next.capacity() } else { self.dirty - 1 };
