@@ -6,15 +6,16 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::Wake;
 use std::thread::JoinHandle;
 
 use selvedge_linux::os::{self, Global, Interest, Origin, Poller};
 
 use crate::system::Bell;
-use crate::wait::withdraw;
+use crate::wait::{enlist, withdraw};
 
 /// Enough for an endpoint's two queues and two counters.
 const DIRECT_WATCHERS: usize = 4;
@@ -40,7 +41,33 @@ struct Context {
 struct Watchers {
     direct: usize,
     relayed: usize,
-    asleep: Vec<Waker>,
+    asleep: Vec<Arc<Bell>>,
+}
+
+impl Context {
+    /// Has `set` or the relay watch `domain`, and gives the relay's poller if it does. Asks to be
+    /// called again if it needs a `fresh` relay.
+    fn watch(
+        &mut self,
+        set: &Poller,
+        domain: &Arc<Poller>,
+        fresh: &mut Option<Relay>,
+    ) -> io::Result<ControlFlow<Option<Arc<Poller>>>> {
+        let watchers = self.watched.entry(token(domain)).or_default();
+        if watchers.direct < DIRECT_WATCHERS {
+            set.add(domain, 0, Interest::Read)?;
+            watchers.direct += 1;
+            return Ok(Break(None));
+        }
+        self.relay =
+            self.relay.take().filter(|it| !it.origin.is_inherited()).or_else(|| fresh.take());
+        let Some(Relay { poller, .. }) = &self.relay else { return Ok(Continue(())) };
+        if watchers.relayed == 0 {
+            poller.add(domain, token(domain), Interest::ReadOnce)?;
+        }
+        watchers.relayed += 1;
+        Ok(Break(Some(poller.clone())))
+    }
 }
 
 /// Counts a domain among the live ones, until this is dropped.
@@ -102,7 +129,7 @@ impl Relay {
                     }
                     CONTEXT.with(|context| {
                         let watchers = context.watched.get_mut(&ready.token);
-                        watchers.map(|it| it.asleep.drain(..).for_each(Waker::wake))
+                        watchers.map(|it| it.asleep.drain(..).for_each(Wake::wake))
                     });
                 }
             }
@@ -139,23 +166,14 @@ impl Watch {
     pub(crate) fn new(set: Arc<Poller>, domain: Arc<Poller>) -> io::Result<Self> {
         let bell = Arc::new(Bell::new()?);
         set.add(&bell, 0, Interest::Read)?;
-        let relay = CONTEXT.with(|context| {
-            context.relay.take_if(|relay| relay.origin.is_inherited());
-            let watchers = context.watched.entry(token(&domain)).or_default();
-            if watchers.direct < DIRECT_WATCHERS {
-                set.add(&domain, 0, Interest::Read)?;
-                watchers.direct += 1;
-                return io::Result::Ok(None);
+        // Opening a descriptor may log, so a relay starts outside the context's lock.
+        let mut fresh = None;
+        loop {
+            match CONTEXT.with(|context| context.watch(&set, &domain, &mut fresh))? {
+                Break(relay) => return Ok(Self { set, bell, domain, relay }),
+                Continue(()) => fresh = Some(Relay::start()?),
             }
-            let relay = context.relay.take().map_or_else(Relay::start, Ok)?;
-            let poller = context.relay.insert(relay).poller.clone();
-            if watchers.relayed == 0 {
-                poller.add(&domain, token(&domain), Interest::ReadOnce)?;
-            }
-            watchers.relayed += 1;
-            Ok(Some(poller))
-        })?;
-        Ok(Self { set, bell, domain, relay })
+        }
     }
 
     /// Call it once the domain is armed, and without its lock, for which a fork waits first.
@@ -163,8 +181,7 @@ impl Watch {
         self.relay.as_ref().is_none_or(|relay| {
             CONTEXT.with(|context| {
                 let asleep = &mut context.watched.entry(token(&self.domain)).or_default().asleep;
-                withdraw(asleep, &self.bell);
-                asleep.push(self.bell.clone().into());
+                enlist(asleep, &self.bell);
             });
             relay.modify(&self.domain, token(&self.domain), Interest::ReadOnce).is_ok()
         })

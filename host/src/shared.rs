@@ -147,7 +147,7 @@ impl<D: Drive + 'static> Shared<D> {
             }
             if let Turn::Sleep(sleep) = &mut turn {
                 bell = state.spare_bells.pop().or_else(|| Bell::new().ok().map(Arc::new));
-                state.sleepers.waiters.extend(bell.clone().map(Waker::from));
+                bell.iter().for_each(|bell| wait::enlist(&mut state.sleepers.waiters, bell));
                 (sleep.bell, sleep.at_most) = (bell.clone(), bell.is_none().then_some(NAP));
             }
             turn
@@ -196,7 +196,7 @@ impl<D: Drive + 'static> Shared<D> {
         wait::withdraw(&mut state.sleepers.waiters, &watch.bell);
         watch.bell.clear();
         let idle = matches!(state.turn::<()>(true), Turn::Sleep(_)) && !ready(&mut state.domain);
-        state.sleepers.waiters.extend(idle.then(|| watch.bell.clone().into()));
+        state.sleepers.waiters.extend(idle.then(|| watch.bell.clone()));
         drop(state);
         idle && watch.arm()
     }

@@ -1,9 +1,9 @@
 //! The one way to wait: poll for a moment, give way to other processes, and then sleep.
 //!
 //! Whatever waits gives a [`Pacer`] a function that takes one [`Turn`]. Where threads share a
-//! domain, none sleeps with its lock. It leaves a waker among the [`Sleepers`] and watches the
-//! domain's descriptor, and whoever then changes the domain wakes it. Both happen under the lock,
-//! so no wake-up is lost.
+//! domain, none sleeps with its lock. It leaves a bell or a waker among the [`Sleepers`] and
+//! watches the domain's descriptor, and whoever then changes the domain wakes it. Both happen under
+//! the lock, so no wake-up is lost.
 
 use std::cell::Cell;
 use std::ops::{ControlFlow, Range};
@@ -152,7 +152,7 @@ impl Pacer {
 #[derive(Default)]
 pub(crate) struct Sleepers {
     /// Those who wait for something of their own.
-    pub(crate) waiters: Vec<Waker>,
+    pub(crate) waiters: Vec<Arc<Bell>>,
     /// The thread or task that only makes progress.
     pub(crate) driver: Option<Waker>,
 }
@@ -170,14 +170,20 @@ impl Sleepers {
         if !self.waiters.is_empty() || self.driver.is_some() {
             let is_armed = is_armed();
             if changed || !is_armed {
-                self.waiters.drain(..).for_each(&mut wake);
+                self.waiters.drain(..).map(Waker::from).for_each(&mut wake);
             }
             self.driver.take_if(|_| !is_armed).into_iter().for_each(wake);
         }
     }
 }
 
-/// Takes a bell's waker off a list.
-pub(crate) fn withdraw(wakers: &mut Vec<Waker>, bell: &Arc<Bell>) {
-    wakers.retain(|waker| waker.data() != Arc::as_ptr(bell).cast());
+/// Takes a bell off a list, and with it those whose sleepers have gone, since each is a descriptor.
+pub(crate) fn withdraw(bells: &mut Vec<Arc<Bell>>, bell: &Arc<Bell>) {
+    bells.retain(|other| !Arc::ptr_eq(other, bell) && Arc::strong_count(other) > 1);
+}
+
+/// Puts a bell on a list, once.
+pub(crate) fn enlist(bells: &mut Vec<Arc<Bell>>, bell: &Arc<Bell>) {
+    withdraw(bells, bell);
+    bells.push(bell.clone());
 }
