@@ -7,69 +7,27 @@
 //! aside. If the shortage lasts, it reads what that caller has sent, and then refuses it.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
 
+use selvedge_core::Loss;
 use selvedge_core::link::connector::Crossing;
-use selvedge_core::link::handshake::{
-    Admitted, Channel, GREETING_BYTES, Greeting, Handshake, Next,
-};
+use selvedge_core::link::handshake::{Channel, GREETING_BYTES, Greeting, Handshake, Next};
 use selvedge_core::transport::{Event, PortId};
-use selvedge_core::{Address, Loss};
 
 use super::greeting::{self, Heard, RETRY, TOO_MANY_IN_FLIGHT, is_passing, loss_of_greeting};
-use super::half::{Inbound, Outbound};
+use super::half::Inbound;
 use super::link::{Link, State};
+use super::pending::{Arrival, Stranger, process_name};
 use super::signals::Signal;
 use super::{Shm, TRAITS, Watched, at};
-use crate::os::{self, Descriptor, Interest, LocalSocket};
+use crate::os::{self, Interest, LocalSocket};
 
 /// Sockets that may be connected without having greeted. The oldest makes way, and dials again.
 const MOST_STRANGERS: usize = 64;
 /// Sockets taken from one listener at a time.
 const MOST_ACCEPTS: usize = 8192;
 
-pub(super) struct Stranger {
-    port: PortId,
-    socket: LocalSocket,
-}
-
-/// A peer that has been admitted and has no link yet.
-pub(super) struct Arrival {
-    port: PortId,
-    socket: LocalSocket,
-    pid: Option<i32>,
-    admitted: Admitted,
-    handshake: Handshake,
-    inbound: Inbound,
-    /// This side's half, made before the engine is asked, so that accepting cannot fail.
-    out: Option<(Outbound, Descriptor)>,
-    /// Its socket has the place of a descriptor that was set aside, and cannot be kept.
-    is_extra: bool,
-}
-
-impl Arrival {
-    fn name(&self) -> String {
-        let lost = match self.inbound.ring.has_input() && !self.is_extra {
-            true => ", with the messages that it had sent already",
-            false => "",
-        };
-        let address = Address::from(self.admitted.life);
-        format!("{address:?} of {}{lost}", process_name(&self.socket))
-    }
-}
-
-fn process_name(socket: &LocalSocket) -> String {
-    format!("process {}", socket.credentials().map_or(0, |peer| peer.pid))
-}
-
 fn refuse(socket: &LocalSocket, loss: Loss) {
     let _ = Signal::Refused(loss.for_peer()).send(socket, None);
-}
-
-impl Stranger {
-    fn number(&self) -> u32 {
-        self.socket.as_fd().as_raw_fd() as u32
-    }
 }
 
 impl Shm {

@@ -10,34 +10,14 @@ use selvedge_core::link::handshake::{Channel, Handshake, Next};
 use selvedge_core::transport::{Event, LinkId, LinkTraits, PortId};
 use selvedge_core::{Address, Loss};
 
-use super::greeting::{self, Heard, RETRY, Sent, TOO_MANY_IN_FLIGHT, is_passing, loss_of_greeting};
+use super::greeting::{self, Heard, RETRY, Sent, is_passing, loss_of_greeting};
 use super::link::{Link, State};
+use super::pending::Attempt;
 use super::signals::Signal;
 use super::{EARLY_TRAITS, Shm, TRAITS, Watched, at, names};
-use crate::backend::{NOBODY_LISTENS, NOT_ACCEPTED};
 use crate::dials::Dial;
 use crate::os::{self, Interest, LocalSocket};
 use crate::report;
-
-#[derive(Default)]
-pub(super) struct Attempt {
-    /// Present once the greeting has been sent.
-    handshake: Option<Handshake>,
-    /// Why the last one failed, or why this one's answer cannot be read.
-    obstacle: Option<io::Error>,
-}
-
-impl Attempt {
-    pub(super) fn why_waiting(&self) -> String {
-        match self.obstacle.as_ref().and_then(io::Error::raw_os_error) {
-            Some(libc::ECONNREFUSED | libc::ENOENT) => NOBODY_LISTENS.into(),
-            Some(libc::ETOOMANYREFS) => TOO_MANY_IN_FLIGHT.into(),
-            Some(libc::EMFILE | libc::ENFILE) => Loss::NoDescriptors.to_string(),
-            Some(libc::ENOMEM | libc::ENOBUFS) => Loss::NoMemory.to_string(),
-            _ => NOT_ACCEPTED.into(),
-        }
-    }
-}
 
 impl Shm {
     pub(super) fn dial(

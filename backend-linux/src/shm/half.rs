@@ -21,7 +21,9 @@ pub(super) const LANE_BYTES: u32 = 2 << 20;
 const NARROW_LANE: u32 = 512 << 10;
 pub(super) const FILE_BYTES: usize = LANE_AT + LANE_BYTES as usize;
 
-const _: () = assert!(ring::body_limit(RING_END - RING_AT) >= super::TRAITS.frame_limit);
+/// The longest body of a frame.
+pub(super) const FRAME_LIMIT: usize = 8 << 10;
+const _: () = assert!(ring::body_limit(RING_END - RING_AT) >= FRAME_LIMIT);
 
 /// The control words, by offset. The file's maker writes them, except where noted.
 #[derive(Clone, Copy)]

@@ -13,9 +13,11 @@ mod distance;
 mod frames;
 mod greeting;
 mod half;
+mod lifecycle;
 mod link;
 mod names;
 mod pace;
+mod pending;
 mod room;
 mod sharing;
 mod signals;
@@ -29,13 +31,12 @@ use std::path::PathBuf;
 use selvedge_core::link::handshake::Identity;
 use selvedge_core::transport::{Event, LinkId, LinkTraits};
 
-use self::accept::{Arrival, Stranger};
 use self::copy::Copier;
-use self::dial::Attempt;
 pub use self::direct::cross_memory_status;
 use self::link::Link;
 use self::names::Listener;
 use self::pace::Pace;
+use self::pending::{Arrival, Attempt, Stranger};
 use self::room::Room;
 use crate::Timeouts;
 use crate::dials::Dials;
@@ -141,7 +142,7 @@ impl Watched {
 
 /// What every link carries.
 const TRAITS: LinkTraits = {
-    let mut traits = LinkTraits::new(8 << 10, 32 << 10);
+    let mut traits = LinkTraits::new(half::FRAME_LIMIT, 32 << 10);
     (traits.copy_limit, traits.arrives_on_send, traits.early) = (4 << 20, true, true);
     (traits.direct_from, traits.gathers) = (16 << 10, false);
     traits

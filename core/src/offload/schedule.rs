@@ -16,6 +16,8 @@ pub const MAX_REGIONS: usize = 8;
 pub const MAX_COUNTERS: usize = 16;
 /// The most steps in a schedule.
 pub const MAX_STEPS: usize = 64;
+/// The tag of requests to a card's [`Service`](super::Service).
+pub const REQUEST_TAG: u64 = u64::from_le_bytes(*b"offload!");
 
 /// A peer that a schedule's steps deal with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -201,7 +203,7 @@ impl Task {
 
     fn is_possible(&self) -> bool {
         match *self {
-            Self::Receive(.., tag) => tag != super::wire::REQUEST_TAG,
+            Self::Receive(.., tag) => tag != REQUEST_TAG,
             Self::Copy(from, to) => from.len == to.len,
             Self::Atomic(Slice { len, .. }, .., op, datatype) => {
                 Atomic { op, datatype, fetch: false }.is_supported()

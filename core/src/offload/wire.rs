@@ -9,13 +9,12 @@
 //! A request's remote data is the tag that its reply is to have.
 
 use super::outcome::Loaded;
+pub use super::schedule::REQUEST_TAG;
 use super::schedule::*;
 use crate::address::{ADDRESS_BYTES, Address};
 use crate::atomic::Atomic;
 use crate::key::Key;
 
-/// The tag of requests to a card's [`Service`](super::Service).
-pub const REQUEST_TAG: u64 = u64::from_le_bytes(*b"offload!");
 /// The longest request.
 pub const REQUEST_BYTES: usize =
     24 + MAX_MEMBERS * ADDRESS_BYTES + MAX_REGIONS * 16 + MAX_STEPS * 48;

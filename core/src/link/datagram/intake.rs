@@ -2,7 +2,7 @@
 
 use super::connection::{State, Timer};
 use super::wire::{self, Kind, PREAMBLE_BYTES, Preamble, Route};
-use super::{Arrival, Datagrams, Discard, NONE, Network, receiver};
+use super::{Arrival, Datagrams, Discard, NONE, Network, Reading, receiver};
 use crate::error::Loss;
 use crate::link::connector::Setback;
 use crate::link::handshake::Greeting;
@@ -13,15 +13,6 @@ use crate::transport::Frame;
 const ACK_DELAY: u64 = 200_000;
 /// The most datagrams read in search of one frame, so that a flood cannot hold the engine.
 const BUDGET: usize = 64;
-
-/// The datagram whose frames the engine is being given.
-pub struct Reading {
-    pub slot: u32,
-    /// The frames not yet given.
-    rest: Span,
-    /// The buffer that holds it, or [`NONE`] for the inbox.
-    buffer: u32,
-}
 
 impl Reading {
     fn new(slot: u32, payload: &[u8], buffer: u32) -> Self {

@@ -24,7 +24,6 @@ use core::mem::MaybeUninit;
 pub use config::Config;
 use connection::{Connection, State};
 use directory::Directory;
-use intake::Reading;
 pub use network::{Arrival, BATCH, Discard, Network};
 use pool::Pool;
 use table::{Table, Worklist};
@@ -32,8 +31,18 @@ pub use wire::DATAGRAM_BYTES;
 
 use crate::error::{Error, Limit, Loss};
 use crate::link::handshake::{Admitted, Identity};
+use crate::memory::Span;
 use crate::storage::{Arena, NONE};
 use crate::transport::{LinkId, LinkTraits, PortId};
+
+/// The datagram whose frames the engine is being given.
+struct Reading {
+    slot: u32,
+    /// The frames not yet given.
+    rest: Span,
+    /// The buffer that holds it, or [`NONE`] for the inbox.
+    buffer: u32,
+}
 
 /// Every link of one domain over one [`Network`].
 pub struct Datagrams<'a, N> {
