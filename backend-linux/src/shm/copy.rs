@@ -70,10 +70,13 @@ impl Copier {
     }
 }
 
+/// The moves are in assembly, since another thread may be using the bytes; see [`Span`].
 #[cfg(target_arch = "x86_64")]
 mod avx2 {
     use std::arch::asm;
-    use std::arch::x86_64::{__cpuid, __m256i, _mm_sfence, _mm256_stream_si256};
+    use std::arch::x86_64::{__cpuid, _mm_sfence};
+
+    use selvedge_core::Span;
 
     pub(super) const SHORTEST: usize = 512;
 
@@ -87,15 +90,22 @@ mod avx2 {
     /// The CPU must have AVX2, and both sides must be valid for `len` bytes, at least `SHORTEST`.
     #[target_feature(enable = "avx2")]
     pub(super) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
-        type Block = [__m256i; 4];
-        const BLOCK: usize = size_of::<Block>();
+        const BLOCK: usize = 128;
         // SAFETY: every block lies within the first `len` bytes.
         let block = |at: usize| unsafe {
-            to.add(at)
-                .cast::<Block>()
-                .write_unaligned(from.add(at).cast::<Block>().read_unaligned());
-            // Keeps the compiler from turning the loop back into a call of the library's routine.
-            asm!("", options(nostack, preserves_flags));
+            asm!(
+                "vmovdqu {0}, [{from} + {at}]",
+                "vmovdqu {1}, [{from} + {at} + 32]",
+                "vmovdqu {2}, [{from} + {at} + 64]",
+                "vmovdqu {3}, [{from} + {at} + 96]",
+                "vmovdqu [{to} + {at}], {0}",
+                "vmovdqu [{to} + {at} + 32], {1}",
+                "vmovdqu [{to} + {at} + 64], {2}",
+                "vmovdqu [{to} + {at} + 96], {3}",
+                out(ymm_reg) _, out(ymm_reg) _, out(ymm_reg) _, out(ymm_reg) _,
+                to = in(reg) to, from = in(reg) from, at = in(reg) at,
+                options(nostack, preserves_flags),
+            );
         };
         block(0);
         let mut at = BLOCK - to.addr() % 64;
@@ -110,20 +120,26 @@ mod avx2 {
     /// As for [`copy`].
     #[target_feature(enable = "avx2")]
     pub(super) unsafe fn stream(to: *mut u8, from: *const u8, len: usize) {
-        type Line = [__m256i; 2];
-        const LINE: usize = size_of::<Line>();
+        const LINE: usize = 64;
         let head = to.addr().wrapping_neg() % LINE;
         let end = len - (len - head) % LINE;
         // SAFETY: every access lies within the first `len` bytes, the streaming stores are aligned,
         // and the fence orders them before whatever publishes the bytes.
         unsafe {
             for at in (head..end).step_by(LINE) {
-                let [low, high] = from.add(at).cast::<Line>().read_unaligned();
-                _mm256_stream_si256(to.add(at).cast(), low);
-                _mm256_stream_si256(to.add(at + LINE / 2).cast(), high);
+                asm!(
+                    "vmovdqu {0}, [{from} + {at}]",
+                    "vmovdqu {1}, [{from} + {at} + 32]",
+                    "vmovntdq [{to} + {at}], {0}",
+                    "vmovntdq [{to} + {at} + 32], {1}",
+                    out(ymm_reg) _, out(ymm_reg) _,
+                    to = in(reg) to, from = in(reg) from, at = in(reg) at,
+                    options(nostack, preserves_flags),
+                );
             }
-            to.copy_from_nonoverlapping(from, head);
-            to.add(end).copy_from_nonoverlapping(from.add(end), len - end);
+            let (to, from) = (Span::new(to, len), Span::new(from.cast_mut(), len));
+            to.take(head).copy_from(from);
+            to.skip(end).copy_from(from.skip(end));
             _mm_sfence();
         }
     }

@@ -30,11 +30,11 @@ impl Slot {
         let frame = window.span(at, BODY + len);
         let word = |nth: usize| {
             let mut bytes = [0; 8];
-            frame.skip(HEADER + 8 * nth).read(&mut bytes);
+            frame.skip(HEADER + 8 * nth).read_head(&mut bytes);
             u64::from_le_bytes(bytes)
         };
         let mut note = [0; 4];
-        frame.skip(NOTE).read(&mut note);
+        frame.skip(NOTE).read_head(&mut note);
         Self {
             header: Header([word(0), word(1), word(2)]),
             note: u32::from_le_bytes(note),

@@ -93,7 +93,7 @@ impl<W: Window> Writer<W> {
                 LINE,
                 #[inline(always)]
                 |to| {
-                    to.write(prefix);
+                    to.write_head(prefix);
                     to.skip(prefix.len()).copy_from(body);
                 },
             );
@@ -119,9 +119,9 @@ impl<W: Window> Writer<W> {
         let Cursor { at, lap, .. } = self.cursor;
         let (head, body) = (self.window.span(at, BODY), self.window.span(at + BODY, len));
         fill(body);
-        head.skip(NOTE).write(&note.to_le_bytes());
+        head.skip(NOTE).write_head(&note.to_le_bytes());
         for (nth, word) in header.0.into_iter().enumerate() {
-            head.skip(HEADER + 8 * nth).write(&word.to_le_bytes());
+            head.skip(HEADER + 8 * nth).write_head(&word.to_le_bytes());
         }
         self.window.clean(at, bytes);
         self.window.store(at, lap | len as u32);
