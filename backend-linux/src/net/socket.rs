@@ -237,6 +237,13 @@ impl Socket {
         word(libc::SK_MEMINFO_SNDBUF).saturating_sub(word(libc::SK_MEMINFO_WMEM_QUEUED))
     }
 
+    /// Whether a write would take some bytes now, or fail.
+    pub(crate) fn is_writable(&self) -> bool {
+        let mut watch = libc::pollfd { fd: self.as_raw_fd(), events: libc::POLLOUT, revents: 0 };
+        // SAFETY: the entry outlives the call.
+        unsafe { libc::poll(&mut watch, 1, 0) != 0 }
+    }
+
     /// Ends one direction of a stream, or both. A stream that is broken already stays so.
     pub(crate) fn shut_down(&self, how: std::net::Shutdown) {
         let how = match how {

@@ -1,5 +1,8 @@
 //! A link's outgoing bytes: small frames gathered into one write, long segments written from
 //! where they lie, and whatever the socket did not take.
+//!
+//! Bytes that are taken count as sent, and must not wait for this process. So it takes only what
+//! the socket has room for. The socket leaves some only if the kernel is short of memory.
 
 use std::io;
 
@@ -20,6 +23,8 @@ pub(super) struct Writer {
     buffer: Buffer,
     /// The socket was full at the last write.
     is_blocked: bool,
+    /// Bytes that may be taken before the socket is asked for its room again.
+    allowance: usize,
     /// Frames that the program has posted since the last flush, and in the batch before it.
     batch: u32,
     last_batch: u32,
@@ -39,9 +44,11 @@ impl Writer {
     pub(super) fn gather(&mut self, frame: &Outgoing<'_>, is_polling: bool) -> bool {
         let (room, &[body]) = (self.buffer.room(), frame.spans) else { return false };
         let len = HEAD_BYTES + body.len();
-        if !frame.may_hold || !frame.prefix.is_empty() || len > room.len().min(FRAME_LIMIT) {
+        let most = room.len().min(FRAME_LIMIT).min(self.allowance);
+        if !frame.may_hold || !frame.prefix.is_empty() || len > most {
             return false;
         }
+        self.allowance -= len;
         Head { header: frame.header, len: body.len(), is_segment: false }.emit(room);
         self.buffer.grow(len);
         self.batch = self.batch.saturating_add((!is_polling).into());
@@ -88,19 +95,21 @@ impl Writer {
         if self.buffer.bytes().len() > FRAME_LIMIT && !self.is_blocked {
             self.write_out(socket, pools)?;
         }
-        if self.is_blocked {
+        let least = body.len().min(Pools::SMALL - HEAD_BYTES - self.buffer.bytes().len());
+        if self.is_blocked || !self.afford(socket, pools, HEAD_BYTES + least)? {
             return Ok(0);
         }
         // The head promises a length, so what the socket leaves of it must be copied. Promise
-        // little more than it will take, and no more than there is a buffer for.
+        // no more than it will take, or than there is a buffer for.
         let held = self.buffer.bytes();
         let mut spare = Buffer::default();
-        let mut len = body.len().min(Pools::SMALL - HEAD_BYTES - held.len());
+        let mut len = least;
         if len < body.len() {
             spare = pools.large.take();
             let insured =
                 spare.capacity().min(SEGMENT_LIMIT).saturating_sub(HEAD_BYTES + held.len());
-            len = body.len().min(insured).min(socket.room()).max(len);
+            let room = (socket.room() / 8 * 7).saturating_sub(held.len());
+            (len, self.allowance) = (body.len().min(insured).min(room).max(len), 0);
         }
         let mut bytes = [0; HEAD_BYTES];
         // SAFETY: `bytes` outlives the span, and is reached only through it.
@@ -150,6 +159,21 @@ impl Writer {
         *self = Self::default();
     }
 
+    /// Sets `len` bytes of the socket's room aside, or is blocked.
+    #[inline]
+    fn afford(&mut self, socket: &Socket, pools: &mut Pools, len: usize) -> io::Result<bool> {
+        if self.allowance < len && !self.is_blocked {
+            self.write_out(socket, pools)?;
+            // The kernel counts its own records too. A socket that is writable takes one packet.
+            self.allowance = socket.room() / 2;
+            if self.allowance < len && socket.is_writable() {
+                self.allowance = len;
+            }
+            self.is_blocked |= self.allowance < len;
+        }
+        Ok(self.allowance.checked_sub(len).map(|left| self.allowance = left).is_some())
+    }
+
     /// Queues `head` and returns the place for its body, unless there is no room.
     #[inline]
     fn begin(
@@ -159,6 +183,9 @@ impl Writer {
         head: Head,
     ) -> io::Result<Option<Span>> {
         let len = HEAD_BYTES + head.len;
+        if !self.afford(socket, pools, len)? {
+            return Ok(None);
+        }
         if self.buffer.room().len() < len {
             if !self.is_blocked {
                 self.write_out(socket, pools)?;
