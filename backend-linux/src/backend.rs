@@ -17,7 +17,7 @@ use crate::os::{Interest, Poller};
 pub(crate) const NOBODY_LISTENS: &str =
     "nothing listens there yet: start it or check the address, before `connect_timeout` passes";
 pub(crate) const NOT_ACCEPTED: &str = "its process has not accepted the connection, which it \
-    does only while it makes progress: have it poll, or give it a progress thread";
+    does only while it makes progress: check that it is not stopped, and that its progress thread is on";
 
 /// How long transports wait.
 #[derive(Clone, Copy, Debug)]

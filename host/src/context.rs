@@ -103,8 +103,9 @@ pub(crate) fn count_notice(kind: usize, period: u64) -> u32 {
     })
 }
 
-/// Ends the context's thread and waits for it, before the library is unloaded.
+/// Ends the library's threads and waits for them, before it is unloaded.
 pub fn stop_thread() {
+    crate::attendant::stop_threads();
     drop(CONTEXT.with(|context| context.relay.take()));
 }
 

@@ -37,19 +37,24 @@ impl<T> Lock<T> {
         }
     }
 
+    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        match self.mutex.try_lock() {
+            Ok(guard) => Some(guard),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
+    }
+
     /// Panics where waiting would never end.
     #[cold]
     fn lock_inherited(&self) -> MutexGuard<'_, T> {
         let began = Instant::now();
         loop {
-            match self.mutex.try_lock() {
-                Ok(guard) => return guard,
-                Err(TryLockError::Poisoned(poisoned)) => return poisoned.into_inner(),
-                Err(TryLockError::WouldBlock) => {
-                    assert!(began.elapsed() < Duration::from_secs(2), "{ERROR}");
-                    std::thread::sleep(Duration::from_millis(1));
-                }
+            if let Some(guard) = self.try_lock() {
+                return guard;
             }
+            assert!(began.elapsed() < Duration::from_secs(2), "{ERROR}");
+            std::thread::sleep(Duration::from_millis(1));
         }
     }
 }

@@ -22,6 +22,7 @@
 //! [`Shared`] lets threads share either, an [`AsyncEndpoint`] has futures, and
 //! [`raw`] works on raw pointers.
 
+mod attendant;
 mod config;
 mod context;
 mod error;

@@ -17,7 +17,7 @@ use crate::inherited::{self, Lock};
 use crate::raw::sealed::Key;
 use crate::system::{self, Bell, JoinHandle, MutexGuard};
 use crate::wait::{self, Pacer, Sleep, Sleepers, Turn};
-use crate::{CounterId, Counts, Drive, Error, ErrorKind, Result};
+use crate::{CounterId, Counts, Drive, Error, ErrorKind, Result, raw};
 
 /// How long the progress thread stays away while the program is making calls, and how long a
 /// waiter that cannot get a bell sleeps.
@@ -29,11 +29,19 @@ struct State<D> {
     spare_bells: Vec<Arc<Bell>>,
     /// The program has used the domain since the progress thread last looked.
     used: bool,
+    /// For the program's next call to wake.
+    note: Option<Waker>,
     /// The progress thread. It ends when it finds none here.
     thread: Option<JoinHandle<()>>,
 }
 
 impl<D: Drive> State<D> {
+    #[inline]
+    fn note_call(&mut self) {
+        self.used = true;
+        self.note.take().inspect(|note| note.wake_by_ref());
+    }
+
     #[inline]
     fn wake(&mut self, changed: bool) {
         self.sleepers.rouse(changed, || self.domain.raw(Key).is_armed(), Waker::wake);
@@ -65,12 +73,13 @@ impl<D: Drive + 'static> Shared<D> {
     /// Shares `domain`. Progress is made by the threads that poll or wait.
     pub fn new(domain: D) -> Self {
         let spin = domain.raw(Key).config().spin;
-        let (sleepers, spare_bells, used, thread) = Default::default();
-        Self { state: Lock::new(State { domain, sleepers, spare_bells, used, thread }), spin }
+        let (sleepers, spare_bells, used, note, thread) = Default::default();
+        Self { state: Lock::new(State { domain, sleepers, spare_bells, used, note, thread }), spin }
     }
 
-    /// Shares `domain`, with a thread that makes progress while the program does not. The thread
-    /// sleeps while nothing happens, and ends when this is dropped.
+    /// Shares `domain`, with a thread of its own that makes progress while the program does not.
+    /// It polls for longer than the process's thread does, and so answers sooner at the cost of a
+    /// core. It sleeps while nothing happens, and ends when this is dropped.
     pub fn with_progress_thread(domain: D) -> Result<Self> {
         let failed = |error| Error::system("cannot start the progress thread", &error);
         let (this, bell) = (Self::new(domain), Arc::new(Bell::new().map_err(failed)?));
@@ -86,6 +95,7 @@ impl<D: Drive + 'static> Shared<D> {
                 // Competing for the lock would only slow a program that is making calls itself.
                 _ if used => Turn::Sleep(Sleep { at_most: Some(NAP), ..Sleep::default() }),
                 Turn::Sleep(sleep) => {
+                    state.domain.raw(Key).owner_waits.set(true);
                     state.sleepers.driver = Some(bell.clone().into());
                     Turn::Sleep(Sleep { bell: Some(bell.clone()), ..sleep })
                 }
@@ -114,7 +124,7 @@ impl<D: Drive + 'static> Shared<D> {
     #[inline]
     pub fn poll_with<T>(&self, look: impl FnOnce(&mut D) -> T) -> T {
         let mut state = self.state.lock();
-        state.used = true;
+        state.note_call();
         state.turn::<()>(false);
         let value = look(&mut state.domain);
         state.wake(false);
@@ -131,7 +141,7 @@ impl<D: Drive + 'static> Shared<D> {
         let mut bell: Option<Arc<Bell>> = None;
         self.pacer(timeout).run(|may_sleep| {
             let mut state = self.state.lock();
-            state.used = true;
+            state.note_call();
             if let Some(bell) = bell.take() {
                 wait::withdraw(&mut state.sleepers.waiters, &bell);
                 state.spare_bells.push(bell);
@@ -146,6 +156,7 @@ impl<D: Drive + 'static> Shared<D> {
                 turn = state.turn(true);
             }
             if let Turn::Sleep(sleep) = &mut turn {
+                state.domain.raw(Key).owner_waits.set(true);
                 bell = state.spare_bells.pop().or_else(|| Bell::new().ok().map(Arc::new));
                 bell.iter().for_each(|bell| wait::enlist(&mut state.sleepers.waiters, bell));
                 (sleep.bell, sleep.at_most) = (bell.clone(), bell.is_none().then_some(NAP));
@@ -193,6 +204,7 @@ impl<D: Drive + 'static> Shared<D> {
     /// do not sleep.
     pub fn try_wait(&self, watcher: &Watcher, ready: impl FnOnce(&mut D) -> bool) -> bool {
         let (watch, mut state) = (&watcher.0, self.state.lock());
+        state.note_call();
         wait::withdraw(&mut state.sleepers.waiters, &watch.bell);
         watch.bell.clear();
         let idle = matches!(state.turn::<()>(true), Turn::Sleep(_)) && !ready(&mut state.domain);
@@ -208,10 +220,22 @@ impl<D: Drive> Shared<D> {
         // A forked child has no such thread.
         if !self.state.origin.is_inherited() {
             let mut state = self.state.lock();
+            state.domain.raw(Key).owner_waits.set(false);
             let (thread, asleep) = (state.thread.take(), state.sleepers.driver.take());
             drop(state);
             asleep.into_iter().for_each(Waker::wake);
             thread.map(JoinHandle::join);
+        }
+    }
+}
+
+impl raw::Ward for raw::Shared {
+    fn if_left_alone(&self, note: &Waker, attend: &mut dyn FnMut(&mut raw::Domain)) {
+        if let Some(mut state) = self.state.try_lock()
+            && !std::mem::take(&mut state.used)
+        {
+            state.note = Some(note.clone());
+            attend(&mut state.domain);
         }
     }
 }
@@ -241,7 +265,7 @@ impl<D: Drive> DerefMut for Guard<'_, D> {
 impl<D: Drive> Drop for Guard<'_, D> {
     #[inline]
     fn drop(&mut self) {
-        self.0.used = true;
+        self.0.note_call();
         self.0.wake(true);
     }
 }

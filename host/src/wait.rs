@@ -88,7 +88,7 @@ impl Pacer {
             match self.take(&mut turn) {
                 ControlFlow::Break(outcome) => return outcome,
                 ControlFlow::Continue(None) => {}
-                ControlFlow::Continue(Some(sleep)) => self.sleep(sleep)?,
+                ControlFlow::Continue(Some(sleep)) => self.sleep(sleep),
             }
         }
     }
@@ -137,14 +137,14 @@ impl Pacer {
         Some(())
     }
 
+    /// A turn always follows, and the progress thread counts on that.
     #[inline(never)]
-    fn sleep(&mut self, Sleep { on, bell, at_most }: Sleep) -> Option<()> {
-        let now = self.now()?;
+    fn sleep(&mut self, Sleep { on, bell, at_most }: Sleep) {
+        let Some(now) = self.now() else { return self.polls = 0 };
         let limit = self.ends_at.map(|end| end - now).into_iter().chain(at_most).min();
         let bells = bell.iter().map(|bell| bell.as_fd());
         system::sleep(on.iter().map(|on| on.as_fd()).chain(bells), limit);
         bell.inspect(|bell| bell.clear());
-        Some(())
     }
 }
 

@@ -19,7 +19,9 @@ fn pairs() -> impl Iterator<Item = Pair> {
     ["shm", "tcp", "udp"].into_iter().map(|transport| {
         let mut config = Config::default();
         let settings = [("transports", transport), ("iface", "lo"), ("linger", "0")];
-        for (name, value) in settings.into_iter().chain([("unexpected", "0")]) {
+        for (name, value) in
+            settings.into_iter().chain([("unexpected", "0"), ("progress_thread", "off")])
+        {
             config.set(name, value).unwrap();
         }
         let [mut near, far] = [(); 2].map(|()| Endpoint::with_config(&config).unwrap());

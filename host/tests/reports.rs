@@ -141,7 +141,8 @@ fn back_pressure_that_keeps_moving_is_not_reported() {
 #[test]
 fn injects_that_closing_drops_are_reported() {
     let reports = reports_of(None, || {
-        let (mut near, far) = (open("shm", &[("linger", "10ms")]), open("shm", &[]));
+        let (mut near, far) =
+            (open("shm", &[("linger", "10ms")]), open("shm", &[("progress_thread", "off")]));
         let peer = near.add_peer(&far.address()).unwrap();
         (0..100).for_each(|_| near.inject(peer, 1, b"hello").unwrap());
         drop(near);

@@ -7,8 +7,10 @@ use selvedge_linux::shm::Shm;
 
 const WINDOW: usize = 16;
 
+/// The tests decide whose turn it is.
 fn config() -> Config {
-    Config::default().with("transports", "shm").unwrap().with("linger", "0").unwrap()
+    let settings = [("transports", "shm"), ("linger", "0"), ("progress_thread", "off")];
+    settings.iter().fold(Config::default(), |it, (name, value)| it.with(name, value).unwrap())
 }
 
 fn pair(config: &Config) -> (Endpoint, Endpoint, PeerId) {

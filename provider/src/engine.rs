@@ -3,34 +3,60 @@
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
 use std::time::Duration;
 
-use selvedge::{Config, EndpointId, Guard, PeerId, raw};
+use selvedge::{Config, EndpointId, Guard, OpId, PeerId, raw};
 use selvedge_linux::os::{Gate, Interruptible, Pass, Users, Visit};
 
 use crate::abi::{FI_EBUSY, FI_EINTR, FI_ETIMEDOUT};
 use crate::errno::{Errno, Result};
 use crate::origin::{Check, Origin};
-use crate::threads::{self, Threaded};
 use crate::wait::Courtesy;
 
 /// Hears of a lost peer, and its context.
 type Listener = Box<dyn Fn(PeerId, u64)>;
 
+#[derive(Default)]
+struct Listeners(RefCell<Vec<(EndpointId, Listener)>>);
+
+// SAFETY: it is used only inside the engine, and so by one thread at a time.
+unsafe impl Send for Listeners {}
+// SAFETY: as above.
+unsafe impl Sync for Listeners {}
+
+impl Listeners {
+    #[inline(always)]
+    fn tell_losses(&self, domain: &mut raw::Domain) {
+        #[cold]
+        fn tell(listeners: &Listeners, domain: &mut raw::Domain) {
+            while let Some(lost) = domain.next_loss() {
+                let Ok(context) = domain.peer_context(lost.peer) else { continue };
+                listeners.0.borrow().iter().for_each(|(_, hear)| hear(lost.peer, context));
+            }
+        }
+        if domain.has_losses() {
+            tell(self, domain);
+        }
+    }
+}
+
 pub struct Engine {
+    /// It is set when an endpoint is first enabled, and is dropped first.
+    attendance: OnceLock<Option<raw::Attendance>>,
     /// What `shared` guards.
     domain: NonNull<raw::Domain>,
     /// Under `FI_THREAD_DOMAIN`, data calls are its owner and control calls its visitors. It is held
-    /// if the provider has a thread of its own, or anyone sleeps outside the provider.
+    /// if anyone sleeps outside the provider.
     gate: Arc<Gate<()>>,
     pub courtesy: Courtesy,
     pub origin: Origin,
-    pub shared: raw::Shared,
-    listeners: RefCell<Vec<(EndpointId, Listener)>>,
+    pub shared: Arc<raw::Shared>,
+    listeners: Arc<Listeners>,
 }
 
-// SAFETY: `domain` and `listeners` are used by one thread at a time, as `gate` and the lock see to.
+// SAFETY: `domain` is used by one thread at a time, as `gate` and the lock see to.
 unsafe impl Send for Engine {}
 // SAFETY: as above.
 unsafe impl Sync for Engine {}
@@ -50,22 +76,14 @@ enum Right<'a> {
 }
 
 impl Engine {
-    pub fn new(config: &Config, thread_safe: bool, automatic: bool) -> Result<Arc<Self>> {
-        let users = if thread_safe || automatic { Users::Many } else { Users::OwnerAndVisitors };
-        let gate = Gate::new((), users);
+    pub fn new(config: &Config, thread_safe: bool) -> Result<Arc<Self>> {
+        let gate = Gate::new((), if thread_safe { Users::Many } else { Users::OwnerAndVisitors });
         // SAFETY: nothing in the provider moves the engine out of its domain.
-        let domain = unsafe { raw::Domain::new(config) }?;
-        let shared = match automatic {
-            true => raw::Shared::with_progress_thread(domain)?,
-            false => raw::Shared::new(domain),
-        };
+        let shared = Arc::new(raw::Shared::new(unsafe { raw::Domain::new(config) }?));
         let domain = NonNull::from(&mut *shared.lock());
-        let (courtesy, origin, listeners) = (Courtesy::new(), Origin::here(), RefCell::default());
-        let engine = Arc::new(Self { domain, gate, courtesy, origin, shared, listeners });
-        if automatic {
-            threads::record(&engine);
-        }
-        Ok(engine)
+        let (courtesy, origin) = (Courtesy::new(), Origin::here());
+        let (attendance, listeners) = Default::default();
+        Ok(Arc::new(Self { attendance, domain, gate, courtesy, origin, shared, listeners }))
     }
 
     #[inline(always)]
@@ -148,7 +166,7 @@ impl Engine {
     /// `FI_EBUSY`, and can be called again.
     pub fn close(&self, endpoint: EndpointId) -> Result {
         let entered = self.control()?;
-        self.listeners.borrow_mut().retain(|&(owner, _)| owner != endpoint);
+        self.listeners.0.borrow_mut().retain(|&(owner, _)| owner != endpoint);
         let (linger, patience) = (entered.config().timeouts.linger, entered.close_patience());
         // Other threads go on between this one's polls, with the lock.
         entered.always_lock();
@@ -168,26 +186,44 @@ impl Engine {
     /// Call it inside the engine.
     #[inline(always)]
     pub fn tell_losses(&self, domain: &mut raw::Domain) {
-        #[cold]
-        fn tell(engine: &Engine, domain: &mut raw::Domain) {
-            while let Some(lost) = domain.next_loss() {
-                let Ok(context) = domain.peer_context(lost.peer) else { continue };
-                engine.listeners.borrow().iter().for_each(|(_, hear)| hear(lost.peer, context));
-            }
-        }
-        if domain.has_losses() {
-            tell(self, domain);
-        }
+        self.listeners.tell_losses(domain);
     }
 }
 
-impl Threaded for Engine {
-    fn stop(&self) {
-        self.shared.stop_progress_thread();
+/// The progress thread comes as a control call does, unless the program has just been there.
+struct Ward(Arc<Gate<()>>, Arc<raw::Shared>, Arc<Listeners>);
+
+impl raw::Ward for Ward {
+    fn if_left_alone(&self, note: &Waker, attend: &mut dyn FnMut(&mut raw::Domain)) {
+        let Self(gate, shared, listeners) = self;
+        let is_left_alone = gate.is_left_alone();
+        shared.if_left_alone(note, &mut |domain| {
+            if is_left_alone && let Some(_visit) = gate.try_visit(note) {
+                attend(domain);
+                listeners.tell_losses(domain);
+            }
+        });
     }
 }
 
 impl Entered<'_> {
+    /// Has the progress thread attend the domain from now on, unless that is turned off.
+    pub fn attend(&self) {
+        let Engine { attendance, gate, shared, listeners, .. } = self.engine;
+        let begin =
+            || raw::Attendance::begin(self, Ward(gate.clone(), shared.clone(), listeners.clone()));
+        attendance.get_or_init(|| self.config().progress_thread.then(begin).flatten());
+    }
+
+    /// Whether an inject that has been posted may stand. Its return is its completion, so with no
+    /// progress thread one that has not left is taken back.
+    #[inline(always)]
+    pub fn keeps_inject(&mut self, op: OpId) -> bool {
+        op == OpId::NONE
+            || matches!(self.engine.attendance.get(), Some(Some(_)))
+            || !self.retract(op)
+    }
+
     /// In a control call: has every later call take the lock, since leaving it wakes those who sleep.
     pub fn always_lock(&self) {
         let Right::Visiting(_, visit) = &self.right else { unreachable!("it is a data call") };
@@ -196,7 +232,7 @@ impl Entered<'_> {
 
     /// Calls `listener` for each peer that is lost, until the endpoint is closed.
     pub fn listen(&mut self, endpoint: EndpointId, listener: impl Fn(PeerId, u64) + 'static) {
-        self.engine.listeners.borrow_mut().push((endpoint, Box::new(listener)));
+        self.engine.listeners.0.borrow_mut().push((endpoint, Box::new(listener)));
     }
 }
 

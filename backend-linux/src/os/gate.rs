@@ -5,17 +5,53 @@
 //! ordering of both sides with `membarrier`. While the gate is shut, the owner sets its mark under
 //! that lock. A fork shuts every gate in the child for good, so one test finds both cases.
 
-use std::cell::UnsafeCell;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+#[cfg(all(test, loom))]
+mod model;
 
-use super::process::membarrier;
-use super::{Origin, fork, record};
+use std::cell::UnsafeCell;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, PoisonError};
+use std::task::Waker;
+
+use system::{AtomicBool, AtomicU8, AtomicU32, Mutex, MutexGuard};
+
+#[cfg(all(test, loom))]
+use self::model::system;
+use super::Origin;
+
+#[cfg(not(all(test, loom)))]
+mod system {
+    pub use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
+    use std::sync::atomic::{Ordering, compiler_fence};
+    pub use std::sync::{Mutex, MutexGuard};
+    pub use std::thread::yield_now;
+
+    use crate::os::process::membarrier;
+    pub(super) use crate::os::record::{clear_in_children, leave_in_children};
+
+    pub fn has_barriers() -> bool {
+        membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+    }
+
+    #[inline(always)]
+    pub fn light_barrier() {
+        compiler_fence(Ordering::SeqCst);
+    }
+
+    /// Turns every thread's light barriers into full ones.
+    pub fn heavy_barrier() -> bool {
+        membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
+    }
+}
 
 /// How many of the owner's calls take the lock after a visit. Frequent visits thus cost a lock
 /// each, which is much less than a barrier.
-const PAUSE: u32 = 32;
+const PAUSE: u32 = if cfg!(loom) { 1 } else { 32 };
+
+/// The marks: no call since a visitor last asked, a call under way, and one that has ended.
+const AWAY: u8 = 0;
+const INSIDE: u8 = 1;
+const LEFT: u8 = 2;
 
 /// Who comes to a gate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,46 +68,49 @@ pub enum Users {
 #[repr(C, align(64))]
 pub struct Gate<T> {
     is_open: AtomicBool,
-    is_occupied: AtomicBool,
-    /// False if the kernel cannot force a barrier on the owner.
-    reopens: bool,
+    mark: AtomicU8,
     origin: Origin,
     /// Reasons to turn the owner away.
     holds: AtomicU32,
-    /// The owner's calls until it opens again. A visitor keeps this lock.
-    pause: Mutex<u32>,
+    /// A visitor keeps this lock.
+    latch: Mutex<Latch>,
     value: UnsafeCell<T>,
+}
+
+struct Latch {
+    /// The owner's calls until the gate opens again. None if the kernel cannot force a barrier on it.
+    pause: Option<u32>,
+    /// For the owner's next call to wake.
+    note: Option<Waker>,
 }
 
 // SAFETY: the value is reached only through a raw pointer.
 unsafe impl<T: Send> Sync for Gate<T> {}
 
 /// The owner's mark, until this is dropped.
-pub struct Pass<'a>(&'a AtomicBool);
+pub struct Pass<'a>(&'a AtomicU8);
 
 /// Keeps the owner and other visitors out, until this is dropped.
 pub struct Visit<'a> {
     holds: &'a AtomicU32,
-    _pause: MutexGuard<'a, u32>,
+    latch: MutexGuard<'a, Latch>,
 }
 
 impl<T> Gate<T> {
     /// Moves `value` to where it stays.
     pub fn new(value: T, users: Users) -> Arc<Self> {
-        let reopens = users == Users::OwnerAndVisitors
-            && membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
+        let reopens = users == Users::OwnerAndVisitors && system::has_barriers();
         let gate = Arc::new(Self {
-            is_open: (users == Users::Owner).into(),
-            is_occupied: false.into(),
-            reopens,
+            is_open: AtomicBool::new(reopens || users == Users::Owner),
+            mark: AtomicU8::new(LEFT),
             origin: Origin::here(),
-            holds: u32::from(users == Users::Many).into(),
-            pause: PAUSE.into(),
+            holds: AtomicU32::new((users == Users::Many).into()),
+            latch: Mutex::new(Latch { pause: reopens.then_some(0), note: None }),
             value: value.into(),
         });
-        fork::install_handlers();
+        super::fork::install_handlers();
         // SAFETY: the `Arc` is shared from now on, and `drop` withdraws the flag.
-        unsafe { record::clear_in_children(&gate.is_open) };
+        unsafe { system::clear_in_children(&gate.is_open) };
         gate
     }
 
@@ -83,11 +122,11 @@ impl<T> Gate<T> {
 
     #[inline(always)]
     fn mark(&self) -> Pass<'_> {
-        let is_nested = || self.is_open.load(Relaxed) && self.is_occupied.load(Relaxed);
-        debug_assert!(!is_nested(), "the owner is inside already");
-        self.is_occupied.store(true, Relaxed);
-        compiler_fence(SeqCst);
-        Pass(&self.is_occupied)
+        let is_nested = || self.is_open.load(Relaxed) && self.mark.load(Relaxed) == INSIDE;
+        debug_assert!(cfg!(loom) || !is_nested(), "the owner is inside already");
+        self.mark.store(INSIDE, Relaxed);
+        system::light_barrier();
+        Pass(&self.mark)
     }
 
     /// Lets the owner in, if that takes no lock.
@@ -109,34 +148,57 @@ impl<T> Gate<T> {
         if self.origin.is_inherited() || self.holds.load(Acquire) > 0 {
             return false;
         }
-        self.is_occupied.store(false, Release);
-        let mut pause = self.lock();
+        self.mark.store(LEFT, Release);
+        let mut latch = self.lock();
         if self.holds.load(Acquire) > 0 {
             return false;
         }
-        self.is_occupied.store(true, Relaxed);
-        *pause = pause.saturating_sub(1);
-        self.is_open.store(*pause == 0 && self.reopens, Relaxed);
+        self.mark.store(INSIDE, Relaxed);
+        latch.note.take().inspect(|note| note.wake_by_ref());
+        latch.pause = latch.pause.map(|calls| calls.saturating_sub(1));
+        self.is_open.store(latch.pause == Some(0), Relaxed);
         true
     }
 
-    fn lock(&self) -> MutexGuard<'_, u32> {
-        self.pause.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Latch> {
+        self.latch.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn shut(&self) -> Visit<'_> {
+        let mut latch = self.lock();
+        latch.pause = latch.pause.map(|_| PAUSE);
+        if self.is_open.swap(false, Relaxed) && !system::heavy_barrier() {
+            // A seccomp filter has come since. A store that was under way lands long before this ends.
+            latch.pause = None;
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+        Visit { holds: &self.holds, latch }
+    }
+
+    /// While the gate is held, a mark is that of a caller who is being turned away.
+    fn is_occupied(&self) -> bool {
+        self.holds.load(Acquire) == 0 && self.mark.load(Acquire) == INSIDE
     }
 
     /// Shuts the gate, and returns when the owner is outside. A forked child must not call it.
     pub fn visit(&self) -> Visit<'_> {
-        let mut pause = self.lock();
-        *pause = PAUSE;
-        if self.is_open.swap(false, SeqCst) {
-            let fenced = membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
-            assert!(fenced, "membarrier was allowed when the domain was opened, and now is not");
+        let visit = self.shut();
+        while self.is_occupied() {
+            system::yield_now();
         }
-        // While it is held, a mark is that of a caller who is being turned away.
-        while self.holds.load(Acquire) == 0 && self.is_occupied.load(Acquire) {
-            std::thread::yield_now();
-        }
-        Visit { holds: &self.holds, _pause: pause }
+        visit
+    }
+
+    /// As [`visit`](Self::visit), unless the owner is inside. Its next call wakes `note`.
+    pub fn try_visit(&self, note: &Waker) -> Option<Visit<'_>> {
+        let mut visit = Some(self.shut()).filter(|_| !self.is_occupied())?;
+        visit.latch.note = Some(note.clone());
+        Some(visit)
+    }
+
+    /// Whether the owner has stayed out since this was last asked.
+    pub fn is_left_alone(&self) -> bool {
+        self.mark.compare_exchange(LEFT, AWAY, Relaxed, Relaxed) == Err(AWAY)
     }
 
     /// Ends one [`hold`](Visit::hold).
@@ -155,17 +217,17 @@ impl Visit<'_> {
 impl Drop for Pass<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.store(false, Release);
+        self.0.store(LEFT, Release);
     }
 }
 
 impl<T> Drop for Gate<T> {
     fn drop(&mut self) {
-        record::leave_in_children(&self.is_open);
+        system::leave_in_children(&self.is_open);
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
 
@@ -215,6 +277,6 @@ mod tests {
             assert!(gate.pass().is_none());
             assert!(gate.enter().1);
         }
-        assert_eq!(gate.pass().is_some(), gate.reopens);
+        assert_eq!(gate.pass().is_some(), system::has_barriers());
     }
 }

@@ -28,9 +28,9 @@ pub use process::Resource;
 pub use record::{Origin, forks};
 pub(crate) use reserve::Reserve;
 use selvedge_core::Loss;
-pub use thread::spawn;
+pub use thread::{ask_for_short_turns, spawn};
 pub(crate) use vacancy::once_vacant;
-pub use wake::{Alarm, Bell, sleep};
+pub use wake::{Alarm, Bell, Timer, sleep};
 
 /// Turns a system call's negative result into the error in `errno`.
 pub fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {

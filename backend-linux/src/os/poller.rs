@@ -18,6 +18,10 @@ pub enum Interest {
     ReadWrite,
     /// Bytes to read, reported once for each [`modify`](Poller::modify).
     ReadOnce,
+    /// Bytes to read, reported each time that more come.
+    Edges,
+    /// Nothing for now.
+    Nothing,
 }
 
 /// A descriptor that is ready.
@@ -72,10 +76,15 @@ impl Poller {
 
     /// Descriptors that are ready now.
     pub fn ready(&self) -> impl Iterator<Item = Ready> + use<> {
+        self.wait(false)
+    }
+
+    /// As [`ready`](Self::ready), after sleeping until there is one if it `may_sleep`.
+    pub fn wait(&self, may_sleep: bool) -> impl Iterator<Item = Ready> + use<> {
+        let (fd, timeout) = (self.as_raw_fd(), -i32::from(may_sleep));
         let mut events = [libc::epoll_event { events: 0, u64: 0 }; Self::BATCH];
         // SAFETY: `events` has room for the count given.
-        let count =
-            unsafe { libc::epoll_wait(self.as_raw_fd(), events.as_mut_ptr(), Self::BATCH as _, 0) };
+        let count = unsafe { libc::epoll_wait(fd, events.as_mut_ptr(), Self::BATCH as _, timeout) };
         events.into_iter().take(count.max(0) as usize).map(|event| Ready {
             token: event.u64,
             readable: event.events & !(libc::EPOLLOUT as u32) != 0,
@@ -88,6 +97,8 @@ impl Poller {
             Interest::Read => libc::EPOLLIN,
             Interest::ReadWrite => libc::EPOLLIN | libc::EPOLLOUT,
             Interest::ReadOnce => libc::EPOLLIN | libc::EPOLLONESHOT,
+            Interest::Edges => libc::EPOLLIN | libc::EPOLLET,
+            Interest::Nothing => 0,
         };
         let mut event = libc::epoll_event { events: events as u32, u64: token };
         // SAFETY: `event` is valid for the call.

@@ -1,4 +1,4 @@
-//! Sleeping on descriptors, and two that exist only to end a sleep.
+//! Sleeping on descriptors, and those that exist only to end a sleep.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -69,21 +69,47 @@ impl AsFd for Bell {
     }
 }
 
-/// A descriptor that is readable from a set time on.
+/// A descriptor that is readable from a set time on. Any thread may set it.
+#[derive(Debug)]
+pub struct Timer(Descriptor);
+
+impl Timer {
+    /// A timer that is not set.
+    pub fn new() -> io::Result<Self> {
+        let flags = libc::TFD_CLOEXEC | libc::TFD_NONBLOCK;
+        // SAFETY: the call returns a new descriptor.
+        unsafe { Descriptor::open(|| libc::timerfd_create(libc::CLOCK_MONOTONIC, flags)) }.map(Self)
+    }
+
+    /// Sets it to a time of [`now`](super::now), or to never.
+    pub fn set(&self, time: Option<u64>) {
+        let value = libc::itimerspec {
+            it_interval: timespec(0),
+            it_value: timespec(time.map_or(0, |time| time.max(1))),
+        };
+        let (fd, flags) = (self.0.as_raw_fd(), libc::TFD_TIMER_ABSTIME);
+        // SAFETY: `value` outlives the call.
+        unsafe { libc::timerfd_settime(fd, flags, &value, ptr::null_mut()) };
+    }
+}
+
+impl AsFd for Timer {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A [`Timer`] that knows its time, and so makes no system call that would change nothing.
 #[derive(Debug)]
 pub struct Alarm {
-    fd: Descriptor,
+    timer: Timer,
     time: Option<u64>,
 }
 
 impl Alarm {
     /// An alarm that is not set.
     pub fn new() -> io::Result<Self> {
-        let flags = libc::TFD_CLOEXEC | libc::TFD_NONBLOCK;
-        // SAFETY: the call returns a new descriptor.
-        let fd =
-            unsafe { Descriptor::open(|| libc::timerfd_create(libc::CLOCK_MONOTONIC, flags)) }?;
-        Ok(Self { fd, time: None })
+        Ok(Self { timer: Timer::new()?, time: None })
     }
 
     /// When it goes off.
@@ -91,28 +117,16 @@ impl Alarm {
         self.time
     }
 
-    /// Sets it to a time of [`now`](super::now), or to never.
+    /// As [`Timer::set`].
     pub fn set(&mut self, time: Option<u64>) {
         if std::mem::replace(&mut self.time, time) != time {
-            let value = libc::itimerspec {
-                it_interval: timespec(0),
-                it_value: timespec(time.map_or(0, |time| time.max(1))),
-            };
-            // SAFETY: `value` outlives the call.
-            unsafe {
-                libc::timerfd_settime(
-                    self.fd.as_raw_fd(),
-                    libc::TFD_TIMER_ABSTIME,
-                    &value,
-                    ptr::null_mut(),
-                )
-            };
+            self.timer.set(time);
         }
     }
 }
 
 impl AsFd for Alarm {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.fd.as_fd()
+        self.timer.as_fd()
     }
 }

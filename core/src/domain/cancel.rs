@@ -4,7 +4,7 @@ use super::Domain;
 use crate::error::{Error, Object};
 use crate::handle::{EndpointId, OpId};
 use crate::protocol::initiator;
-use crate::request::{NO_OBJECT, Stage};
+use crate::request::{NO_OBJECT, Request, Stage};
 
 impl Domain<'_> {
     /// Cancels an operation, and says whether that was still possible. Either way it ends in one
@@ -12,6 +12,20 @@ impl Domain<'_> {
     pub fn cancel(&mut self, op: OpId) -> Result<bool, Error> {
         let index = self.ops.requests.check(op.0, Object::Operation)?;
         Ok(self.ops.requests.can_stop(index).then(|| self.stop(index, Error::Cancelled)).is_some())
+    }
+
+    /// Takes back an operation that has just been posted, if it waits to leave. It is then as if
+    /// the post had been refused: nothing completes, and nothing is counted.
+    pub fn retract(&mut self, op: OpId) -> bool {
+        let is_queued = |it: &Request| matches!(it.stage, Stage::Message | Stage::Access);
+        if !self.ops.requests.get(op.0).is_some_and(is_queued) {
+            return false;
+        }
+        let link = self.ops.requests.open(op.index()).1.transfer.link;
+        self.connections[link].order.leave(&mut self.ops.requests, op.index());
+        self.connections[link].review();
+        self.ops.unreserve(op.index());
+        true
     }
 
     /// Cancels one operation that has this context, and says whether there was one. It looks at

@@ -161,12 +161,18 @@ impl Operations<'_> {
             Ok(()) if work.trigger.is_none() && is_receive => {}
             Ok(()) => self.catalog.offer(&mut self.requests, index),
             Err(error) => {
-                self.let_go(index);
-                self.requests.remove(index);
+                self.unreserve(index);
                 return Err(error);
             }
         }
         Ok(index)
+    }
+
+    /// Frees a request that is on no list, and that nobody has heard of.
+    #[inline(always)]
+    pub(crate) fn unreserve(&mut self, index: u32) {
+        self.let_go(index);
+        self.requests.remove(index);
     }
 
     #[inline(always)]

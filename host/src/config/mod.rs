@@ -30,6 +30,8 @@ pub struct Config {
     pub timeouts: Timeouts,
     /// How long a blocking call polls before it sleeps.
     pub spin: Duration,
+    /// Whether a thread of the library's makes progress while the program makes no calls.
+    pub progress_thread: bool,
     /// The least severe messages to write to standard error; see [`start_log`](Self::start_log).
     pub log: Option<LevelFilter>,
     /// Write the [dump](crate::Domain::dump) to standard error when operations are pending and
@@ -56,6 +58,7 @@ impl Default for Config {
             limits: Limits::HOST,
             timeouts: Timeouts::default(),
             spin: Duration::from_micros(200),
+            progress_thread: true,
             log: None,
             dump_after: None,
             key: None,

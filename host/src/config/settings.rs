@@ -147,6 +147,13 @@ pub(super) const ALL: &[Setting] = &[
         "List the pending operations on standard error when none has begun or ended for this long"
     ),
     setting!(
+        "progress_thread",
+        progress_thread,
+        values::switch,
+        |&on| if on { "on" } else { "off" }.to_string(),
+        "Whether a thread makes progress while the program makes no calls"
+    ),
+    setting!(
         "cross_memory",
         shm.cross_memory,
         values::switch,

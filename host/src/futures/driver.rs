@@ -16,11 +16,12 @@ impl Driver {
         self.0.enter(|state| state.endpoint.raw.look().pacer(None)).expect("the endpoint is open")
     }
 
-    /// It is done once the endpoint has closed.
-    fn turn(&self, may_sleep: bool, waker: &Waker) -> Turn<()> {
+    /// It is done once the endpoint has closed. Unlike a thread, a task may be kept waiting.
+    fn turn(&self, may_sleep: bool, waker: &Waker, is_thread: bool) -> Turn<()> {
         let turn = self.0.enter(|state| {
             let turn = state.turn(may_sleep);
             state.sleepers.driver = matches!(turn, Turn::Sleep(_)).then(|| waker.clone());
+            state.endpoint.raw.look().owner_waits.set(is_thread && state.sleepers.driver.is_some());
             turn
         });
         turn.unwrap_or(Turn::Done(()))
@@ -29,7 +30,7 @@ impl Driver {
     pub(super) fn run_on_thread(self) -> io::Result<()> {
         let (bell, pacer) = (Arc::new(Bell::new()?), self.pacer());
         let waker = Waker::from(bell.clone());
-        let turn = move |may_sleep| match self.turn(may_sleep, &waker) {
+        let turn = move |may_sleep| match self.turn(may_sleep, &waker, true) {
             Turn::Sleep(sleep) => Turn::Sleep(Sleep { bell: Some(bell.clone()), ..sleep }),
             other => {
                 // Even between polls, so that tasks can get the lock.
@@ -55,7 +56,7 @@ impl Driver {
         // child cannot use its parent's runtime.
         let descriptor = unsafe { AsyncFd::register_with_interest(poller, Interest::READABLE) }?;
         runtime.spawn(std::future::poll_fn(move |context| {
-            match pacer.take(|may_sleep| self.turn(may_sleep, context.waker())) {
+            match pacer.take(|may_sleep| self.turn(may_sleep, context.waker(), false)) {
                 Break(_) => return Poll::Ready(()),
                 Continue(None) => {}
                 // Tokio hears only of edges, and a descriptor that stays readable has no new one.

@@ -1,5 +1,6 @@
 //! A domain: the engine, its transports, and the clock and descriptors that drive them.
 
+use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use selvedge_linux::os::{self, Origin, Poller};
 
 use super::storage::Engine;
 use crate::inspect::{self, Stalls, Watchdog};
-use crate::transports::Transports;
+use crate::transports::{Caller, Transports};
 use crate::wait::Pacer;
 use crate::{
     Address, Change, Claim, Config, CounterId, EndpointId, Error, ErrorKind, Misuse, Object, OpId,
@@ -37,6 +38,17 @@ struct Named {
     address: Option<Address>,
 }
 
+/// What the progress thread finds in a domain.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Outlook {
+    Worked,
+    Idle,
+    /// The descriptor will tell of anything new. Timers need a turn at this time.
+    Armed(Option<u64>),
+    /// The owner sleeps in one of the library's waits, and will see to everything.
+    OwnerWaits,
+}
+
 /// The engine with Linux's transports, for one thread at a time. It dereferences to the engine
 /// for every call that needs no transport.
 ///
@@ -49,6 +61,10 @@ pub struct Domain {
     /// Grows by one with each quick look at the clock, so only a long spin makes it long.
     stride: u32,
     has_slept: bool,
+    /// The progress thread has changed something that the owner has yet to hear of.
+    has_news: bool,
+    /// The sleep that was last prepared is in one of the library's waits.
+    pub(crate) owner_waits: Cell<bool>,
     clock_read_at: u64,
     next_service: u64,
     service_interval: u64,
@@ -83,6 +99,8 @@ impl Domain {
             transports,
             stride: 0,
             has_slept: false,
+            has_news: false,
+            owner_waits: false.into(),
             clock_read_at: 0,
             next_service: 0,
             service_interval,
@@ -301,10 +319,11 @@ impl Domain {
         (self.polls_to_clock, self.has_slept) = (0, false);
     }
 
-    /// Returns whether a deadline passed.
+    /// Returns whether a deadline passed, or the progress thread has worked.
     #[cold]
     #[inline(never)]
     fn read_clock(&mut self) -> bool {
+        self.owner_waits.set(false);
         // A frame that ended a sleep is handed over before the system calls that tidy up after it.
         if std::mem::take(&mut self.has_slept) && self.transports.has_local_input() {
             self.polls_to_clock = 0;
@@ -317,14 +336,14 @@ impl Domain {
         self.polls_to_clock = self.stride;
         let expired = self.next_deadline().is_some_and(|deadline| deadline <= now);
         if now >= self.next_service || expired {
-            self.service(now);
+            self.service(now, Caller::Owner);
         }
         self.transports.share_polls(now);
-        expired
+        expired | std::mem::take(&mut self.has_news)
     }
 
     /// Returns when it is next due, even if nothing happens.
-    fn service(&mut self, now: u64) -> Option<u64> {
+    fn service(&mut self, now: u64, caller: Caller) -> Option<u64> {
         self.next_service = now + self.service_interval;
         let look = self.watchdog.map(|mut watchdog| {
             let due = watchdog.look(self, now);
@@ -333,11 +352,11 @@ impl Domain {
         });
         let stall = self.stalls.look(&self.engine.domain, now);
         let due = [
-            self.transports.service(now),
+            self.transports.service(now, caller),
             self.engine.domain.tick(now),
             look,
             stall,
-            self.reminder,
+            self.reminder.filter(|_| caller == Caller::Owner),
         ];
         due.into_iter().flatten().min()
     }
@@ -358,17 +377,43 @@ impl Domain {
         if self.is_inherited() {
             return false;
         }
-        let now = os::now();
-        let expired = self.next_deadline().is_some_and(|deadline| deadline <= now);
-        let deadline = self.service(now);
-        self.transports.poll_all();
-        let progress = self.engine.domain.progress(&mut self.transports, BUDGET);
-        let idle = !expired && !progress.worked && self.transports.arm(deadline);
+        self.owner_waits.set(false);
+        let (worked, deadline) = self.survey(Caller::Owner);
+        let idle = !std::mem::take(&mut self.has_news) && !worked && self.transports.arm(deadline);
         if idle {
             // Whatever ends the sleep is for `service`.
             (self.polls_to_clock, self.next_service, self.has_slept) = (0, 0, true);
         }
         idle
+    }
+
+    /// Makes progress on everything at once. Returns whether anything happened, and when timers are due.
+    fn survey(&mut self, caller: Caller) -> (bool, Option<u64>) {
+        let now = os::now();
+        let expired = self.next_deadline().is_some_and(|deadline| deadline <= now);
+        let deadline = self.service(now, caller);
+        self.transports.poll_all();
+        (self.engine.domain.progress(&mut self.transports, BUDGET).worked || expired, deadline)
+    }
+
+    /// One turn of the progress thread's.
+    pub(crate) fn attend(&mut self, may_sleep: bool) -> Outlook {
+        if self.is_armed() {
+            if self.owner_waits.get() {
+                return Outlook::OwnerWaits;
+            } else if !self.poller().is_readable() {
+                return Outlook::Armed(None);
+            }
+        }
+        self.transports.take_over();
+        let (worked, deadline) = self.survey(Caller::Thread);
+        (self.polls_to_clock, self.next_service) = (0, 0);
+        self.has_news |= worked;
+        match worked {
+            true => Outlook::Worked,
+            false if may_sleep && self.transports.arm_edges() => Outlook::Armed(deadline),
+            false => Outlook::Idle,
+        }
     }
 
     /// Whether threads that sleep since the last successful [`try_wait`](Self::try_wait) may go on.
@@ -489,7 +534,7 @@ impl DerefMut for Inside<'_> {
 fn service_interval(transports: &mut Transports) -> u64 {
     let costs = (0..4).map(|_| {
         let start = os::now();
-        transports.service(start);
+        transports.service(start, Caller::Owner);
         os::now() - start
     });
     let cost = costs.min().unwrap_or(0);

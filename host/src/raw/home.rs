@@ -7,14 +7,20 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::task::Waker;
 
 use selvedge_linux::os::{Gate, Pass, Users};
 
 use super::domain::{Domain, Inside};
+use crate::attendant::{Attendance, Ward};
 use crate::{ErrorKind, inherited};
 
 /// The owner's handle. Like the domain, it is for one thread at a time.
-pub(crate) struct Home(Arc<Gate<Domain>>, PhantomData<Cell<()>>);
+pub(crate) struct Home {
+    attendance: Option<Attendance>,
+    gate: Arc<Gate<Domain>>,
+    _unshared: PhantomData<Cell<()>>,
+}
 
 /// The owner's use of the domain. It must end before the next begins.
 pub(crate) struct Entered<'a, D> {
@@ -25,21 +31,45 @@ pub(crate) struct Entered<'a, D> {
 
 impl Home {
     pub(crate) fn new(domain: Domain) -> Self {
-        Self(Gate::new(domain, Users::Owner), PhantomData)
+        let has_thread = domain.config().progress_thread;
+        let gate =
+            Gate::new(domain, if has_thread { Users::OwnerAndVisitors } else { Users::Owner });
+        Self { attendance: None, gate, _unshared: PhantomData }
+    }
+
+    /// Has the progress thread attend it from now on, unless that is turned off.
+    pub(crate) fn attend(&mut self) {
+        if self.attendance.is_none() && self.look().config().progress_thread {
+            let attendance = Attendance::begin(&self.look(), self.gate.clone());
+            self.attendance = attendance;
+        }
     }
 
     #[inline(always)]
     pub(crate) fn enter(&mut self) -> Entered<'_, &mut Domain> {
-        let (_pass, is_owned) = self.0.enter();
+        let gate = &*self.gate;
+        let (_pass, is_owned) = gate.enter();
         // SAFETY: this is the only handle, and the mark keeps visitors out.
-        Entered { domain: unsafe { &mut *self.0.get() }, is_owned, _pass }
+        Entered { domain: unsafe { &mut *gate.get() }, is_owned, _pass }
     }
 
     #[inline(always)]
     pub(crate) fn look(&self) -> Entered<'_, &Domain> {
-        let (_pass, is_owned) = self.0.enter();
+        let gate = &*self.gate;
+        let (_pass, is_owned) = gate.enter();
         // SAFETY: as above.
-        Entered { domain: unsafe { &*self.0.get() }, is_owned, _pass }
+        Entered { domain: unsafe { &*gate.get() }, is_owned, _pass }
+    }
+}
+
+impl Ward for Arc<Gate<Domain>> {
+    fn if_left_alone(&self, note: &Waker, attend: &mut dyn FnMut(&mut Domain)) {
+        if self.is_left_alone()
+            && let Some(_visit) = self.try_visit(note)
+        {
+            // SAFETY: the visit keeps the owner out.
+            attend(unsafe { &mut *self.get() });
+        }
     }
 }
 

@@ -1,11 +1,13 @@
 //! The engine on Linux's transports, working on raw pointers. It is for bindings such as the
-//! libfabric provider, whose callers manage their own memory.
+//! libfabric provider, whose callers manage their own memory. The progress thread does not attend
+//! a raw domain.
 
 mod domain;
 mod home;
 mod storage;
 pub(crate) mod waiting;
 
+pub(crate) use domain::Outlook;
 pub use domain::{Domain, Inside};
 pub(crate) use home::Home;
 pub use selvedge_core::{Action, Completion, Span, Work};
@@ -16,6 +18,7 @@ pub(crate) use waiting::{sealed, until};
 
 #[doc(hidden)]
 pub use crate::{
+    attendant::{Attendance, Ward},
     context::stop_thread,
     transports::Transports,
     wait::{Pacer, Sleep, Turn},

@@ -52,7 +52,10 @@ pub(crate) fn until<D: Drive, T>(
         let pacer = driver.raw(Key).pacer(timeout);
         pacer.run(|may_sleep| match driver.turn(Key, may_sleep) {
             // Nothing has changed since the condition was asked.
-            Turn::Sleep(sleep) => Turn::Sleep(sleep),
+            Turn::Sleep(sleep) => {
+                driver.raw(Key).owner_waits.set(true);
+                Turn::Sleep(sleep)
+            }
             polled => condition(driver).map_or(polled, Turn::Done),
         })
     })

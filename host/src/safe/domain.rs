@@ -13,7 +13,7 @@ use super::{Buffer, Completion, Rejected, Request};
 use crate::{
     Address, CompletionQueueId, Config, EndpointId, ErrorKind, Flags, Key, Limit, Limits,
     MAX_BUFFERS, Misuse, OpId, PeerId, Progress, RegionId, Registration, Report, Result, Rights,
-    raw,
+    inherited, raw,
 };
 
 /// Endpoints, address tables, queues, counters and regions, for one thread at a time, at no cost
@@ -114,7 +114,7 @@ impl Domain {
             endpoint,
             request,
             #[inline(always)]
-            |raw, work, _| raw.enter().inside()?.post(work).map(Started::Pending),
+            |raw, work, _| raw.post(work).map(Started::Pending),
         )?;
         Ok(if let Started::Pending(op) = started { op } else { OpId::NONE })
     }
@@ -134,7 +134,7 @@ impl Domain {
             request,
             #[inline(always)]
             |raw, work, buffer| {
-                raw.enter().inside()?.start(
+                raw.start(
                     work,
                     #[inline(always)]
                     |report| done(report, buffer.take()),
@@ -149,8 +149,18 @@ impl Domain {
         &mut self,
         endpoint: EndpointId,
         Request { mut work, bytes }: Request<'_>,
-        call: impl FnOnce(&mut raw::Home, Work<'_>, &mut Option<Buffer>) -> Result<Started, ErrorKind>,
+        call: impl FnOnce(
+            &mut raw::Inside<'_>,
+            Work<'_>,
+            &mut Option<Buffer>,
+        ) -> Result<Started, ErrorKind>,
     ) -> Result<Started, Rejected> {
+        // First, while few values would have to outlast the call that a shut gate takes.
+        let mut raw = self.raw.enter();
+        let Ok(mut raw) = raw.inside() else {
+            let buffer = if let Bytes::Owned(buffer) = bytes { Some(buffer) } else { None };
+            return Err(Rejected { error: inherited::ERROR, buffer });
+        };
         work.endpoint = endpoint;
         let buffer = match bytes {
             Bytes::Owned(buffer) => buffer,
@@ -162,7 +172,7 @@ impl Domain {
                 let spans = [unsafe { Span::new(bytes.as_ptr().cast_mut(), bytes.len()) }];
                 let accepted = match fills(&work.action, || bytes.len()) {
                     true => Err(ErrorKind::Invalid(Misuse::ReadOnly)),
-                    false => call(&mut self.raw, with_spans(work, &spans), &mut None),
+                    false => call(&mut raw, with_spans(work, &spans), &mut None),
                 };
                 return accepted.map_err(|error| Rejected { error, buffer: None });
             }
@@ -174,11 +184,11 @@ impl Domain {
         let mut held = ManuallyDrop::new(Some(buffer));
         let accepted = match span {
             _ if is_refused => Err(ErrorKind::Invalid(Misuse::ReadOnly)),
-            Some(span) => call(&mut self.raw, with_spans(work, &[span]), &mut held),
+            Some(span) => call(&mut raw, with_spans(work, &[span]), &mut held),
             None => {
                 let parts = held.as_ref().and_then(Buffer::parts).unwrap_or_default();
                 let mut op = OpId::NONE;
-                self.post_list(&{ work }, parts, &mut op).map(|()| Started::Pending(op))
+                Self::post_list(&mut raw, &{ work }, parts, &mut op).map(|()| Started::Pending(op))
             }
         };
         match accepted {
@@ -193,7 +203,7 @@ impl Domain {
 
     #[cold]
     fn post_list(
-        &mut self,
+        raw: &mut raw::Domain,
         work: &Work<'_>,
         parts: &[Buffer],
         op: &mut OpId,
@@ -204,7 +214,7 @@ impl Domain {
             Limit::Buffers
         };
         let mut room = Default::default();
-        *op = self.raw.enter().post(with_spans(
+        *op = raw.post(with_spans(
             *work,
             spans_of(parts, &mut room).ok_or(ErrorKind::Exceeds(limit))?,
         ))?;

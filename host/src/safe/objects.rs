@@ -36,7 +36,9 @@ impl Domain {
     /// Starts listening, and lets an endpoint work. It needs an address table and both
     /// completion queues. A name that a live endpoint holds is refused.
     pub fn enable(&mut self, endpoint: EndpointId) -> Result<()> {
-        self.raw.enter().enable(endpoint)
+        self.raw.enter().enable(endpoint)?;
+        self.raw.attend();
+        Ok(())
     }
 
     /// Adds a transport of the caller's own, as the least preferred, for endpoints that are

@@ -31,6 +31,13 @@ type Number = u8;
 const SHM: Number = 0;
 const ALARM: u64 = 63;
 
+/// Who makes progress.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Caller {
+    Owner,
+    Thread,
+}
+
 /// Every transport of a domain, as one.
 #[repr(C)]
 pub struct Transports {
@@ -178,13 +185,13 @@ impl Transports {
     }
 
     /// Runs timers, and handles ready descriptors. Returns when that is next due.
-    pub(crate) fn service(&mut self, now: u64) -> Option<u64> {
+    pub(crate) fn service(&mut self, now: u64, caller: Caller) -> Option<u64> {
         // A full batch may have left anything out.
         let ready = (1..).zip(self.poller.ready()).fold(0u64, |ready, (count, event)| {
             if count == Poller::BATCH { u64::MAX } else { ready | 1 << event.token }
         });
         self.armed &= ready == 0;
-        if ready & 1 << ALARM != 0 {
+        if ready & 1 << ALARM != 0 && caller == Caller::Owner {
             self.alarm.set(None);
         }
         let (numbers, next_look) = (self.numbers(), self.look_for_stalls(now));
@@ -199,14 +206,30 @@ impl Transports {
     /// Arranges that the descriptor wakes for anything new, and at `deadline`. False if there is
     /// work already.
     pub(crate) fn arm(&mut self, deadline: Option<u64>) -> bool {
-        self.turns.open();
-        self.armed =
-            self.numbers().all(|number| self.with(number, |backend| backend.prepare_sleep()));
+        self.armed = self.prepare_sleep();
         if self.armed {
             self.alarm.set(deadline);
             self.hot_when_armed = self.hot;
         }
         self.armed
+    }
+
+    fn prepare_sleep(&mut self) -> bool {
+        self.turns.open();
+        self.numbers().all(|number| self.with(number, |backend| backend.prepare_sleep()))
+    }
+
+    /// The progress thread is about to use up wake-ups. If they were promised to the owner, the
+    /// alarm rings in their place until it comes.
+    pub(crate) fn take_over(&mut self) {
+        if std::mem::take(&mut self.armed) {
+            self.alarm.set(Some(0));
+        }
+    }
+
+    /// As [`arm`](Self::arm), for that thread. It hears only of edges, since the alarm may be ringing.
+    pub(crate) fn arm_edges(&mut self) -> bool {
+        self.prepare_sleep() && self.poller.ready().all(|ready| ready.token == ALARM)
     }
 
     /// Whether a sleep that began at the last [`arm`](Self::arm) may go on until `deadline`.

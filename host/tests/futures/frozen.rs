@@ -17,7 +17,8 @@ struct Scene {
 impl Scene {
     /// Has messages of these tags and lengths wait here, with their numbers as remote data.
     async fn new(messages: &[(u64, usize)]) -> Self {
-        let frozen = Endpoint::with_config(&config("tcp")).unwrap();
+        let by_hand = config("tcp").with("progress_thread", "off").unwrap();
+        let frozen = Endpoint::with_config(&by_hand).unwrap();
         let mut this = Self { endpoint: open(&config("tcp")), frozen };
         let peer = this.frozen.add_peer(&this.endpoint.address()).unwrap();
         for (nth, &(tag, len)) in (0..).zip(messages) {

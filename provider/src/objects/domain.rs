@@ -88,12 +88,12 @@ pub extern "C" fn open_with_flags(
 ) -> c_int {
     Domain::open(out, context, |fid| {
         only(flags, 0)?;
-        let config = settings::read()?;
+        let mut config = settings::read()?;
         let (asked, format) = accept(info, fabric.api(), &config)?;
         // Every finer level lets two threads into one domain at once.
         let thread_safe = asked.domain.threading != FI_THREAD_DOMAIN;
-        let engine =
-            Engine::new(&config, thread_safe, asked.domain.data_progress == FI_PROGRESS_AUTO)?;
+        config.progress_thread |= asked.domain.data_progress == FI_PROGRESS_AUTO;
+        let engine = Engine::new(&config, thread_safe)?;
         Ok(Domain {
             c: fid_domain { fid, ops: Ptr::to(&OPS), mr: Ptr::to(&region::OPS) },
             engine,

@@ -14,7 +14,7 @@ mod side;
 use std::sync::atomic::Ordering::Relaxed;
 
 use selvedge::raw::{Action, Span, Work};
-use selvedge::{CounterId, ErrorKind, Flags, MAX_BUFFERS, OpId, PeerId, Trigger};
+use selvedge::{CounterId, ErrorKind, Flags, Limit, MAX_BUFFERS, OpId, PeerId, Trigger};
 
 use self::side::LEVELS;
 pub use self::side::{RECEIVE_DEFAULTS, Side, TRANSMIT_DEFAULTS};
@@ -203,6 +203,9 @@ impl Endpoint {
         }
         work.peer = peer(call)?;
         let op = engine.post(work).map_err(|error| refused(&mut engine, error))?;
+        if call.silent && !engine.keeps_inject(op) {
+            return Err(refused(&mut engine, ErrorKind::TryAgain(Limit::Injects)));
+        }
         call.deferred.inspect(|deferral| deferral.handle.set(op.to_bits()));
         Ok(op)
     }

@@ -32,7 +32,7 @@ impl Endpoint {
         let mut work = Work::new(action, self.id, peer, &buffers);
         work.flags = Flags::from_bits_retain(FLAGS);
         (work.tag, work.ignore, work.data, work.context) = (tag, ignore, data, context as u64);
-        engine.post(work).is_ok()
+        engine.post(work).is_ok_and(|op| FLAGS & INJECT == 0 || engine.keeps_inject(op))
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 /* An ordinary MPI program that checks its own results, on any even number of ranks.
  * With the argument "threads" it asks for MPI_THREAD_MULTIPLE, and uses it too.
- * With "ping-pong" it does only that, and with "deadlock", "flood" or "descriptors" it does that first. */
+ * With "ping-pong" it does only that, and with "deadlock", "flood" or "descriptors" it does that first.
+ * With "absent" or "returned", and a folder, two ranks first check what moves while one makes no calls. */
 #include <fcntl.h>
 #include <mpi.h>
 #include <pthread.h>
@@ -311,6 +312,74 @@ static void short_of_descriptors(void) {
     CHECK(sum == ranks * (ranks - 1) / 2);
 }
 
+/* Ranks tell each other by a file that a step is over, since a call of MPI's would make progress. */
+static char flag[4096];
+
+static void stay_out_until_told(void) {
+    for (int waited = 0; unlink(flag) != 0; waited++, usleep(1000)) CHECK(waited < 30000);
+}
+
+static void tell(void) { CHECK(close(creat(flag, 0600)) == 0); }
+
+/* Blocking sends have returned. The first is also the first message to its peer. */
+static void returned_sends_arrive(void) {
+    static const int counts[] = {1, 100, 3000};
+    for (int round = 0; round < 3; round++) {
+        for (int i = 0; i < counts[round]; i++) {
+            MPI_Status status;
+            if (rank == 0) MPI_Send(filled(2, i), 2, MPI_INT, 1, i, WORLD);
+            else MPI_Recv(in, 2, MPI_INT, 0, i, WORLD, &status), check_message(&status, 0, 2, i);
+        }
+        rank == 0 ? stay_out_until_told() : tell();
+    }
+}
+
+/* Either side has only posted its part of a burst. */
+static void posted_bursts_move(void) {
+    enum { BURST = 6 };
+    for (int round = 0; round < 4; round++) {
+        int count = round < 2 ? 2048 : LARGE / BURST, absent = round % 2;
+        MPI_Request requests[BURST];
+        filled(BURST * count, round);
+        MPI_Barrier(WORLD);
+        for (int i = 0; i < BURST; i++) {
+            if (rank == 0) MPI_Isend(out + i * count, count, MPI_INT, 1, 0, WORLD, requests + i);
+            else MPI_Irecv(in + i * count, count, MPI_INT, 0, 0, WORLD, requests + i);
+        }
+        if (rank == absent) stay_out_until_told();
+        MPI_Waitall(BURST, requests, MPI_STATUSES_IGNORE);
+        if (rank != absent) tell();
+        for (int i = 0; i < BURST * count && rank == 1; i++) CHECK(in[i] == pattern(0, round, i));
+    }
+}
+
+/* A spin lock in rank 0's window guards a counter there. Rank 0 takes it too, and then stays out. */
+static void a_lock_in_a_window_is_fair(void) {
+    enum { TURNS = 100, LOCK = 0, COUNTER = 1 };
+    static long cells[2];
+    MPI_Win window;
+    MPI_Win_create(cells, sizeof cells, sizeof *cells, MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_lock_all(0, window);
+    for (int turn = 0; turn < TURNS; turn++) {
+        long taken = 1, was = 1, count;
+        for (double began = MPI_Wtime(); was; MPI_Win_flush(0, window)) {
+            CHECK(MPI_Wtime() - began < 30);
+            MPI_Get_accumulate(&taken, 1, MPI_LONG, &was, 1, MPI_LONG, 0, LOCK, 1, MPI_LONG, MPI_REPLACE, window);
+        }
+        MPI_Get(&count, 1, MPI_LONG, 0, COUNTER, 1, MPI_LONG, window);
+        MPI_Win_flush(0, window);
+        count++;
+        MPI_Put(&count, 1, MPI_LONG, 0, COUNTER, 1, MPI_LONG, window);
+        MPI_Win_flush(0, window);
+        MPI_Accumulate(&was, 1, MPI_LONG, 0, LOCK, 1, MPI_LONG, MPI_REPLACE, window);
+        MPI_Win_flush(0, window);
+    }
+    rank == 0 ? stay_out_until_told() : tell();
+    MPI_Win_unlock_all(window);
+    MPI_Win_free(&window);
+    CHECK(rank != 0 || cells[COUNTER] == 2 * TURNS);
+}
+
 int main(int count, char **arguments) {
     const char *mode = count > 1 ? arguments[1] : "";
     int threaded = strcmp(mode, "threads") == 0, level;
@@ -322,6 +391,12 @@ int main(int count, char **arguments) {
     if (strcmp(mode, "deadlock") == 0) deadlock();
     if (strcmp(mode, "descriptors") == 0) short_of_descriptors();
     if (strcmp(mode, "flood") == 0) flood();
+    if (strcmp(mode, "absent") == 0 || strcmp(mode, "returned") == 0) {
+        CHECK(ranks == 2 && count > 2);
+        snprintf(flag, sizeof flag, "%s/told", arguments[2]);
+        returned_sends_arrive();
+    }
+    if (strcmp(mode, "absent") == 0) posted_bursts_move(), a_lock_in_a_window_is_fair();
 #define RUN(part) (part(), MPI_Barrier(WORLD), rank == 0 ? printf("%s\n", #part), fflush(stdout) : 0)
     RUN(ping_pong);
     if (!threaded && *mode && strcmp(mode, "single") != 0) {

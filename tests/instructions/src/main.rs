@@ -27,6 +27,8 @@ struct Side {
 impl Side {
     fn pair() -> Result<[Self; 2]> {
         let config = Config::default().with("transports", "shm")?;
+        // The thread would do some of the work whenever callgrind is slow. The gate costs the same.
+        let config = config.with("progress_thread", "off")?;
         let [first, second] = [Endpoint::with_config(&config)?, Endpoint::with_config(&config)?];
         let addresses = [first.address(), second.address()];
         let side = |mut endpoint: Endpoint, other: usize| -> Result<Self> {

@@ -159,7 +159,7 @@ fn an_atomic_takes_24_buffers() {
 #[test]
 fn sixteen_messages_leave_before_the_receiver_has_run_however_small_its_shares() {
     let mut tiny = settings("shm");
-    tiny.limits = Limits::TINY;
+    (tiny.limits, tiny.progress_thread) = (Limits::TINY, false);
     let (mut sender, mut receiver) = (open("shm"), Endpoint::with_config(&tiny).unwrap());
     let peer = sender.add_peer(&receiver.address()).unwrap();
     (0..17).for_each(|nth| _ = sender.post(Request::send(peer, vec![nth; 256])).unwrap());

@@ -10,7 +10,7 @@ pub const SOAKED: [&str; 3] = ["shm", "tcp", "udp"];
 /// Runs the host library's loom models, and soaks every transport briefly.
 pub fn run(_: &Tools) -> Result<()> {
     // Loom replaces the library's locks, so it gets a build of its own.
-    cargo("test --package selvedge --no-default-features --lib shared::model")
+    cargo("test -p selvedge -p selvedge-linux --no-default-features --lib ::model::")
         .env("RUSTFLAGS", "--cfg loom")
         .env("CARGO_TARGET_DIR", target_dir().join("loom"))
         .env("CARGO_PROFILE_DEV_OPT_LEVEL", "0")

@@ -8,13 +8,17 @@ use crate::support::{BUILD_LIMIT, Run, Tools, Unavailable, cargo, seconds, targe
 
 /// A pattern of `tests/instructions`, the side that is counted, and the most that it may take for
 /// one message, completion included. Each is about a tenth above the count, for other compilers.
-const BUDGETS: [(&str, &str, u64); 6] = [
-    ("stream", "sending", 115),
-    ("stream", "receiving", 260),
-    ("queued", "sending", 250),
-    ("unexpected", "receiving", 300),
-    ("reply", "sending", 115),
+const BUDGETS: [(&str, &str, u64); 10] = [
+    ("stream", "sending", 135),
+    ("stream", "receiving", 270),
+    ("queued", "sending", 255),
+    ("unexpected", "receiving", 315),
+    ("reply", "sending", 125),
     ("reply", "receiving", 520),
+    ("write", "sending", 720),
+    ("write", "receiving", 620),
+    ("atomic", "sending", 770),
+    ("atomic", "receiving", 880),
 ];
 
 /// The ways in which a peer's work ends. Each is counted with this many peers and ten times as many.

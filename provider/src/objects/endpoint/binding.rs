@@ -157,6 +157,7 @@ impl Endpoint {
             engine.set_name(self.id, &name)?;
         }
         engine.enable(self.id)?;
+        engine.attend();
         bound.enabled.set(true);
         if let Some(shared) = bound.shared.get()
             && let Role::SharedReceives(_, users) = &shared.role

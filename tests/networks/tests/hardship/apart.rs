@@ -107,6 +107,11 @@ pub fn open(transport: &str) -> Endpoint {
     Endpoint::with_config(&settings(transport)).unwrap()
 }
 
+/// One that stands for a stopped peer, except while the test drives it.
+pub fn open_by_hand(transport: &str) -> Endpoint {
+    Endpoint::with_config(&settings(transport).with("progress_thread", "off").unwrap()).unwrap()
+}
+
 /// Drives two endpoints until the first has a completion.
 pub fn complete(first: &mut Endpoint, other: &mut Endpoint) -> Completion {
     let began = Instant::now();

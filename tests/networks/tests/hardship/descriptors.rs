@@ -164,7 +164,7 @@ fn become_user(story: u32, is_dumpable: bool) {
 fn with_dials_parked(pair: impl FnOnce(), member: impl FnOnce(&str)) -> String {
     let story = || {
         become_user(std::process::id(), true);
-        let mut busy: Vec<_> = (0..10).map(|_| open("shm")).collect();
+        let mut busy: Vec<_> = (0..10).map(|_| open_by_hand("shm")).collect();
         let addresses = Vec::from_iter(busy.iter().map(|it| it.address().to_string())).join(" ");
         let mut diallers = [(); 8].map(|()| Helper::start("dialler"));
         for dialler in &mut diallers {

@@ -76,7 +76,7 @@ fn a_listener_tells_of_a_peer_with_the_wrong_key() {
 fn a_dial_that_waits_for_seconds_says_why_once() {
     let told = alone(|| {
         let nobody = Address::named(&format!("nobody-{}", std::process::id())).unwrap();
-        let busy = ["tcp", "udp"].map(open);
+        let busy = ["tcp", "udp"].map(open_by_hand);
         let targets = [("shm", nobody), ("tcp", busy[0].address()), ("udp", busy[1].address())];
         std::thread::scope(|scope| {
             for (transport, address) in targets {
@@ -110,7 +110,7 @@ fn a_peer_with_no_transport_in_common_is_told_apart_from_a_network_that_is_down(
 #[test]
 fn closing_tells_once_of_completed_sends_that_busy_peers_have_not_taken() {
     let told = alone(|| {
-        let (mut sender, mut busy) = (open("udp"), ["udp"; 3].map(open));
+        let (mut sender, mut busy) = (open("udp"), ["udp"; 3].map(open_by_hand));
         for receiver in &mut busy {
             let peer = greet(&mut sender, &receiver.address());
             complete(&mut sender, receiver).result().unwrap();

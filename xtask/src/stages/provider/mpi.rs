@@ -78,6 +78,15 @@ fn check(job: &Job<'_>) -> Result<()> {
     job.passes(User::Tenant, "tcp", 2, "threads")?;
     job.passes(User::Root, "tcp", 8, "single")?;
 
+    for transport in ["shm", "tcp"] {
+        for (mode, thread) in [("absent", ""), ("returned", "off")] {
+            let (mut launcher, folder) =
+                (job.launcher(User::Root, transport, 2, mode), tempfile::tempdir()?);
+            launcher.arg(folder.path()).env("SELVEDGE_PROGRESS_THREAD", thread);
+            expect(&run_through(&mut launcher, transport, 1)?, &format!("{mode} correct"))?;
+        }
+    }
+
     let mut deadlock = job.launcher(User::Root, "shm", 2, "deadlock");
     deadlock.env("SELVEDGE_DUMP_AFTER", "200ms");
     let both = |log: &str| log.matches("unexpected message of 4242 bytes from peer").count() >= 2;
