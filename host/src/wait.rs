@@ -68,6 +68,7 @@ pub struct Pacer {
     idle_since: Option<u64>,
     busy: bool,
     may_sleep: bool,
+    is_over: bool,
 }
 
 impl Pacer {
@@ -76,8 +77,8 @@ impl Pacer {
     #[inline(always)]
     pub fn new(origin: Origin, spin: Duration, timeout: Option<Duration>) -> Self {
         let polls = if timeout == Some(Duration::ZERO) { 0 } else { polls_per_look() };
-        let (ends_at, idle_since, busy, may_sleep) = Default::default();
-        Self { origin, spin, timeout, polls, ends_at, idle_since, busy, may_sleep }
+        let (ends_at, idle_since, busy, may_sleep, is_over) = Default::default();
+        Self { origin, spin, timeout, polls, ends_at, idle_since, busy, may_sleep, is_over }
     }
 
     /// Takes turns until one gives a value or the time is up, so a turn has the last word. Each is
@@ -88,6 +89,7 @@ impl Pacer {
             match self.take(&mut turn) {
                 ControlFlow::Break(outcome) => return outcome,
                 ControlFlow::Continue(None) => {}
+                ControlFlow::Continue(Some(_)) if self.is_over => return None,
                 ControlFlow::Continue(Some(sleep)) => self.sleep(sleep),
             }
         }
@@ -137,10 +139,10 @@ impl Pacer {
         Some(())
     }
 
-    /// A turn always follows, and the progress thread counts on that.
+    /// Even if the time is up, one more turn follows: the progress thread counts on that.
     #[inline(never)]
     fn sleep(&mut self, Sleep { on, bell, at_most }: Sleep) {
-        let Some(now) = self.now() else { return self.polls = 0 };
+        let Some(now) = self.now() else { return (self.polls, self.is_over) = (0, true) };
         let limit = self.ends_at.map(|end| end - now).into_iter().chain(at_most).min();
         let bells = bell.iter().map(|bell| bell.as_fd());
         system::sleep(on.iter().map(|on| on.as_fd()).chain(bells), limit);

@@ -43,7 +43,7 @@ impl Listeners {
 }
 
 pub struct Engine {
-    /// It is set when an endpoint is first enabled, and is dropped first.
+    /// It is set once there is something to attend, and is dropped first.
     attendance: OnceLock<Option<raw::Attendance>>,
     /// What `shared` guards.
     domain: NonNull<raw::Domain>,
@@ -207,12 +207,12 @@ impl raw::Ward for Ward {
 }
 
 impl Entered<'_> {
-    /// Has the progress thread attend the domain from now on, unless that is turned off.
-    pub fn attend(&self) {
+    /// Has the progress thread attend the domain from now on, and says whether it does.
+    pub fn attend(&self) -> bool {
         let Engine { attendance, gate, shared, listeners, .. } = self.engine;
         let begin =
             || raw::Attendance::begin(self, Ward(gate.clone(), shared.clone(), listeners.clone()));
-        attendance.get_or_init(|| self.config().progress_thread.then(begin).flatten());
+        attendance.get_or_init(|| self.config().progress_thread.then(begin).flatten()).is_some()
     }
 
     /// Whether an inject that has been posted may stand. Its return is its completion, so with no

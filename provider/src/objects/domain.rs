@@ -92,8 +92,11 @@ pub extern "C" fn open_with_flags(
         let (asked, format) = accept(info, fabric.api(), &config)?;
         // Every finer level lets two threads into one domain at once.
         let thread_safe = asked.domain.threading != FI_THREAD_DOMAIN;
-        config.progress_thread |= asked.domain.data_progress == FI_PROGRESS_AUTO;
+        let is_automatic = asked.domain.data_progress == FI_PROGRESS_AUTO;
+        config.progress_thread |= is_automatic;
         let engine = Engine::new(&config, thread_safe)?;
+        // Such a program makes no progress itself, so it cannot go on without the thread.
+        ensure(!is_automatic || engine.control()?.attend(), FI_EIO)?;
         Ok(Domain {
             c: fid_domain { fid, ops: Ptr::to(&OPS), mr: Ptr::to(&region::OPS) },
             engine,

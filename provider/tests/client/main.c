@@ -150,7 +150,7 @@ void settle(void) {
     for (int turn = 0; turn < 2; turn++) {
         struct node *from = turn ? &b : &a, *to = turn ? &a : &b;
         OK(fi_trecvmsg(to->ep, &message, FI_COMPLETION));
-        OK(fi_tinject(from->ep, NULL, 0, OTHER, UINT64_MAX));
+        UNTIL(fi_tinject(from->ep, NULL, 0, OTHER, UINT64_MAX) != -FI_EAGAIN);
         success(to, &message);
     }
 }

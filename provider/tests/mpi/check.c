@@ -374,7 +374,9 @@ static void a_lock_in_a_window_is_fair(void) {
         MPI_Accumulate(&was, 1, MPI_LONG, 0, LOCK, 1, MPI_LONG, MPI_REPLACE, window);
         MPI_Win_flush(0, window);
     }
+#ifndef MPICH /* It serves these atomics itself, in the target's calls. */
     rank == 0 ? stay_out_until_told() : tell();
+#endif
     MPI_Win_unlock_all(window);
     MPI_Win_free(&window);
     CHECK(rank != 0 || cells[COUNTER] == 2 * TURNS);
