@@ -3,7 +3,7 @@
 //! A counter that anything refers to cannot close, so an index that was [held](Counters::hold)
 //! stays good until it is released.
 
-use crate::error::{Error, Limit, Object};
+use crate::error::{Error, Limit, Loss, Object};
 use crate::handle::CounterId;
 use crate::storage::{Arena, Freestack, Heap, Nodes};
 use crate::work::Trigger;
@@ -117,7 +117,7 @@ impl<'s> Counters<'s> {
     #[inline]
     pub(crate) fn count(&mut self, counter: u32, status: Result<(), Error>) {
         self.change(counter, if status.is_ok() { Change::Add(1) } else { Change::AddErrors(1) });
-        if let Err(Error::Cancelled | Error::Closed) = status {
+        if let Err(Error::Cancelled | Error::Closed | Error::PeerLost(Loss::Removed)) = status {
             self.slots[counter].withdrawn += 1;
         }
     }

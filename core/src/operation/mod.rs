@@ -109,11 +109,16 @@ impl<'s> Operations<'s> {
     #[inline]
     fn end(&mut self, index: u32, status: Result<(), Error>) {
         let (&mut request, detail) = self.requests.open(index);
+        // A send that was being withdrawn when its peer was lost starts nothing either.
+        let counted = status.map_err(|error| match detail.status {
+            Err(Error::Cancelled) => Error::Cancelled,
+            _ => error,
+        });
         detail.status = status;
         let Detail { holds, payer, .. } = *detail;
         let moved = u32::try_from(detail.transfer.done).ok().map(ShortSpan::of_len);
         for counter in holds.counters.into_iter().filter(|&counter| counter != NONE) {
-            self.counters.count(counter, status);
+            self.counters.count(counter, counted);
             self.collect_due(counter);
         }
         self.let_go(index);

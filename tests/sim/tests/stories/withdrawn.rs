@@ -2,7 +2,7 @@
 
 use bumpalo::Bump;
 use selvedge_core::{
-    Action, Change, CounterId, EndpointId, Error, Loss, OpId, Peek, PeerId, Trigger, Work,
+    Action, Change, CounterId, EndpointId, Error, Flags, Loss, OpId, Peek, PeerId, Trigger, Work,
 };
 use selvedge_sim::net::{Manner, Network};
 use selvedge_sim::rig::{Node, Rig, settle};
@@ -49,6 +49,33 @@ fn withdrawing_deferred_work_does_not_start_what_waits_for_it() {
         assert_eq!(receiver.domain.usage().unexpected, 0, "way {nth}");
         assert!(sender.outcomes().iter().all(Result::is_err), "way {nth}");
         assert_eq!(sender.domain.counts(ended).unwrap().errors, 1, "a waiter still hears of it");
+    }
+}
+
+#[test]
+fn a_send_that_has_left_starts_nothing_if_it_is_given_up_with_its_peer() {
+    for is_removed in [true, false] {
+        let arena = Bump::new();
+        let mut rig = Rig::new(&arena, Manner::PLAIN);
+        let ((mut sender, at, _), (mut slow, _, address)) = (rig.start(0), rig.start(1));
+        let (mut other, _, other_address) = rig.start(2);
+        let (ended, peer) = (sender.domain.open_counter().unwrap(), sender.peer(address));
+        let mut work = Work::new(Action::Send, at, peer, rig.buffer(8));
+        (work.flags, work.counter) = (Flags::MATCHED, Some(ended));
+        let first = sender.post(work).unwrap();
+        let mut work = Work::new(Action::Send, at, sender.peer(other_address), rig.buffer(8));
+        work.trigger = Some(Trigger::deferred(ended, 1));
+        sender.post(work).unwrap();
+        settle([&mut sender, &mut slow]);
+        if is_removed {
+            sender.domain.remove_peer(&mut sender.plug, peer).unwrap();
+        } else {
+            assert_eq!(sender.domain.cancel(first), Ok(true));
+            rig.pipes.kill(&mut slow.plug);
+        }
+        settle([&mut sender, &mut other]);
+        assert!(matches!(sender.outcomes()[..], [Err(Error::PeerLost(_))]));
+        assert_eq!(other.domain.usage().unexpected, 0);
     }
 }
 
