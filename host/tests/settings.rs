@@ -138,3 +138,16 @@ fn with_no_time_to_retry_a_server_that_is_there_is_still_reached() {
         assert_eq!(done.unwrap().status, Ok(()), "{transport}");
     }
 }
+
+#[test]
+fn a_folder_that_cannot_hold_sockets_is_refused_by_name() {
+    for folder in ["/nonexistent", "/dev/null"] {
+        let config = selvedge::Config::default().with("iface", "lo").unwrap();
+        let error = selvedge::Endpoint::with_config(&config.with("shm_folder", folder).unwrap())
+            .unwrap_err();
+        assert!(
+            error.to_string().starts_with(&format!("SELVEDGE_SHM_FOLDER={folder}: ")),
+            "{error}"
+        );
+    }
+}

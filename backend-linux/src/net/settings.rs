@@ -26,7 +26,7 @@ impl Settings {
 /// What is wrong with a setting. When its text is parsed, the caller adds the setting's name.
 /// Inside an `io::Error` it is a setting that this host cannot meet, and names it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct BadSetting(pub(super) String);
+pub struct BadSetting(pub(crate) String);
 
 impl fmt::Display for BadSetting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,6 +1,7 @@
 //! Shared memory as the engine and the host library see it.
 
 use std::io;
+use std::io::ErrorKind::{NotADirectory, NotFound, PermissionDenied, ReadOnlyFilesystem};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ use super::{Port, Shm, Watched, at};
 use crate::Backend;
 use crate::backend::NOT_ACCEPTED;
 use crate::id_set::IdSet;
+use crate::net::BadSetting;
 use crate::os::{Interest, Poller, process};
 
 /// How often a closed link looks whether its peer has stopped writing, in nanoseconds.
@@ -143,14 +145,24 @@ impl Backend for Shm {
 
     fn open_port(&mut self, port: PortId, identity: &mut Identity) -> io::Result<()> {
         let folder = self.settings.folder.as_deref();
-        let host = names::host_hash(folder)?;
+        let blame_folder = |error: io::Error| match (folder, error.kind()) {
+            (Some(folder), NotFound | NotADirectory | PermissionDenied | ReadOnlyFilesystem) => {
+                io::Error::other(BadSetting(format!(
+                    "SELVEDGE_SHM_FOLDER={}: {error}",
+                    folder.display()
+                )))
+            }
+            _ => error,
+        };
+        let host = names::host_hash(folder).map_err(blame_folder)?;
         // Under a limit that allows no link, peers must learn now to use another transport.
         Outbound::create()?;
         self.room.descriptors.fill()?;
         self.room.fill_address_space()?;
         let addresses = [Some(identity.life.into()), identity.well_known].into_iter().flatten();
         let names = addresses.filter_map(|address| names::socket_name(folder, &address));
-        let listeners = names.map(Listener::open).collect::<io::Result<Vec<_>>>()?;
+        let listeners =
+            names.map(Listener::open).collect::<io::Result<Vec<_>>>().map_err(blame_folder)?;
         for listener in &listeners {
             self.poller.add(&listener.socket, Watched::Port(port.0).token(), Interest::Read)?;
         }

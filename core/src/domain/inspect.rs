@@ -6,9 +6,12 @@ use crate::credit::Credit;
 use crate::endpoint::Endpoint;
 use crate::error::Error;
 use crate::handle::{EndpointId, PeerId};
+use crate::matching::Stored;
 use crate::request::Stage;
+use crate::selection::{Memory, Protocol};
 use crate::statistics::{Depths, Meter, Statistics};
 use crate::transport::{LinkId, Transport};
+use crate::work::Kind;
 
 /// How much of each pool is in use. In a domain whose objects are all closed, it is the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,10 +64,23 @@ impl Domain<'_> {
         }
     }
 
-    /// Whether peers have used up the limit `unexpected`.
+    /// Whether peers have used up the limit `unexpected` or `unexpected_bytes`.
     #[doc(hidden)]
     pub fn is_flooded(&self) -> bool {
-        self.connections.pools().is_exhausted(Credit::Envelopes)
+        let pools = self.connections.pools();
+        pools.is_exhausted(Credit::Envelopes) || pools.is_exhausted(Credit::Chunks)
+    }
+
+    /// The sender of each unexpected message whose payload would have come, had there been room.
+    #[doc(hidden)]
+    pub fn crowded_out(&self) -> impl Iterator<Item = PeerId> {
+        let messages = &self.matcher.messages;
+        messages.lines().iter().filter_map(|(index, message)| {
+            let (table, rest) = (&self.connections.live(message.link)?.table, messages.rest(index));
+            let is_short =
+                table.pick(Kind::Send, Memory::Other, rest.total, true) != Protocol::Segments;
+            (is_short && matches!(rest.stored, Stored::AtSender(_))).then_some(message.source)
+        })
     }
 
     /// The peers that have no credit for a message: how many of each one's messages are held, and

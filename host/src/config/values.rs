@@ -97,7 +97,7 @@ pub(super) fn spin(text: &str) -> Result<Duration, String> {
 /// How long a host may be silent. A healthy one must have time to answer.
 pub(super) fn silence(text: &str) -> Result<Duration, String> {
     Some(wait(text)?).filter(|time| time.as_millis() >= 10).ok_or_else(|| {
-        "that would lose every peer: give at least 10ms, or a long time such as 24h".into()
+        "give at least 10ms, so that a healthy peer can answer, or a long time such as 24h".into()
     })
 }
 

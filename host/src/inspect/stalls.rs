@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use selvedge_core::Domain;
 use selvedge_linux::{os, report};
 
-use crate::{Address, Awaited, Kind, Limit, OpId, PeerId};
+use crate::{Address, Awaited, Kind, Limit, OpId, PeerId, Usage};
 
 const INTERVAL: u64 = 1_000_000_000;
 /// Looks in a row that must find no change.
@@ -38,6 +38,8 @@ pub(crate) struct Stalls {
     pub(crate) refused: Option<Limit>,
     full: Option<(Limit, Stillness)>,
     starved: HashMap<PeerId, Stillness>,
+    /// While payloads wait at their senders for lack of room here.
+    crowded: Option<Stillness>,
 }
 
 impl Stalls {
@@ -53,6 +55,7 @@ impl Stalls {
     pub(crate) fn look(&mut self, engine: &Domain<'_>, now: u64) -> Option<u64> {
         if self.refused.is_none() && self.full.is_none() && !engine.is_flooded() {
             self.starved.clear();
+            self.crowded = None;
             return None;
         }
         let has_looked = now >= self.next_look;
@@ -60,9 +63,10 @@ impl Stalls {
             self.next_look = now + INTERVAL;
             self.look_at_own_work(engine);
             self.look_at_peers(engine);
+            self.look_at_payloads(engine);
         }
-        let is_told = self.starved.values().any(|peer| peer.looks >= LOOKS);
-        let is_idle = has_looked && self.starved.is_empty();
+        let is_told = self.starved.values().chain(&self.crowded).any(|it| it.looks >= LOOKS);
+        let is_idle = has_looked && self.starved.is_empty() && self.crowded.is_none();
         let is_watching = self.refused.is_some() || self.full.is_some() || !(is_told || is_idle);
         is_watching.then_some(self.next_look)
     }
@@ -110,6 +114,25 @@ impl Stalls {
             }
             self.starved.insert(peer, stillness);
         }
+    }
+
+    fn look_at_payloads(&mut self, engine: &Domain<'_>) {
+        let mut stillness = self.crowded.take().unwrap_or_default();
+        let Some(peer) = engine.crowded_out().next() else { return };
+        let Usage { unexpected, chunks, .. } = engine.usage();
+        // A peer that cannot send at all has been told of a limit already.
+        if stillness.is_due(u64::from(unexpected) << 32 | u64::from(chunks))
+            && self.starved.is_empty()
+            && let Ok(address) = engine.peer_address(peer)
+        {
+            report!(
+                "{address:?} has sends that cannot end: {unexpected} messages wait here for their \
+                 receives, and the limit `unexpected_bytes` ({}) is reached: post the receives, or \
+                 raise SELVEDGE_UNEXPECTED_BYTES",
+                engine.limits().unexpected_bytes
+            );
+        }
+        self.crowded = Some(stillness);
     }
 }
 

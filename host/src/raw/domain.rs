@@ -345,18 +345,20 @@ impl Domain {
     /// Returns when it is next due, even if nothing happens.
     fn service(&mut self, now: u64, caller: Caller) -> Option<u64> {
         self.next_service = now + self.service_interval;
-        let look = self.watchdog.map(|mut watchdog| {
+        // A program that computes is not stuck.
+        let is_owner = caller == Caller::Owner;
+        let look = self.watchdog.filter(|_| is_owner).map(|mut watchdog| {
             let due = watchdog.look(self, now);
             self.watchdog = Some(watchdog);
             due
         });
-        let stall = self.stalls.look(&self.engine.domain, now);
+        let stall = is_owner.then(|| self.stalls.look(&self.engine.domain, now)).flatten();
         let due = [
             self.transports.service(now, caller),
             self.engine.domain.tick(now),
             look,
             stall,
-            self.reminder.filter(|_| caller == Caller::Owner),
+            self.reminder.filter(|_| is_owner),
         ];
         due.into_iter().flatten().min()
     }

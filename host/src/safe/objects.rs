@@ -80,7 +80,8 @@ impl Domain {
         fn remove_peer(&mut; peer: PeerId) -> ();
         /// The address that a peer was added under, or that it announced.
         fn peer_address(; peer: PeerId) -> Address;
-        /// Cancels an operation, and says whether that was still possible. It still completes.
+        /// Asks that an operation be cancelled, and says whether it was early enough to ask. Its
+        /// completion has the outcome, since a send that has left may be matched first.
         fn cancel(&mut; op: OpId) -> bool;
         /// Cancels the operations that wait for one counter, or for any.
         fn cancel_triggers(&mut; counter: Option<CounterId>) -> ();
