@@ -67,7 +67,7 @@ impl Domain<'_> {
         endpoint: EndpointId,
         peer: PeerId,
     ) -> Result<u32, Error> {
-        self.make_room(transport).map_err(Error::Exceeds)?;
+        self.make_room().map_err(Error::Exceeds)?;
         let address = self.peers.get(peer)?.address;
         let link = self.add_connection(endpoint, peer.index()).map_err(Error::Exceeds)?;
         match transport.connect(LinkId(link), endpoint.port(), &address) {
@@ -84,28 +84,39 @@ impl Domain<'_> {
     }
 
     /// Makes sure of another connection's shares, which the messages of departed peers may hold.
-    fn make_room(&mut self, transport: &mut dyn Transport) -> Result<(), Limit> {
+    fn make_room(&mut self) -> Result<(), Limit> {
         if self.connections.is_full() {
             return Err(Limit::Connections);
         }
         while let Some(credit) = self.connections.pools().lacking() {
-            self.evict(
-                transport,
-                if credit == Credit::Chunks { Limit::UnexpectedBytes } else { Limit::Unexpected },
-            )?;
+            self.evict(if credit == Credit::Chunks {
+                Limit::UnexpectedBytes
+            } else {
+                Limit::Unexpected
+            })?;
         }
         Ok(())
     }
 
+    /// A table's entry for `address`, which may have to be one that a departed peer holds.
+    pub(super) fn entry_for(&mut self, table: u16, address: &Address) -> Result<u32, Limit> {
+        loop {
+            match self.peers.find_or_insert(table, address) {
+                Some(peer) => return Ok(peer),
+                None => self.evict(Limit::Peers)?,
+            }
+        }
+    }
+
     /// Drops the messages of the peer that left first, because of `limit`, and says so.
-    fn evict(&mut self, transport: &mut dyn Transport, limit: Limit) -> Result<(), Limit> {
+    fn evict(&mut self, limit: Limit) -> Result<(), Limit> {
         // A peer that the program has added keeps its entry with or without messages.
         let helps = |source| {
             limit != Limit::Peers || self.peers.get(source).is_ok_and(Peer::is_provisional)
         };
         let source = self.matcher.first_departed(helps).ok_or(limit)?;
         let address = self.peers.get(source).map(|peer| peer.address);
-        let count = self.receiver(transport).drop_orphans(source, false);
+        let count = self.disposal().drop_orphans(source, false);
         address.iter().for_each(|address| self.peers.tell(address, Notice::Dropped(count, limit)));
         Ok(())
     }
@@ -140,7 +151,7 @@ impl Domain<'_> {
             debug!("refused a peer: endpoint {} is not enabled", port.0);
             return transport.accept(None);
         }
-        let link = self.admit(transport, self.endpoints.id(port.0 as u16), address, traits);
+        let link = self.admit(self.endpoints.id(port.0 as u16), address, traits);
         transport.accept(link.ok().map(LinkId));
         match link {
             Ok(link) => self.open(link, traits),
@@ -150,19 +161,14 @@ impl Domain<'_> {
 
     fn admit(
         &mut self,
-        transport: &mut dyn Transport,
         endpoint: EndpointId,
         address: &Address,
         traits: &LinkTraits,
     ) -> Result<u32, Limit> {
         self.connections.can_back(traits).then_some(()).ok_or(Limit::Shares)?;
-        self.make_room(transport)?;
-        loop {
-            match self.peers.find_or_insert(self.endpoints[endpoint.index()].table, address) {
-                Some(peer) => return self.add_connection(endpoint, peer),
-                None => self.evict(transport, Limit::Peers)?,
-            }
-        }
+        self.make_room()?;
+        let peer = self.entry_for(self.endpoints[endpoint.index()].table, address)?;
+        self.add_connection(endpoint, peer)
     }
 
     pub(super) fn on_opened(
@@ -220,7 +226,7 @@ impl Domain<'_> {
         self.connections.close(&mut peer.connection, link, error);
         turn::fail_work(&mut self.channel(link, transport), error, false);
         if self.connections[link].grants().held(Credit::Envelopes) > 0 {
-            self.receiver(transport).orphan_messages(link, error);
+            self.disposal().orphan_messages(link, error);
         }
         self.lose_peer(link, error);
         self.tell_failure();

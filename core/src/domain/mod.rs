@@ -35,6 +35,7 @@ use crate::notice::Reporter;
 use crate::operation::Operations;
 use crate::peer::Peers;
 use crate::protocol::channel::Channel;
+use crate::protocol::disposal::Disposal;
 use crate::protocol::posted::Receives;
 use crate::protocol::receiver::Receiver;
 use crate::region::Regions;
@@ -119,6 +120,12 @@ impl<'s> Domain<'s> {
     fn receiver<'a>(&'a mut self, transport: &'a mut dyn Transport) -> Receiver<'a, 's> {
         let Self { ops, matcher, endpoints, connections, peers, .. } = self;
         Receiver { receives: Receives { ops, matcher, endpoints }, connections, peers, transport }
+    }
+
+    #[inline]
+    fn disposal(&mut self) -> Disposal<'_, 's> {
+        let Self { matcher, connections, peers, .. } = self;
+        Disposal { matcher, connections, peers }
     }
 
     /// Tells the reporter of the work that has just failed, if any has.

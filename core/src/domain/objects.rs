@@ -143,7 +143,7 @@ impl Domain<'_> {
         }
         for index in 0..self.matcher.messages.lines().high_water() {
             if self.matcher.messages.lines().live(index).is_some_and(|it| it.endpoint == number) {
-                self.receiver(transport).drop_message(index);
+                self.disposal().drop_message(index);
             }
         }
         for link in 0..self.connections.high_water() {

@@ -2,7 +2,7 @@
 
 use super::Domain;
 use crate::address::Address;
-use crate::error::{Error, Limit, Loss};
+use crate::error::{Error, Loss};
 use crate::handle::{AddressTableId, EndpointId, PeerId};
 use crate::storage::NONE;
 use crate::transport::{LinkId, Transport};
@@ -31,10 +31,7 @@ impl Domain<'_> {
     /// Adds a peer, at no cost: the connection is made on first use. An address that the table
     /// knows, also from a message that came unannounced, gives the same handle again.
     pub fn add_peer(&mut self, table: AddressTableId, address: &Address) -> Result<PeerId, Error> {
-        let peer = self
-            .peers
-            .find_or_insert(self.peers.table(table)?, address)
-            .ok_or(Error::Exceeds(Limit::Peers))?;
+        let peer = self.entry_for(self.peers.table(table)?, address).map_err(Error::Exceeds)?;
         self.peers.set_added(peer, true);
         Ok(self.peers.id(peer))
     }
@@ -63,7 +60,7 @@ impl Domain<'_> {
         self.hang_up_on(transport, index, error);
         self.receives().fail_from(None, source, true, error);
         self.receives().fail_from(None, peer, false, error);
-        self.receiver(transport).drop_orphans(peer, true);
+        self.disposal().drop_orphans(peer, true);
         self.peers.remove(index);
         Ok(())
     }

@@ -6,6 +6,7 @@
 
 pub(crate) mod channel;
 pub(crate) mod direct;
+pub(crate) mod disposal;
 pub(crate) mod eager;
 pub(crate) mod initiator;
 pub(crate) mod landing;

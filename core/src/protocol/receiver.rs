@@ -1,6 +1,6 @@
-//! Joining a message to a receive, whichever of the two came first, and letting a message go
-//! without one.
+//! Joining a message to a receive, whichever of the two came first.
 
+use super::disposal::Disposal;
 use super::eager::{self, Arrivals};
 use super::landing;
 use super::posted::Receives;
@@ -8,7 +8,7 @@ use crate::connection::Connections;
 use crate::credit::{Credit, STASH_BYTES};
 use crate::error::Error;
 use crate::handle::PeerId;
-use crate::matching::{Filter, Message, Origin, Place, Rest, Stored};
+use crate::matching::{Filter, Message, Rest, Stored};
 use crate::memory::Span;
 use crate::operation::Operations;
 use crate::peer::Peers;
@@ -25,6 +25,16 @@ pub(crate) struct Receiver<'a, 's> {
     pub(crate) connections: &'a mut Connections<'s>,
     pub(crate) peers: &'a mut Peers<'s>,
     pub(crate) transport: &'a mut dyn Transport,
+}
+
+impl<'s> Receiver<'_, 's> {
+    fn disposal(&mut self) -> Disposal<'_, 's> {
+        Disposal {
+            matcher: self.receives.matcher,
+            connections: self.connections,
+            peers: self.peers,
+        }
+    }
 }
 
 /// Messages that come.
@@ -115,7 +125,7 @@ impl Receiver<'_, '_> {
         if let Some(message) = self.receives.matcher.sent_by(first, link, sender) {
             let cancelled = Packet::done(sender, Err(Error::Cancelled));
             self.connections.link(link, self.transport).answer(cancelled, Credit::Envelopes);
-            self.drop_message(message);
+            self.disposal().drop_message(message);
         }
     }
 }
@@ -150,7 +160,7 @@ impl Receiver<'_, '_> {
         let buffers = &requests.open(receive).1.buffers;
         matcher.remove(index, &mut |at, bytes| lists.scatter(buffers, at, Body::plain(bytes)));
         self.go_on(receive, message.link, &rest);
-        self.let_go(index, &message, &rest);
+        self.disposal().let_go(index, &message, &rest);
     }
 
     /// Throws an unexpected message away. Its sender sees it as received.
@@ -229,67 +239,6 @@ impl Receiver<'_, '_> {
         self.peers.add_users(from, -orphans);
         while let Some(receive) = renamed.pop(&self.receives.ops.requests) {
             self.match_or_post(receive);
-        }
-    }
-}
-
-/// Messages that go without a receive.
-impl Receiver<'_, '_> {
-    /// Forgets a message without a word to its sender.
-    pub(crate) fn drop_message(&mut self, index: u32) {
-        let message = self.receives.matcher.messages.lines()[index];
-        let rest = self.receives.matcher.remove(index, &mut |_, _| {});
-        self.let_go(index, &message, &rest);
-    }
-
-    /// Gives back what a message held: its credit, and an orphan's hold on its source's entry.
-    fn let_go(&mut self, index: u32, message: &Message, rest: &Rest) {
-        match self.connections.get_mut(message.link) {
-            Some(connection) => connection.end_landing(index),
-            None => self.peers.add_users(message.source, -1),
-        }
-        self.connections.release(message.link, Credit::Chunks, rest.chunks());
-        self.connections.release(message.link, Credit::Envelopes, 1);
-    }
-
-    /// Frees an ended link of its messages. Those that are whole become orphans, and so does one
-    /// that is claimed, so that its receive can report `error`.
-    pub(crate) fn orphan_messages(&mut self, link: u32, error: Error) {
-        self.receives.matcher.catch_up(self.connections[link].inbox);
-        self.for_each_from(Origin::Link(link), &mut |this, index, message| {
-            let rest = this.receives.matcher.messages.rest(index);
-            if !rest.is_whole() && message.place != Place::Claimed {
-                return this.drop_message(index);
-            }
-            this.connections.hold(NONE, Credit::Chunks, rest.chunks());
-            this.connections.hold(NONE, Credit::Envelopes, 1);
-            this.peers.add_users(message.source, 1);
-            this.let_go(index, message, &rest);
-            this.receives.matcher.orphan(index, error);
-        });
-    }
-
-    /// Drops a source's orphans, perhaps apart from those that are claimed, and returns how many.
-    pub(crate) fn drop_orphans(&mut self, source: PeerId, claimed_too: bool) -> u32 {
-        let mut count = 0;
-        self.for_each_from(Origin::Departed(source), &mut |this, index, message| {
-            if claimed_too || message.place != Place::Claimed {
-                this.drop_message(index);
-                count += 1;
-            }
-        });
-        count
-    }
-
-    fn for_each_from(&mut self, origin: Origin, action: &mut dyn FnMut(&mut Self, u32, &Message)) {
-        let mut next = self.receives.matcher.origins.first(origin);
-        while let Some(index) = next {
-            let matcher = &self.receives.matcher;
-            let message = matcher.messages.lines()[index];
-            next = matcher.origins.after(index);
-            if Origin::of(&message) == origin {
-                action(self, index, &message);
-            }
         }
     }
 }

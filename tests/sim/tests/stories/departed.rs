@@ -82,3 +82,15 @@ fn at_each_limit_the_oldest_departed_messages_make_room_and_each_drop_is_told() 
         assert_eq!(NOTICES.take(), Vec::from_iter(told));
     }
 }
+
+#[test]
+fn a_peer_can_be_added_though_departed_ones_hold_every_entry() {
+    let arena = Bump::new();
+    let (mut rig, mut limits) = (Rig::new(&arena, Manner::PLAIN), Rig::roomy());
+    (limits.peers, limits.unexpected) = (10, 200);
+    let (mut server, endpoint, addresses) = visits(&mut rig, &limits, 10, 8);
+    let (_, _, newcomer) = rig.start(2);
+    server.peer(newcomer);
+    assert_eq!(NOTICES.take(), [(addresses[0], Notice::Dropped(1, Limit::Peers))]);
+    assert_eq!(kept(&rig, &mut server, endpoint, 8), Vec::from_iter(1..10));
+}
