@@ -7,6 +7,7 @@ use crate::rig::{Host, Node, both, cable, pair, two_hosts};
 
 crate::on_each_transport!(
     unreachable_network_is_named_and_the_setting_avoids_it,
+    link_that_is_down_is_named_and_works_once_it_is_up,
     container_bridge_is_skipped_by_default,
     ipv6_alone_is_enough,
     firewall_needs_to_open_only_the_range_of_ports,
@@ -38,6 +39,18 @@ fn unreachable_network_is_named_and_the_setting_avoids_it(transport: &str) {
     for iface in ["^eth0", "Fast*", " 10.0.2.0/24 ", "ib0, fast0, eth0"] {
         talk(pair(&hosts, &[("transports", transport), ("iface", iface)]));
     }
+}
+
+fn link_that_is_down_is_named_and_works_once_it_is_up(transport: &str) {
+    let hosts = two_hosts();
+    let [mut a, b] = pair(&hosts, &[("transports", transport)]);
+    hosts[0].ip("link set dev eth0 down");
+    let error = a.run(|endpoint, peer| endpoint.send(peer, 0, b"")).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unreachable(Loss::NoRoute));
+    let text = error.to_string();
+    assert!(text.contains("10.0.1.2") && text.contains("the network link is up"), "{text}");
+    hosts[0].ip("link set dev eth0 up");
+    talk([a, b]);
 }
 
 #[test]
