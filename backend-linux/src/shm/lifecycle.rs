@@ -88,8 +88,12 @@ impl Shm {
     }
 
     /// The peer's socket has closed, or could not be reached.
-    pub(super) fn hang_up(&mut self, id: u32, loss: Loss) {
+    pub(super) fn hang_up(&mut self, id: u32, mut loss: Loss) {
         let link = at(&mut self.links, id);
+        if loss == Loss::HungUp && link.inbound.is_some() {
+            link.drain(false);
+            loss = link.parting.unwrap_or(loss);
+        }
         for socket in [link.socket.take(), link.spare.take()].into_iter().flatten() {
             self.poller.remove(&socket);
         }

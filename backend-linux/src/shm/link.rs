@@ -51,6 +51,8 @@ pub(super) struct Link {
     pub(super) file: Option<Descriptor>,
     /// The welcome, until it has been sent.
     pub(super) welcome: Option<Box<Greeting>>,
+    /// Why the peer has given the link up, if it has said.
+    pub(super) parting: Option<Loss>,
     /// The engine knows that it is open.
     pub(super) announced: bool,
     /// The peer's process, if this side can copy to and from it.
@@ -86,6 +88,7 @@ impl Link {
             spare: None,
             file: Some(file),
             welcome: None,
+            parting: None,
             announced: false,
             pid: None,
             barriers: false,
@@ -142,12 +145,18 @@ impl Link {
                 Err(error) if is_passing(&error) => break,
                 // Shared memory that cannot be mapped travels as segments instead.
                 Err(error) if error.raw_os_error() == Some(libc::EMFILE) => continue,
+                // The kernel reports this ahead of what the peer sent before it closed.
+                Err(error) if error.raw_os_error() == Some(libc::ECONNRESET) => continue,
                 received => received.unwrap_or_default(),
             };
             match (Signal::parse(&bytes[..len]), file) {
                 (Some(Signal::Wake), _) => {}
                 (Some(Signal::Share(id, len)), Some(file)) => self.sharing.map(id, len, &file),
                 (Some(Signal::Unshare(id)), _) => self.sharing.unmap(id),
+                (Some(Signal::Refused(loss)), _) => {
+                    self.parting = Some(loss);
+                    return false;
+                }
                 _ => return false,
             }
         }
