@@ -95,18 +95,12 @@ fn a_flood_that_fills_the_pool_is_told_which_limit_to_raise() {
 #[test]
 fn a_flood_of_bytes_is_told_which_limit_to_raise_even_if_its_senders_have_left() {
     let reports = reports_of(Some("raise SELVEDGE_UNEXPECTED_BYTES"), || {
-        let mut far = open("tcp", &[("unexpected_bytes", "256k")]);
-        for (count, len) in [(400, 1000), (1, 16_000)] {
+        let mut far = open("tcp", &[("unexpected_bytes", "256k"), ("connections", "2")]);
+        for (count, len, seconds) in [(400, 1000, 2), (1, 16_000, 60)] {
             let mut near = open("tcp", &[("linger", "0")]);
             let peer = near.add_peer(&far.address()).unwrap();
             (0..count).for_each(|_| _ = near.post(Request::send(peer, vec![0; len])).unwrap());
-            let before = far.usage().unexpected;
-            while far.usage().unexpected < before + count {
-                run_for(Duration::from_millis(10), [&mut near, &mut far]);
-            }
-            if count == 1 {
-                run_for(Duration::from_secs(60), [&mut near, &mut far]);
-            }
+            run_for(Duration::from_secs(seconds), [&mut near, &mut far]);
         }
     });
     assert!(reports.last().is_some_and(|it| it.contains("(262144)")), "{reports:#?}");

@@ -2,7 +2,7 @@
 
 use super::Domain;
 use crate::connection::Phase;
-use crate::credit::Credit;
+use crate::credit::{CHUNK_BYTES, Credit};
 use crate::endpoint::Endpoint;
 use crate::error::Error;
 use crate::handle::{EndpointId, PeerId};
@@ -64,11 +64,14 @@ impl Domain<'_> {
         }
     }
 
-    /// Whether peers have used up the limit `unexpected` or `unexpected_bytes`.
+    /// Whether peers may have used up the limit `unexpected` or `unexpected_bytes`.
     #[doc(hidden)]
     pub fn is_flooded(&self) -> bool {
-        let pools = self.connections.pools();
-        pools.is_exhausted(Credit::Envelopes) || pools.is_exhausted(Credit::Chunks)
+        // A payload is refused while some room is left, since grants take only part of that.
+        let bytes = u64::from(self.matcher.messages.chunks_used()) * CHUNK_BYTES as u64;
+        self.connections.pools().is_exhausted(Credit::Envelopes)
+            || (self.matcher.messages.has_long()
+                && bytes + (64 << 10) >= self.limits().unexpected_bytes / 2)
     }
 
     /// The sender of each unexpected message whose payload would have come, had there been room.

@@ -138,6 +138,11 @@ impl<'s> Messages<'s> {
         &self.lines
     }
 
+    /// Whether any message is more than its line.
+    pub(crate) fn has_long(&self) -> bool {
+        self.rests.count() > 0
+    }
+
     pub(crate) fn chunks_used(&self) -> u32 {
         self.chunks.used()
     }

@@ -66,7 +66,7 @@ fn a_process_out_of_address_space_exchanges_messages_with_old_peers_and_new() {
 #[test]
 fn a_message_that_cannot_be_mapped_at_all_waits_and_says_so_though_its_sender_has_gone() {
     let told = alone(|| {
-        let (mut sender, mut receiver) = (open("shm"), open("shm"));
+        let (mut sender, mut receiver) = (open("shm"), open_by_hand("shm"));
         let peer = greet(&mut sender, &receiver.address());
         complete(&mut sender, &mut receiver).result().unwrap();
         sender.post(Request::send(peer, payload(1, 1000)).tag(1)).unwrap();

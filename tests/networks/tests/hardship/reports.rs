@@ -10,7 +10,7 @@ use crate::apart::*;
 /// An endpoint at its limit of connections, and the peer that it is connected to.
 fn full(transport: &str) -> [Endpoint; 2] {
     let mut config = settings(transport);
-    config.limits.connections = 1;
+    (config.limits.connections, config.progress_thread) = (1, false);
     let (mut hub, mut first) = (Endpoint::with_config(&config).unwrap(), open(transport));
     greet(&mut first, &hub.address());
     complete(&mut first, &mut hub).result().unwrap();
