@@ -20,9 +20,13 @@ use selvedge_linux::report;
 
 use crate::raw::{self, Outlook};
 
-/// Nanoseconds between looks at an owner who makes calls. Each look that finds one doubles it.
-const FIRST_PAUSE: u64 = 250_000;
-const LONGEST_PAUSE: u64 = 2_000_000;
+/// Nanoseconds between looks at an owner who makes calls. Each look that finds one doubles it. In a
+/// virtual machine, a look takes some 20 µs from a program on the same core.
+const FIRST_PAUSE: u64 = 1_000_000;
+const LONGEST_PAUSE: u64 = 4_000_000;
+/// The timer runs on for this many looks at an owner who sleeps in a wait, since starting it again
+/// would delay that owner's next wake-up.
+const PATIENCE: u32 = 8;
 /// How long the thread polls after it has worked. It never yields meanwhile, since a program that
 /// computes on the same core would keep it for a whole time slice.
 const LINGER: u64 = 20_000;
@@ -43,11 +47,17 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-struct Clock(Timer);
+struct Clock {
+    timer: Timer,
+    /// The timer is not set for a look. It is raised only while the owner is kept out.
+    is_stopped: AtomicBool,
+}
 
 impl Wake for Clock {
     fn wake(self: Arc<Self>) {
-        self.0.set(Some(os::now() + FIRST_PAUSE));
+        if self.is_stopped.swap(false, Ordering::Relaxed) {
+            self.timer.set(Some(os::now() + FIRST_PAUSE));
+        }
     }
 }
 
@@ -60,6 +70,7 @@ struct Post {
     pause: u64,
     next_look: u64,
     polls_until: u64,
+    patience: u32,
 }
 
 /// A post is empty once its domain is closing. Forks wait for its lock, so that a child finds the
@@ -67,38 +78,48 @@ struct Post {
 type Place = Arc<Mutex<Option<Post>>>;
 
 impl Post {
+    fn look_later(&mut self, now: u64) {
+        self.next_look = now + self.pause;
+        self.pause = LONGEST_PAUSE.min(2 * self.pause);
+        self.clock.timer.set(Some(self.next_look));
+    }
+
     /// Returns whether it needs another turn at once.
     fn turn(&mut self, poller: &Poller, token: u64) -> bool {
         let (now, mut found) = (os::now(), None);
         if now < self.next_look {
-            self.clock.0.set(Some(self.next_look));
+            self.clock.timer.set(Some(self.next_look));
             return false;
         }
         let may_sleep = now >= self.polls_until;
         self.ward.if_left_alone(&self.clock.clone().into(), &mut |domain| {
-            let outlook = *found.insert(domain.attend(may_sleep));
+            let deadline = match *found.insert(domain.attend(may_sleep)) {
+                Outlook::Armed(deadline) => deadline,
+                Outlook::OwnerWaits if self.patience == 0 => None,
+                _ => return,
+            };
             // Before the owner can come back, and set it too.
-            if let Outlook::Armed(time @ Some(_)) = outlook {
-                self.clock.0.set(time);
-            }
+            self.clock.is_stopped.store(true, Ordering::Relaxed);
+            deadline.inspect(|_| self.clock.timer.set(deadline));
+            self.pause = FIRST_PAUSE;
         });
-        let is_needed = match found {
-            None => {
-                self.next_look = now + self.pause;
-                self.pause = LONGEST_PAUSE.min(2 * self.pause);
-                self.clock.0.set(Some(self.next_look));
-                false
-            }
+        match found {
             Some(Outlook::Worked) => {
                 self.polls_until = os::now() + LINGER;
                 return true;
             }
             Some(Outlook::Idle) => return true,
-            Some(outlook) => {
-                self.pause = FIRST_PAUSE;
-                outlook != Outlook::OwnerWaits
+            Some(Outlook::OwnerWaits) if self.patience > 0 => {
+                self.patience -= 1;
+                self.look_later(now);
             }
-        };
+            None => {
+                self.patience = PATIENCE;
+                self.look_later(now);
+            }
+            Some(_) => {}
+        }
+        let is_needed = matches!(found, Some(Outlook::Armed(_)));
         if std::mem::replace(&mut self.is_watched, is_needed) != is_needed {
             let interest = if is_needed { Interest::Edges } else { Interest::Nothing };
             poller.modify(&self.descriptor, token, interest).expect("the descriptor is in the set");
@@ -224,11 +245,12 @@ impl Attendance {
     }
 
     fn try_begin(descriptor: Arc<Poller>, ward: Box<dyn Ward>) -> io::Result<Self> {
-        let (thread, clock) = (Thread::get()?, Arc::new(Clock(Timer::new()?)));
+        let (thread, clock) =
+            (Thread::get()?, Arc::new(Clock { timer: Timer::new()?, is_stopped: true.into() }));
         let this = Self { place: Place::default(), thread };
         let (Desk { poller, places, .. }, token) = (&*this.thread.desk, token(&this.place));
         os::delay_forks_for(&this.place);
-        poller.add(clock.0.as_fd(), token, Interest::Edges)?;
+        poller.add(clock.timer.as_fd(), token, Interest::Edges)?;
         poller.add(&descriptor, token, Interest::Nothing)?;
         *lock(&this.place) = Some(Post {
             ward,
@@ -238,6 +260,7 @@ impl Attendance {
             pause: FIRST_PAUSE,
             next_look: 0,
             polls_until: 0,
+            patience: PATIENCE,
         });
         lock(places).insert(token, this.place.clone());
         clock.wake();
@@ -254,7 +277,7 @@ impl Drop for Attendance {
         lock(places).remove(&token(&self.place));
         if let Some(Post { descriptor, clock, .. }) = lock(&self.place).take() {
             poller.remove(descriptor);
-            poller.remove(clock.0.as_fd());
+            poller.remove(clock.timer.as_fd());
         }
     }
 }
