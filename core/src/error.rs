@@ -57,6 +57,8 @@ pub enum Error {
     BadSetting,
     /// The operating system refused something.
     System,
+    /// A server dropped a question without replying to it.
+    Unanswered,
 }
 
 impl fmt::Display for Error {
@@ -99,6 +101,7 @@ impl fmt::Display for Error {
             Self::NameTaken => f.write_str("a live endpoint holds this name or port"),
             Self::BadSetting => f.write_str("a setting has a bad value"),
             Self::System => f.write_str("the operating system refused a request"),
+            Self::Unanswered => f.write_str("the server dropped the question without a reply"),
             Self::KeyTaken => f.write_str("another region has this key"),
             Self::Misaligned => f.write_str("the atomic's target is not aligned to its type"),
             Self::Unsupported => f.write_str("this atomic operation is not supported on this type"),
@@ -255,6 +258,10 @@ pub enum Limit {
     Unexpected,
     /// Bytes of unexpected messages.
     UnexpectedBytes,
+    /// Bytes in one question to a server.
+    QuestionBytes,
+    /// Bytes in one reply of a server.
+    ReplyBytes,
 }
 
 impl fmt::Display for Limit {
@@ -282,6 +289,8 @@ impl fmt::Display for Limit {
             Self::TotalBytes => "total bytes",
             Self::AtomicBuffers => "buffers per atomic (24)",
             Self::Window => "datagrams per window (1024)",
+            Self::QuestionBytes => "bytes per question (16 MiB)",
+            Self::ReplyBytes => "bytes per reply (16 MiB)",
         })
     }
 }

@@ -20,7 +20,7 @@
 //! Fast programs [post](Endpoint::post) [`Request`]s that own their [`Buffer`]s, and
 //! [poll](Endpoint::poll) for [`Completion`]s. A [`Domain`] holds several endpoints and queues,
 //! [`Shared`] lets threads share either, an [`AsyncEndpoint`] has futures, and
-//! [`raw`] works on raw pointers.
+//! [`raw`] works on raw pointers. A [`Server`] answers the calls of [`Client`]s.
 
 mod attendant;
 mod config;
@@ -40,7 +40,7 @@ mod wait;
 
 pub use config::{Config, Setting, TransportKind};
 pub use error::{Error, Result};
-pub use futures::{AsyncEndpoint, Operation};
+pub use futures::{AsyncEndpoint, Client, MAX_CALL_BYTES, Operation, Question, Server};
 pub use log::LevelFilter;
 pub use raw::waiting::Drive;
 pub use safe::{
@@ -66,7 +66,7 @@ pub use transports::Route;
 /// The programs in the README and the manual run as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
-#[doc = include_str!("../../docs/first-service.md")]
+#[cfg_attr(feature = "tokio", doc = include_str!("../../docs/first-service.md"))]
 #[doc = include_str!("../../docs/messages.md")]
 #[doc = include_str!("../../docs/one-sided.md")]
 #[doc = include_str!("../../docs/diagnostics.md")]

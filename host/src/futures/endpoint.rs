@@ -60,6 +60,25 @@ impl AsyncEndpoint {
         outcome.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
+    /// Waits until `condition` gives a value, or `deadline` has passed. The condition runs after
+    /// every change, as [`with`](Self::with) would run it. If it changes anything, as by making
+    /// progress, it must give a value: only then do other tasks hear of that.
+    pub(super) async fn wait_until<T>(
+        &self,
+        deadline: Option<u64>,
+        mut condition: impl FnMut(&mut Endpoint) -> Option<T>,
+    ) -> Option<T> {
+        let ended = self.open.until(Event::Change, |state| {
+            let value = condition(&mut state.endpoint);
+            state.changed |= value.is_some();
+            let has_ended = value.is_some()
+                || self.open.is_inherited()
+                || deadline.is_some_and(|time| state.endpoint.raw.enter().is_past_or_remind(time));
+            has_ended.then_some(value)
+        });
+        ended.await
+    }
+
     /// Its exact address, to pass to peers. Whoever has it can connect.
     pub fn address(&self) -> Address {
         self.open.enter(|state| state.endpoint.address())
