@@ -1,8 +1,8 @@
-//! A block server and its clients: tagged requests, one-sided bulk data, timeouts, and recovery
+//! A block server and its clients: calls, one-sided bulk data, timeouts, and recovery
 //! when either side dies.
 //!
 //! `protocol`, `server` and `client` are the service. `trial` runs it as several processes, kills
-//! some, and checks the results.
+//! and stops some, and checks the results.
 
 mod client;
 mod protocol;
@@ -13,8 +13,8 @@ use std::error::Error;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
-const USAGE: &str =
-    "usage: block_server [trial [CLIENTS] | serve ADDRESS FILE | exercise ADDRESS BLOCK]";
+const USAGE: &str = "usage: block_server [trial [CLIENTS] | serve ADDRESS FILE | \
+                     exercise ADDRESS BLOCK | flood ADDRESS BLOCK]";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result {
@@ -24,6 +24,7 @@ async fn main() -> Result {
         ["trial", clients] => trial::run(clients.parse()?).await,
         ["serve", address, file] => server::serve(&address.parse()?, file.as_ref()).await,
         ["exercise", address, block] => trial::exercise(&address.parse()?, block.parse()?).await,
+        ["flood", address, block] => trial::flood(&address.parse()?, block.parse()?).await,
         _ => Err(USAGE.into()),
     }
 }

@@ -1,37 +1,39 @@
-//! What clients and the server say to each other. Blocks themselves never travel in a message: a
-//! client lends a region for each request, and the server reads or writes it.
+//! What clients ask. Blocks themselves never travel in a message: a client lends a region for each
+//! call, and the server reads or writes it. A reply is empty, or says what went wrong.
 
 use selvedge::Key;
 
 pub const BLOCK_BYTES: usize = 64 << 10;
 pub const BLOCKS: u64 = 1024;
 
-/// A request's tag is a verb in the low byte, and the block's number above. Its remote data is the
-/// key of the client's region. It has no bytes, so the server never waits for a client to send them.
-pub const READ: u64 = 0x10;
-pub const WRITE: u64 = 0x11;
-/// The bits in which requests' tags differ.
-pub const ORDER_BITS: u64 = !0xff | (READ ^ WRITE);
+pub const READ: u64 = 1;
+pub const WRITE: u64 = 2;
 
-/// A number too large for the tag stays too large for the server.
-pub fn tag(verb: u64, block: u64) -> u64 {
-    block.min(u64::MAX >> 8) << 8 | verb
-}
-
-/// A reply's remote data is the request's key, which never comes again. Its bytes are empty, or
-/// say what went wrong.
-pub const REPLY: u64 = 0x20;
-pub const REPLY_BYTES: usize = 200;
-
-/// A request, as the server reads it.
+/// A question: three little-endian words.
 pub struct Order {
     pub verb: u64,
     pub block: u64,
+    /// Of the client's region.
     pub key: Key,
 }
 
 impl Order {
-    pub fn of(tag: u64, data: u64) -> Self {
-        Self { verb: tag & 0xff, block: tag >> 8, key: Key(data) }
+    pub fn to_bytes(&self) -> Vec<u8> {
+        [self.verb, self.block, self.key.0].map(u64::to_le_bytes).concat()
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        let (&[verb, block, key], []) = bytes.as_chunks() else {
+            return Err(format!("an order has 24 bytes, not {}", bytes.len()));
+        };
+        match [verb, block, key].map(u64::from_le_bytes) {
+            [verb @ (READ | WRITE), block @ ..BLOCKS, key] => {
+                Ok(Self { verb, block, key: Key(key) })
+            }
+            [READ | WRITE, block, _] => {
+                Err(format!("there is no block {block}: the last is {}", BLOCKS - 1))
+            }
+            [verb, ..] => Err(format!("there is no verb {verb}")),
+        }
     }
 }

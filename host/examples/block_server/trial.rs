@@ -3,15 +3,15 @@
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Command};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use selvedge::{Address, Config, Endpoint, Level, Request, TransportKind};
+use selvedge::{Address, AsyncEndpoint, Config, Endpoint, TransportKind};
 use tokio::task::JoinSet;
 
 use crate::Result;
 use crate::client::Client;
-use crate::protocol::{BLOCK_BYTES, BLOCKS, WRITE, tag};
-use crate::server::WORKERS;
+use crate::protocol::{BLOCK_BYTES, BLOCKS};
 
 /// Clients that come before the first look, so that the server has touched its pools.
 const WARM_UP: u64 = 200;
@@ -20,10 +20,9 @@ const WARM_UP: u64 = 200;
 const STEADY_KIB: u64 = 64;
 const PEAK_KIB: u64 = 1536;
 const AT_ONCE: u64 = 4;
-/// A tag that no worker takes.
-const NO_VERB: u64 = 0;
-/// Too long for any transport to send before its receive is posted.
-const OVERSIZED: usize = 1 << 20;
+/// Far more calls than a server takes of one client at once.
+const FLOOD: usize = 500;
+const LIMIT: Duration = Duration::from_secs(120);
 
 /// A copy of this program, killed when dropped.
 struct Process(Child);
@@ -31,6 +30,14 @@ struct Process(Child);
 impl Process {
     fn start(words: [&str; 3]) -> Result<Self> {
         Ok(Self(Command::new(std::env::current_exe()?).args(words).spawn()?))
+    }
+
+    fn stop(&self) -> Result {
+        // SAFETY: the id is that of a child that has not been reaped.
+        match unsafe { libc::kill(self.0.id().try_into()?, libc::SIGSTOP) } {
+            0 => Ok(()),
+            _ => Err(std::io::Error::last_os_error().into()),
+        }
     }
 
     /// The memory that is not a file's, in KiB, and the number of descriptors.
@@ -62,7 +69,7 @@ fn filled(round: u64) -> Vec<u8> {
 
 /// Counts up in one block for ever, and fails if it ever reads back anything else.
 pub async fn exercise(server: &Address, block: u64) -> Result {
-    let mut client = Client::new(server)?;
+    let client = Client::new(server)?;
     for round in 1.. {
         client.write(block, filled(round)).await?;
         if client.read(block).await? != filled(round) {
@@ -70,6 +77,18 @@ pub async fn exercise(server: &Address, block: u64) -> Result {
         }
     }
     Ok(())
+}
+
+/// Keeps many writes of one block pending for ever.
+pub async fn flood(server: &Address, block: u64) -> Result {
+    let (client, mut writes) = (Arc::new(Client::new(server)?), JoinSet::new());
+    loop {
+        let client = client.clone();
+        writes.spawn(async move { client.write(block, filled(1)).await });
+        if writes.len() == FLOOD {
+            writes.join_next().await.expect("there are writes")??;
+        }
+    }
 }
 
 pub async fn run(clients: u64) -> Result {
@@ -92,50 +111,46 @@ pub async fn run(clients: u64) -> Result {
 async fn faults(address: &str, serve: impl Fn() -> Result<Process>) -> Result<Process> {
     let exercise = |block: u64| Process::start(["exercise", address, &block.to_string()]);
     let mut clients = (0..4).map(exercise).collect::<Result<Vec<_>>>()?;
-    let (mut server, mut observer) = (serve()?, Client::new(&address.parse()?)?);
-    all_go_on(&mut observer, &mut clients, "clients that started first").await?;
+    let (mut server, observer) = (serve()?, Client::new(&address.parse()?)?);
+    all_go_on(&observer, &mut clients, "clients that started first").await?;
 
     let refusal = observer.read(BLOCKS).await.err().ok_or("a block past the end was read")?;
     println!("a bad request is refused: {refusal}");
+    let refusal = String::from_utf8(observer.0.call(vec![0; 1 << 20], LIMIT).await?)?;
+    if refusal.is_empty() {
+        return Err("a question of 1 MiB was carried out".into());
+    }
+    println!("so is a long one: {refusal}");
 
     clients.pop();
-    all_go_on(&mut observer, &mut clients, "a client was killed").await?;
+    all_go_on(&observer, &mut clients, "a client was killed").await?;
 
-    let mut frozen = freeze(&address.parse()?, 0)?;
-    all_go_on(&mut observer, &mut clients, "a client froze, holding up every worker").await?;
-    let loss = frozen.wait_until(Some(Duration::from_secs(20)), |frozen| frozen.next_loss());
-    loss.ok_or("the server did not hang up on the frozen client")?;
+    let flooder = Process::start(["flood", address, &(BLOCKS - 1).to_string()])?;
+    let started = Instant::now();
+    while observer.read(BLOCKS - 1).await? != filled(1) {
+        if started.elapsed() > LIMIT {
+            return Err("the flood has not begun".into());
+        }
+    }
+    all_go_on(&observer, &mut clients, "a client floods").await?;
+    flooder.stop()?;
+    all_go_on(&observer, &mut clients, "it was stopped in the middle of its calls").await?;
+    drop(flooder);
 
-    frozen = freeze(&address.parse()?, OVERSIZED)?;
-    all_go_on(&mut observer, &mut clients, "a client froze after oversized requests").await?;
-    drop(frozen);
+    let stranger = AsyncEndpoint::on_tokio(Endpoint::open()?)?;
+    stranger.send(stranger.add_peer(&address.parse()?)?, 7, vec![0; 65]).await?;
+    let loss = tokio::time::timeout(LIMIT, stranger.next_loss()).await;
+    loss.map_err(|_| "the server did not hang up on a malformed message")?;
+    all_go_on(&observer, &mut clients, "a client sent a malformed message").await?;
 
     drop(server);
     server = serve()?;
-    all_go_on(&mut observer, &mut clients, "the server was killed and started again").await?;
+    all_go_on(&observer, &mut clients, "the server was killed and started again").await?;
     Ok(server)
 }
 
-/// A client that has sent a request of `len` bytes for every worker, and then makes no more progress.
-fn freeze(server: &Address, len: usize) -> Result<Endpoint> {
-    let mut endpoint = Endpoint::with_config(&Config::from_env()?.with("linger", "0")?)?;
-    let server = endpoint.add_peer(server)?;
-    let request = |verb, len| Request::send(server, vec![0; len]).tag(tag(verb, BLOCKS - 1));
-    // Connecting takes progress, so it comes first.
-    endpoint.call(request(NO_VERB, 0).level(Level::Delivered))?.result()?;
-    for _ in 0..WORKERS {
-        endpoint.post(request(WRITE, len).silent())?;
-    }
-    // Sockets gather what is posted. Reading a send's completion flushes that, whereas progress
-    // could also answer the server.
-    endpoint.post(request(NO_VERB, 0))?;
-    let queue = endpoint.queue();
-    endpoint.next_completion(queue).ok_or("the requests have not left")?.result()?;
-    Ok(endpoint)
-}
-
 /// Waits until each client has made several more rounds.
-async fn all_go_on(observer: &mut Client, clients: &mut [Process], after: &str) -> Result {
+async fn all_go_on(observer: &Client, clients: &mut [Process], after: &str) -> Result {
     let started = Instant::now();
     for (block, client) in (0..).zip(clients) {
         let mut first = None;
@@ -145,7 +160,7 @@ async fn all_go_on(observer: &mut Client, clients: &mut [Process], after: &str) 
             if round >= *first.get_or_insert(round) + 10 {
                 break;
             }
-            if client.0.try_wait()?.is_some() || started.elapsed() > Duration::from_secs(120) {
+            if client.0.try_wait()?.is_some() || started.elapsed() > LIMIT {
                 return Err(format!("{after}: client {block} does not go on").into());
             }
             tokio::time::sleep(Duration::from_millis(2)).await;
@@ -179,13 +194,13 @@ async fn crowd(server: &Process, address: Address, clients: u64) -> Result {
     Ok(())
 }
 
-/// Each client writes a block and checks it. One in four first sends a message that no worker
-/// takes, and another leaves in the middle of a request.
+/// Each client writes a block and checks it. One in four first asks what is no order, and another
+/// leaves in the middle of a call.
 async fn visits(server: Address, block: u64, count: u64) -> Result {
     for round in 0..count {
-        let mut client = Client::new(&server)?;
-        if round % 4 == 1 {
-            client.endpoint.send(client.server, NO_VERB, vec![0; 1000]).await?;
+        let client = Client::new(&server)?;
+        if round % 4 == 1 && client.0.call(vec![0; 1000], LIMIT).await?.is_empty() {
+            return Err("what is no order was carried out".into());
         }
         client.write(block, filled(round)).await?;
         if client.read(block).await? != filled(round) {
