@@ -6,6 +6,7 @@
 
 mod clients;
 mod cores;
+pub mod long_path;
 mod machine;
 mod perftest;
 mod placement;
