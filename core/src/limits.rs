@@ -128,8 +128,10 @@ impl Limits {
         }
         const CHUNK: u32 = CHUNK_BYTES as u32;
         match credit {
+            // A sender can go on without chunks, but not without envelopes. So windows, which a
+            // stopped peer keeps, get less of those.
             Credit::Envelopes => {
-                Pool::new(one_or(self.share_unexpected), self.unexpected, 512, self.connections)
+                Pool::new(one_or(self.share_unexpected), self.unexpected, 512, 1, self.connections)
             }
             Credit::Chunks => {
                 const MOST: u64 = Limits::MAX_UNEXPECTED_BYTES;
@@ -138,11 +140,12 @@ impl Limits {
                     self.share_bytes / CHUNK,
                     (bytes / CHUNK as u64) as u32,
                     4096,
+                    3,
                     self.connections,
                 )
             }
             Credit::Replies => {
-                Pool::new(one_or(self.share_accesses), self.accesses, 256, self.connections)
+                Pool::new(one_or(self.share_accesses), self.accesses, 256, 3, self.connections)
             }
         }
     }

@@ -56,6 +56,11 @@ impl Table {
         }
     }
 
+    /// Whether a message of this length goes eagerly when there is room for it.
+    pub(crate) fn may_be_eager(&self, len: u64) -> bool {
+        len <= self.eager as u64
+    }
+
     /// A message goes eagerly only if the receiver `has_room` to keep its payload.
     #[inline]
     pub(crate) fn pick(&self, kind: Kind, memory: Memory, len: u64, has_room: bool) -> Protocol {

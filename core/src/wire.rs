@@ -4,6 +4,7 @@
 //! operation on the side that will look it up, and is checked there. Nothing here is a pointer.
 
 use crate::atomic::Atomic;
+use crate::credit::{ADAPTS, Credit, Grant, Recall};
 use crate::error::Error;
 use crate::key::{Key, Range};
 use crate::limits::MAX_BUFFERS;
@@ -25,6 +26,7 @@ const WANT: u8 = 11;
 const WRITE: u8 = 12;
 const READ: u8 = 13;
 const ATOMIC: u8 = 14;
+const REPORT: u8 = 15;
 
 /// The flags that a message carries. They have the same bits on the wire.
 pub(crate) const MESSAGE_FLAGS: Flags =
@@ -33,6 +35,8 @@ const HAS_DATA: u8 = Flags::DATA.bits() as u8;
 const HAS_LOAN: u8 = 1 << 4;
 const ANSWERS_WANT: u8 = 1;
 const DRY: u8 = 1 << 1;
+const RECALLS: u8 = 1 << 2;
+const RAN_OUT: u8 = 1;
 
 /// How a transfer ended, by its code in a `Done` frame.
 const OUTCOMES: [Result<(), Error>; 6] = [
@@ -130,11 +134,13 @@ pub(crate) enum Packet {
     Withdraw {
         id: u32,
     },
-    /// Grants credit. If it answers a `Want`, whether the want cannot be met.
-    Credit {
-        grant: [u32; 3],
-        dry: Option<bool>,
-    },
+    Credit(Grant),
+    /// Asks for credit back. A side that does not adapt reads it as a grant of nothing.
+    Recall(Credit, Recall),
+    /// Answers a `Recall` with this much.
+    Return(Credit, u32),
+    /// The sender has run out of credit that a grant had it watch.
+    Stall(Credit),
     /// The sender's next message needs this many chunks.
     Want {
         chunks: u32,
@@ -256,11 +262,17 @@ impl Packet {
                 header(HELP, 0, 0, id, offset, len)
             }
             Self::Withdraw { id } => header(WITHDRAW, 0, 0, id, 0, 0),
-            Self::Credit { grant: [envelopes, chunks, replies], dry } => {
+            Self::Credit(Grant { amounts: [envelopes, chunks, replies], dry, watched }) => {
                 let flags =
                     dry.map_or(0, |dry| if dry { ANSWERS_WANT | DRY } else { ANSWERS_WANT });
-                header(CREDIT, flags, 0, envelopes, chunks.into(), replies.into())
+                header(CREDIT, flags, watched.into(), envelopes, chunks.into(), replies.into())
             }
+            Self::Recall(credit, Recall { unspent, share }) => {
+                let [a, b] = [unspent, share].map(|amount| u64::from(amount) << 32);
+                header(CREDIT, RECALLS, credit as u16, 0, a, b)
+            }
+            Self::Return(credit, count) => header(REPORT, 0, credit as u16, count, 0, 0),
+            Self::Stall(credit) => header(REPORT, RAN_OUT, credit as u16, 0, 0, 0),
             Self::Want { chunks } => header(WANT, 0, 0, chunks, 0, 0),
         }
     }
@@ -290,6 +302,7 @@ impl Packet {
         let Header([first, a, b]) = *header;
         let (flags, code, id) = ((first >> 8) as u8, (first >> 16) as u16, (first >> 32) as u32);
         let message = |payload: Payload| Self::Message(Envelope::parse(header), payload);
+        let credit = || Credit::ALL.get(usize::from(code)).copied().ok_or(ProtocolError::Malformed);
         Ok(match first as u8 {
             MESSAGE => message(Payload::Whole),
             START => message(Payload::Parts(word(body)?)),
@@ -307,10 +320,16 @@ impl Packet {
                 Self::Help { id, offset: a, len: b, invitation }
             }
             WITHDRAW => Self::Withdraw { id },
+            CREDIT if ADAPTS && flags & RECALLS != 0 => Self::Recall(
+                credit()?,
+                Recall { unspent: (a >> 32) as u32, share: (b >> 32) as u32 },
+            ),
             CREDIT => {
                 let dry = (flags & ANSWERS_WANT != 0).then_some(flags & DRY != 0);
-                Self::Credit { grant: [id, a as u32, b as u32], dry }
+                Self::Credit(Grant { amounts: [id, a as u32, b as u32], dry, watched: code as u8 })
             }
+            REPORT if ADAPTS && flags & RAN_OUT != 0 => Self::Stall(credit()?),
+            REPORT if ADAPTS => Self::Return(credit()?, id),
             WANT => Self::Want { chunks: id },
             _ => return Err(ProtocolError::Malformed),
         })
@@ -441,8 +460,13 @@ mod tests {
             Packet::Want { chunks: 5 },
         ];
         packets.extend(
-            [None, Some(false), Some(true)].map(|dry| Packet::Credit { grant: [1, 2, 3], dry }),
+            [None, Some(false), Some(true)]
+                .map(|dry| Packet::Credit(Grant { amounts: [1, 2, 3], dry, watched: 5 })),
         );
+        for credit in Credit::ALL.into_iter().filter(|_| ADAPTS) {
+            let recall = Packet::Recall(credit, Recall { unspent: u32::MAX, share: 7 });
+            packets.extend([recall, Packet::Return(credit, u32::MAX), Packet::Stall(credit)]);
+        }
         packets.extend(OUTCOMES.map(|outcome| Packet::Done {
             id: 3,
             outcome,
@@ -455,6 +479,17 @@ mod tests {
             assert_eq!(parse(prefix.bytes()), Ok(packet));
             assert!((0..prefix.bytes().len()).all(|len| parse(&prefix.bytes()[..len]).is_err()));
         }
+    }
+
+    #[test]
+    fn a_recall_grants_nothing_to_a_side_that_ignores_its_flag() {
+        let recall = Recall { unspent: u32::MAX, share: u32::MAX };
+        let mut header = Packet::Recall(Credit::Envelopes, recall).header();
+        if ADAPTS {
+            header.0[0] &= !(u64::from(RECALLS) << 8);
+        }
+        let nothing = Packet::Credit(Grant { amounts: [0; 3], dry: None, watched: 0 });
+        assert_eq!(with_span(&[], |mut body| Packet::parse(&header, &mut body)), Ok(nothing));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 
 use super::state::{Connection, Phase};
 use crate::atomic::ATOMIC_BYTES;
-use crate::credit::{Credit, Pools};
+use crate::credit::{ADAPTS, Credit, Grant, Pools, Recall};
 use crate::memory::Span;
 use crate::statistics::Class;
 use crate::storage::{Freestack, NONE};
@@ -177,18 +177,27 @@ impl Link<'_, '_> {
         true
     }
 
-    /// Grants the credit that can be spared, and tells the peer if there is room.
+    /// Grants the credit that can be spared. If there is room, tells the peer, and recalls what is due.
     pub(crate) fn grant(&mut self) {
-        if let Some((grant, dry)) = self.connection.grants.top_up(&mut self.flow.pools)
-            && self.send_control(Packet::Credit { grant, dry }.header())
-        {
+        if let Some(grant) = self.connection.grants.top_up(&mut self.flow.pools) {
+            if !self.send_control(Packet::Credit(grant).header()) {
+                return;
+            }
             self.connection.grants.told();
+        }
+        for credit in Credit::ALL {
+            if let Some(recall) = self.connection.grants.due_recall(&self.flow.pools, credit)
+                && self.send_control(Packet::Recall(credit, recall).header())
+            {
+                self.connection.grants.recalled(credit);
+            }
         }
     }
 
-    pub(crate) fn on_credit(&mut self, grant: [u32; 3], dry: Option<bool>) {
+    pub(crate) fn on_credit(&mut self, grant: &Grant) {
         let has_queued = self.connection.order.has_queued();
-        self.connection.wallet.receive(grant, dry, has_queued);
+        self.connection.wallet.receive(grant, has_queued);
+        self.connection.duties.note_grant(grant);
         if has_queued {
             self.schedule();
         }
@@ -196,8 +205,48 @@ impl Link<'_, '_> {
 
     /// The peer's next message needs this many chunks.
     pub(crate) fn on_want(&mut self, chunks: u32) {
-        self.connection.grants.want(chunks);
+        self.connection.grants.want(&mut self.flow.pools, chunks);
         self.schedule();
+    }
+
+    /// Tells the peer that this side has run out of `credit`, if it has asked to hear that.
+    pub(crate) fn report_stall(&mut self, credit: Credit) {
+        if self.connection.duties.is_watched(credit)
+            && self.send_control(Packet::Stall(credit).header())
+        {
+            self.connection.duties.reported(credit);
+        }
+    }
+
+    pub(crate) fn on_stall(&mut self, credit: Credit) -> Result<(), ProtocolError> {
+        self.connection.grants.hear_stall(credit).ok_or(ProtocolError::OutOfTurn)?;
+        self.schedule();
+        Ok(())
+    }
+
+    /// The answer waits for the end of a turn, so that queued work has spent what it can.
+    pub(crate) fn on_recall(&mut self, credit: Credit, recall: Recall) {
+        self.connection.duties.note_recall(credit, recall);
+        self.schedule();
+    }
+
+    /// Answers the peer's recalls, if there is room.
+    pub(crate) fn return_surplus(&mut self) {
+        for credit in Credit::ALL {
+            if let Some(count) = self.connection.duties.surplus(&self.connection.wallet, credit)
+                && self.send_control(Packet::Return(credit, count).header())
+            {
+                self.connection.wallet.pay(credit, count);
+                self.connection.duties.returned(credit);
+            }
+        }
+    }
+
+    pub(crate) fn on_return(&mut self, credit: Credit, count: u32) -> Result<(), ProtocolError> {
+        let taken = self.connection.grants.take_back(&mut self.flow.pools, credit, count);
+        taken.ok_or(ProtocolError::OutOfTurn)?;
+        self.schedule();
+        Ok(())
     }
 }
 
@@ -212,5 +261,13 @@ impl Connection {
     #[inline(always)]
     pub(crate) fn hold(&mut self, credit: Credit, count: u32) {
         self.grants.hold(credit, count);
+    }
+
+    /// Counts an unexpected message whose payload is at its sender, as it comes or goes.
+    #[inline]
+    pub(crate) fn count_held(&mut self, len: u64, change: i32) {
+        if ADAPTS && self.table.may_be_eager(len) {
+            self.grants.count_left_behind(change);
+        }
     }
 }

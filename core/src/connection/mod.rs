@@ -5,6 +5,7 @@
 
 mod flow;
 mod order;
+mod sharing;
 mod state;
 
 use core::ops::{Deref, DerefMut};
@@ -178,11 +179,8 @@ impl<'s> Connections<'s> {
 
     /// Starts a round of turns. Connections that are scheduled during it wait for the next.
     pub(crate) fn start_round(&mut self) -> Round {
-        // Every starved peer gets another chance at the common pools.
-        for link in 0..if self.flow.pools.take_feed() { self.slots.high_water() } else { 0 } {
-            if self.slots.live(link).is_some_and(|connection| connection.grants.is_starved()) {
-                self.schedule(link);
-            }
+        if self.flow.pools.take_feed() {
+            self.feed();
         }
         Round(core::mem::replace(&mut self.flow.scheduled, NONE))
     }

@@ -1,7 +1,7 @@
 //! A connection joins an endpoint to one incarnation of a peer. Its index is its link's id.
 
 use super::order::Order;
-use crate::credit::{Grants, Wallet};
+use crate::credit::{Duties, Grants, Wallet};
 use crate::error::Error;
 use crate::handle::{EndpointId, PeerId};
 use crate::limits::MAX_BUFFERS;
@@ -52,6 +52,7 @@ pub(crate) struct Connection {
     pub(crate) endpoint: EndpointId,
     pub(crate) peer: PeerId,
     pub(crate) order: Order,
+    pub(super) duties: Duties,
     /// Frames that wait for room. Each holds one credit until it has left.
     pub(super) answers: List,
     /// While it waits for its turn in progress, the connection that waits behind it.
@@ -85,6 +86,7 @@ impl Connection {
             endpoint,
             peer,
             order: Order::default(),
+            duties: Duties::default(),
             answers: List::EMPTY,
             scheduled: None,
             is_condemned: false,

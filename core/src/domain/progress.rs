@@ -298,7 +298,10 @@ impl<'s> Domain<'s> {
                 initiator::on_help(channel, id, offset, len, invitation)?
             }
             Packet::Want { chunks } => channel.link.on_want(chunks),
-            Packet::Credit { grant, dry } => channel.link.on_credit(grant, dry),
+            Packet::Credit(grant) => channel.link.on_credit(&grant),
+            Packet::Recall(credit, recall) => channel.link.on_recall(credit, recall),
+            Packet::Return(credit, count) => channel.link.on_return(credit, count)?,
+            Packet::Stall(credit) => channel.link.on_stall(credit)?,
         }
         Ok(())
     }

@@ -1,10 +1,10 @@
 //! Letting unexpected messages go. It sends nothing, so it needs no transport.
 
 use crate::connection::Connections;
-use crate::credit::Credit;
+use crate::credit::{ADAPTS, Credit};
 use crate::error::Error;
 use crate::handle::PeerId;
-use crate::matching::{Matcher, Message, Origin, Place, Rest};
+use crate::matching::{Matcher, Message, Origin, Place, Rest, Stored};
 use crate::peer::Peers;
 use crate::storage::NONE;
 
@@ -26,6 +26,9 @@ impl Disposal<'_, '_> {
     /// Gives back what a message held: its credit, and an orphan's hold on its source's entry.
     pub(super) fn let_go(&mut self, index: u32, message: &Message, rest: &Rest) {
         match self.connections.get_mut(message.link) {
+            Some(connection) if ADAPTS && matches!(rest.stored, Stored::AtSender(_)) => {
+                connection.count_held(rest.total, -1)
+            }
             Some(connection) => connection.end_landing(index),
             None => self.peers.add_users(message.source, -1),
         }

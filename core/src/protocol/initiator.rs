@@ -99,7 +99,13 @@ fn try_send(channel: &mut Channel<'_, '_>, index: u32) -> Result<(), Obstacle> {
     if obstacle == Obstacle::Credit {
         let (is_message, wallet) = (request.kind == Kind::Send, &link.connection.wallet);
         link.connection.meter.stalled(is_message, detail.transfer.turn);
+        link.report_stall(match is_message {
+            true if wallet.has(Credit::Envelopes, 1) => Credit::Chunks,
+            false if !wallet.has(Credit::Replies, 1) => Credit::Replies,
+            _ => Credit::Envelopes,
+        });
         // Usually chunks are only late. Ask, so that the message stays eager if it can.
+        let wallet = &link.connection.wallet;
         if is_message
             && wallet.asking == Asking::No
             && wallet.has(Credit::Envelopes, 1)
@@ -250,15 +256,14 @@ pub(crate) fn stop(
     }
 }
 
-/// Asks the peer to give up the sends that have been stopped. False if the link has no room.
-pub(crate) fn send_withdrawals(channel: &mut Channel<'_, '_>) -> bool {
+/// Asks the peer to give up the sends that have been stopped, as far as the link has room.
+pub(crate) fn send_withdrawals(channel: &mut Channel<'_, '_>) {
     while let Some(id) = channel.first(Stage::Withdrawing) {
         if !channel.link.send_control(Packet::Withdraw { id }.header()) {
-            return false;
+            return;
         }
         channel.enter(id, Stage::Waiting);
     }
-    true
 }
 
 /// Sends the segments that the peer has asked for.

@@ -80,7 +80,7 @@ impl Receiver<'_, '_> {
             match payload {
                 Payload::Whole => self.store(link, kept, body.span, 0)?,
                 Payload::Parts(_) => arrivals.connection.landing_message = kept,
-                Payload::Held(..) => {}
+                Payload::Held(..) => arrivals.connection.count_held(total, 1),
             }
             return Ok(());
         };

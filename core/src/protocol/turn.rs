@@ -10,13 +10,16 @@ use crate::work::Kind;
 
 /// Sends all that a connection can: answers first, then payloads under way, then new work.
 pub(crate) fn take_turn(channel: &mut Channel<'_, '_>) {
-    if channel.link.send_answers() && initiator::send_withdrawals(channel) {
-        channel.link.grant();
+    if channel.link.send_answers() {
+        initiator::send_withdrawals(channel);
     }
+    // Even with no room to say so: others may wait until this peer has had its part.
+    channel.link.grant();
     target::serve(channel);
     direct::start(channel);
     initiator::stream(channel);
     initiator::send_queued(channel);
+    channel.link.return_surplus();
     channel.link.connection.review();
 }
 

@@ -52,6 +52,9 @@ fn follow(arena: &mut Bump, plan: &Plan, dice: Dice, weather: Dice) -> Tally {
     if plan.datagrams {
         World::new(arena, plan, Lossy::new(plan.pipes.lies, weather), dice).run()
     } else {
-        World::new(arena, plan, Pipes::new(plan.pipes, weather), dice).run()
+        let pipes = Pipes::new(plan.pipes, weather);
+        let tally = World::new(arena, plan, pipes.clone(), dice).run();
+        let [credit_returned, stalls_reported] = pipes.reports();
+        Tally { credit_returned, stalls_reported, ..tally }
     }
 }

@@ -232,6 +232,8 @@ pub struct Tally {
     pub triggers_fired: u64,
     pub cancelled: u64,
     pub peers_lost: u64,
+    pub credit_returned: u64,
+    pub stalls_reported: u64,
 }
 
 impl std::ops::AddAssign for Tally {
@@ -243,6 +245,8 @@ impl std::ops::AddAssign for Tally {
         self.triggers_fired += other.triggers_fired;
         self.cancelled += other.cancelled;
         self.peers_lost += other.peers_lost;
+        self.credit_returned += other.credit_returned;
+        self.stalls_reported += other.stalls_reported;
     }
 }
 

@@ -158,6 +158,7 @@ pub(super) struct Hub {
     /// By process: its ends that are not gone.
     pub owned: Vec<Vec<usize>>,
     pub frames: u64,
+    pub reports: [u64; 2],
 }
 
 impl Hub {

@@ -19,20 +19,31 @@ use super::{Network, PLACES, place_of};
 use crate::buffers::{POISON, with_span};
 use crate::dice::Dice;
 
+/// The kinds and flags of two frames, as `docs/wire.md` gives them.
+const REPORT: u16 = 15;
+const STALL_REPORT: u16 = REPORT | 1 << 8;
+
 /// A network of pipes.
+#[derive(Clone)]
 pub struct Pipes(Rc<RefCell<Hub>>);
 
 impl Pipes {
     /// A network with no processes.
     pub fn new(manner: Manner, dice: Dice) -> Self {
         let (ends, listeners, owned) = Default::default();
-        let hub = Hub { manner, dice, calm: false, ends, listeners, owned, frames: 0 };
+        let hub =
+            Hub { manner, dice, calm: false, ends, listeners, owned, frames: 0, reports: [0; 2] };
         Self(Rc::new(RefCell::new(hub)))
     }
 
     /// How many frames have been sent.
     pub fn frames(&self) -> u64 {
         self.0.borrow().frames
+    }
+
+    /// How many of them gave credit back, and how many said that it had run out.
+    pub fn reports(&self) -> [u64; 2] {
+        self.0.borrow().reports
     }
 }
 
@@ -174,6 +185,11 @@ impl Plug {
         }
         let mut packet = packet();
         assert!(packet.bytes.len() <= hub.manner.traits.frame_limit, "a frame is too long");
+        match (packet.header.0[0] as u16, packet.header.0[0] >> 32) {
+            (REPORT, 1..) => hub.reports[0] += 1,
+            (STALL_REPORT, _) => hub.reports[1] += 1,
+            _ => {}
+        }
         let mut copies = 1;
         if hub.fault(hub.manner.lies) {
             copies = hub.dice.pick(&[1, 1, 1, 1, 0, 2]);

@@ -19,6 +19,7 @@ impl<'a, N: Network<'a>> World<'a, N> {
             }
         }
         self.settle();
+        self.check_recall();
         self.model.rested = Some(self.model.stamp());
         let mut sweepers = Vec::new();
         self.settle_with(|world, number| world.sweep(number, &mut sweepers));
@@ -97,6 +98,18 @@ impl<'a, N: Network<'a>> World<'a, N> {
             if self.plan.counts_endpoints || !matches!(role, Role::Local | Role::Remote) {
                 let counts = process.domain.counts(counter).unwrap();
                 self.model.check_counter(number, role, counts, by_hand);
+            }
+        }
+    }
+
+    /// At rest, no peer goes without envelopes while another has more than its share unspent.
+    fn check_recall(&self) {
+        for domain in self.running.iter().map(|&number| &self.processes[number].domain) {
+            if domain.is_flooded() && !self.model.lying {
+                let share = domain.limits().share_unexpected;
+                for (.., peer, _, [envelopes, ..]) in domain.link_credit() {
+                    assert!(envelopes <= share, "{peer:?} strands {envelopes} envelopes");
+                }
             }
         }
     }

@@ -212,12 +212,17 @@ fn unexpected_messages_and_bytes() {
     assert_eq!(flood(1024), (HOST.unexpected_bytes as u32 + HOST.share_bytes) / 1024);
 }
 
-/// The most messages of `len` that leave while their receiver, which has kept up, does not run.
+/// The most messages of `len` that leave while their receiver on this host, which has kept up, does
+/// not run.
 fn widest_window(len: usize) -> usize {
     let (arena, mut storage) = (Bump::new(), Mapping::new());
-    let mut rig = Rig::new(&arena, Manner { room: 10_000, ..Manner::PLAIN });
+    let mut manner = Manner { room: 10_000, ..Manner::PLAIN };
+    manner.traits.early = true;
+    let mut rig = Rig::new(&arena, manner);
     let mut host = rig.node_in(storage.bytes(), &HOST);
-    let ((endpoint, address), (mut sender, from, _)) = (rig.open(&mut host, 0, &[]), rig.start(1));
+    let mut sender = rig.node(&Rig::roomy().for_early_links());
+    let ((endpoint, address), (from, _)) =
+        (rig.open(&mut host, 0, &[]), rig.open(&mut sender, 1, &[]));
     let (to, buffer) = (sender.peer(address), rig.buffer(len));
     let burst = |_| {
         let mut leaves = |_: &usize| {
@@ -235,7 +240,7 @@ fn widest_window(len: usize) -> usize {
 }
 
 #[test]
-fn credit_that_a_quiet_peer_keeps() {
+fn the_window_of_a_peer_on_this_host() {
     assert_eq!([widest_window(0), widest_window(4096)], [512, (1 << 20) / 4096]);
 }
 

@@ -1,6 +1,7 @@
 //! The simulator's fixed seeds, and stories told with its network.
 
 mod departed;
+mod flow;
 mod limits;
 mod mapping;
 mod noise;

@@ -27,8 +27,9 @@ fn a_thousand_seeds_pass_and_give_every_check_work() {
         tally.triggers_fired,
         tally.cancelled,
         tally.peers_lost,
+        tally.stalls_reported,
     ];
-    assert!(least.iter().all(|&count| count > 500), "{tally:?}");
+    assert!(least.iter().all(|&count| count > 500) && tally.credit_returned > 100, "{tally:?}");
 }
 
 #[test]
