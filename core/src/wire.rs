@@ -265,8 +265,11 @@ impl Packet {
             Self::Credit(Grant { amounts: [envelopes, chunks, replies], dry, watched }) => {
                 let flags =
                     dry.map_or(0, |dry| if dry { ANSWERS_WANT | DRY } else { ANSWERS_WANT });
-                header(CREDIT, flags, watched.into(), envelopes, chunks.into(), replies.into())
+                let code = if ADAPTS { watched.into() } else { 0 };
+                header(CREDIT, flags, code, envelopes, chunks.into(), replies.into())
             }
+            // Such a side never sends these, and has no flash for them.
+            Self::Recall(..) | Self::Return(..) | Self::Stall(_) if !ADAPTS => unreachable!(),
             Self::Recall(credit, Recall { unspent, share }) => {
                 let [a, b] = [unspent, share].map(|amount| u64::from(amount) << 32);
                 header(CREDIT, RECALLS, credit as u16, 0, a, b)
@@ -460,8 +463,9 @@ mod tests {
             Packet::Want { chunks: 5 },
         ];
         packets.extend(
-            [None, Some(false), Some(true)]
-                .map(|dry| Packet::Credit(Grant { amounts: [1, 2, 3], dry, watched: 5 })),
+            [None, Some(false), Some(true)].map(|dry| {
+                Packet::Credit(Grant { amounts: [1, 2, 3], dry, watched: ADAPTS.into() })
+            }),
         );
         for credit in Credit::ALL.into_iter().filter(|_| ADAPTS) {
             let recall = Packet::Recall(credit, Recall { unspent: u32::MAX, share: 7 });

@@ -185,6 +185,12 @@ impl Link<'_, '_> {
             }
             self.connection.grants.told();
         }
+        if ADAPTS {
+            self.send_recalls();
+        }
+    }
+
+    fn send_recalls(&mut self) {
         for credit in Credit::ALL {
             if let Some(recall) = self.connection.grants.due_recall(&self.flow.pools, credit)
                 && self.send_control(Packet::Recall(credit, recall).header())

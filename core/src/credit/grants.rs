@@ -28,9 +28,12 @@ impl Account {
     }
 
     fn aim(&mut self, target: u32, pool: &Pool) {
+        (self.target, self.low) = (target, target / 2);
         // What is spent and not granted again carries nothing, so a wide window is refilled sooner.
-        let step = if ADAPTS { (pool.usual / 2).max(target / 8) } else { u32::MAX };
-        (self.target, self.low) = (target, (target / 2).max(target.saturating_sub(step.max(1))));
+        if ADAPTS {
+            let step = (pool.usual / 2).max(target / 8).max(1);
+            self.low = self.low.max(target.saturating_sub(step));
+        }
     }
 
     #[inline]
@@ -126,7 +129,8 @@ pub(crate) struct Grants {
 impl Grants {
     /// A link that starts with credit is on this host.
     pub(crate) fn open(&mut self, pools: &mut Pools, first: [u32; 3]) {
-        for (account, credit) in self.accounts.iter_mut().zip(Credit::ALL) {
+        for &credit in &Credit::ALL {
+            let account = &mut self.accounts[credit as usize];
             let (at, pool) = (credit as usize, &mut pools.pools[credit as usize]);
             account.unspent = first[at];
             account.aim(pool.share.max(first[at]), pool);
@@ -141,8 +145,9 @@ impl Grants {
 
     /// The link is gone, and its unspent credit with it.
     pub(crate) fn close(&mut self, pools: &mut Pools) {
-        (self.is_starved, self.wanted) = (false, None);
-        for (account, credit) in self.accounts.iter_mut().zip(Credit::ALL) {
+        self.is_starved = false;
+        for &credit in &Credit::ALL {
+            let account = &mut self.accounts[credit as usize];
             (account.unspent, account.target, account.low) = (0, 0, 0);
             account.settle(pools, credit);
             let sharing = pools.pools[credit as usize].sharing.get_mut();
@@ -224,7 +229,8 @@ impl Grants {
     pub(crate) fn top_up(&mut self, pools: &mut Pools) -> Option<Grant> {
         let mut watched = 0;
         self.is_starved = false;
-        for (account, credit) in self.accounts.iter_mut().zip(Credit::ALL) {
+        for &credit in &Credit::ALL {
+            let account = &mut self.accounts[credit as usize];
             let wanted = self.wanted.filter(|_| credit == Credit::Chunks);
             let (is_due, cost) = (wanted.is_some() || account.is_low(), wanted.unwrap_or(0));
             if let Some(records) = self.records.get_mut() {

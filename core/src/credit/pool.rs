@@ -98,7 +98,7 @@ impl Pools {
 
     /// Takes a connection's shares from the orphans, or leaves them to the orphans again.
     pub(crate) fn occupy(&mut self, takes: bool) {
-        for credit in Credit::ALL {
+        for &credit in &Credit::ALL {
             let share = i64::from(self.pools[credit as usize].share);
             self.add_orphans(credit, if takes { share } else { -share });
         }
@@ -106,7 +106,7 @@ impl Pools {
 
     /// The credit of which orphans hold too much to leave another connection its share.
     pub(crate) fn lacking(&self) -> Option<Credit> {
-        Credit::ALL.into_iter().find(|&credit| {
+        Credit::ALL.iter().copied().find(|&credit| {
             let Pool { share, free, orphaned, .. } = self.pools[credit as usize];
             let borrows = (orphaned + i64::from(share)).max(0) - orphaned.max(0);
             borrows > free.max(0)

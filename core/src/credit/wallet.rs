@@ -46,8 +46,8 @@ impl Wallet {
     }
 
     pub(crate) fn receive(&mut self, grant: &Grant, has_queued: bool) {
-        for (credit, more) in self.credit.iter_mut().zip(grant.amounts) {
-            *credit = credit.saturating_add(more);
+        for (credit, more) in self.credit.iter_mut().zip(&grant.amounts) {
+            *credit = credit.saturating_add(*more);
         }
         self.asking = match (grant.dry, self.asking) {
             (Some(true), _) if has_queued => Asking::Dry,

@@ -3,6 +3,7 @@
 use super::Domain;
 use crate::completion::{Caller, Completion, NoSink, Sink};
 use crate::connection::Phase;
+use crate::credit::ADAPTS;
 use crate::error::{Error, Loss};
 use crate::handle::CompletionQueueId;
 use crate::hint::FIRST_STEPS;
@@ -299,6 +300,9 @@ impl<'s> Domain<'s> {
             }
             Packet::Want { chunks } => channel.link.on_want(chunks),
             Packet::Credit(grant) => channel.link.on_credit(&grant),
+            Packet::Recall(..) | Packet::Return(..) | Packet::Stall(_) if !ADAPTS => {
+                return Err(ProtocolError::Malformed);
+            }
             Packet::Recall(credit, recall) => channel.link.on_recall(credit, recall),
             Packet::Return(credit, count) => channel.link.on_return(credit, count)?,
             Packet::Stall(credit) => channel.link.on_stall(credit)?,

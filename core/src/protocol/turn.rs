@@ -2,6 +2,7 @@
 
 use super::channel::Channel;
 use super::{direct, initiator, landing, target};
+use crate::credit::ADAPTS;
 use crate::error::Error;
 use crate::request::{Payer, Stage};
 use crate::transport::Body;
@@ -19,7 +20,9 @@ pub(crate) fn take_turn(channel: &mut Channel<'_, '_>) {
     direct::start(channel);
     initiator::stream(channel);
     initiator::send_queued(channel);
-    channel.link.return_surplus();
+    if ADAPTS {
+        channel.link.return_surplus();
+    }
     channel.link.connection.review();
 }
 
