@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use selvedge::{Endpoint, PeerId, Request};
+use selvedge::{Buffer, Endpoint, PeerId, Request};
 use selvedge_networks::{PATIENCE, config, next};
 
 use crate::path::Host;
@@ -14,7 +14,7 @@ use crate::path::Host;
 /// The time for windows to open, and the time that is measured after it.
 const OPENING: Duration = Duration::from_secs(1);
 const STEADY: Duration = Duration::from_secs(2);
-/// The sends, and the receives, that are kept posted.
+/// The sends in a batch, and the receives that are kept posted.
 const DEPTH: usize = 64;
 /// A burst ends after this many messages, or this long.
 const BURST: (u64, Duration) = (1024, Duration::from_millis(500));
@@ -107,18 +107,17 @@ pub fn messages([near, far]: &[Host; 2], len: usize, quiet: usize) -> Rates {
     })
 }
 
-/// Sends while `goes_on` says so of the count so far, and returns that count.
+/// Sends batches while `goes_on` says so of the count so far, and returns that count.
 fn send(sender: &mut Endpoint, to: PeerId, len: usize, goes_on: impl Fn(u64) -> bool) -> u64 {
-    for _ in 0..DEPTH {
-        sender.post(Request::send(to, vec![1; len])).unwrap();
-    }
-    let mut count = DEPTH as u64;
+    let (mut buffers, mut count) =
+        (Vec::from_iter((0..DEPTH).map(|_| Buffer::from(vec![1; len]))), 0);
     while goes_on(count) {
-        let buffer = next(sender).checked().unwrap().buffer.unwrap();
-        sender.post(Request::send(to, buffer)).unwrap();
-        count += 1;
+        for buffer in buffers.drain(..) {
+            sender.post(Request::send(to, buffer)).unwrap();
+        }
+        buffers.extend((0..DEPTH).map(|_| next(sender).checked().unwrap().buffer.unwrap()));
+        count += DEPTH as u64;
     }
-    (0..DEPTH).for_each(|_| next(sender).result().unwrap());
     count
 }
 
