@@ -72,7 +72,17 @@ impl Account {
         let (width, cost) = (record.window.width(), cost.min(pool.usual));
         let can_borrow = pool.spare_for(self.borrowed) > 0;
         let Some(sharing) = pool.sharing.get_mut() else { return };
-        let wanted = if can_borrow { width.max(cost).saturating_mul(2) } else { width };
+        // Receives take the oldest message, so among peers with backlogs the order of arrival
+        // decides who is served. Wide windows would make it lumpy.
+        let lead = (self.held > pool.share)
+            .then(|| sharing.backlogs.lead(self.held, record.granted_at, sharing.clock))
+            .flatten();
+        let is_ahead = lead.is_some_and(|lead| lead > (width / 2).max(self.held / 8));
+        let wanted = match width.max(cost).saturating_mul(2) {
+            _ if is_ahead || !can_borrow => width,
+            double if lead.is_some() && self.held > width / 8 => double.min(pool.usual.max(width)),
+            double => double,
+        };
         if record.window.resize(&mut sharing.budget, self.unspent, wanted) {
             // A peer is quiet beside this one if it has missed two of this one's grants.
             let interval = sharing.clock.wrapping_sub(record.granted_at).saturating_add(1);
@@ -80,7 +90,8 @@ impl Account {
         }
         sharing.clock = sharing.clock.wrapping_add(1);
         record.granted_at = sharing.clock;
-        self.aim(record.window.width(), pool);
+        let width = record.window.width();
+        self.aim(if is_ahead { (width / 8).max(pool.share) } else { width }, pool);
         record.note_grant(self.fill(pools, credit, self.target.max(cost)));
     }
 }

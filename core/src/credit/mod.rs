@@ -11,6 +11,7 @@
 //! Nothing here reads a clock. Whether a window is too narrow for its path, and whether a peer is
 //! quiet, are both told by what the peer does in one round trip.
 
+mod backlog;
 mod grants;
 mod pool;
 mod recall;

@@ -1,5 +1,6 @@
 //! The credit of the whole domain, which connections borrow.
 
+use super::backlog::Backlogs;
 use super::window::Budget;
 use super::{Adaptive, Credit};
 
@@ -33,6 +34,7 @@ pub(super) struct Sharing {
     pub(super) quiet_for: Option<u32>,
     /// The connection at which that search goes on.
     hand: u32,
+    pub(super) backlogs: Backlogs,
 }
 
 impl Pool {
@@ -48,8 +50,14 @@ impl Pool {
         let usual = if room < usual { room } else { usual };
         let orphaned = -(share.saturating_mul(connections) as i64);
         let budget = Budget::new(share, usual, common / 4 * quarters);
-        let sharing =
-            Adaptive::new(Sharing { budget, level: None, clock: 0, quiet_for: None, hand: 0 });
+        let sharing = Adaptive::new(Sharing {
+            budget,
+            level: None,
+            clock: 0,
+            quiet_for: None,
+            hand: 0,
+            backlogs: Backlogs::NONE,
+        });
         Self { share, common, usual, free: common as i64, orphaned, is_wanted: false, sharing }
     }
 

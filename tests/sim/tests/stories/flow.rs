@@ -290,6 +290,24 @@ fn a_slow_receiver_serves_32_senders_evenly() {
 }
 
 #[test]
+fn senders_that_start_late_catch_up_before_the_pool_is_full() {
+    with_hub(&HOST, path(1000), |hub| {
+        let mut senders = Vec::from_iter((0..32).map(|_| hub.join(64, 64)));
+        for round in 1..=24 {
+            senders.iter_mut().take(4 * round).for_each(|sender| _ = sender.send(u32::MAX));
+            settle([&mut hub.node]);
+        }
+        let mut counts = [0; 32];
+        for _ in 0..32 * 1500 {
+            hub.node.receive(hub.endpoint, PeerId::ANY, hub.room);
+            counts[hub.node.completions()[0].peer.index() as usize] += 1;
+        }
+        let (least, most) = (counts.iter().min().unwrap(), counts.iter().max().unwrap());
+        assert!(*most <= 2 * least, "{counts:?}");
+    });
+}
+
+#[test]
 fn a_report_that_was_not_asked_for_or_returns_too_much_costs_the_link() {
     let report = |flags: u64, kind: u64, count: u64| 15 | flags << 8 | kind << 16 | count << 32;
     // Whether it has been recalled, the frame, and whether the link lasts.
