@@ -15,12 +15,11 @@ use selvedge_core::transport::{CopyJob, CopyStart, Direction, Invitation, Loan};
 
 use super::copy::Copier;
 use super::half::Word;
+use super::job::{Job, Progress, WRITING};
 use super::link::{Link, State};
 use super::{Settings, Shm, at};
 use crate::os::{self, process};
 
-/// The value of `Word::Writing` that means it. Other values, as in a scribbled file, do not.
-pub(super) const WRITING: u32 = 0x5752_4954;
 /// In `Word::Helped`: the helper could not write a chunk that it claimed.
 const HELP_FAILED: u32 = 1 << 31;
 
@@ -28,24 +27,6 @@ const HELP_FAILED: u32 = 1 << 31;
 const SHORTEST_SHARED: usize = 16 << 10;
 /// A helper that is stopped holds up no more than this.
 const LONGEST_CHUNK: usize = 512 << 10;
-
-/// A copy that this side has started.
-#[derive(Clone, Copy)]
-pub(super) struct Job {
-    copy: CopyJob,
-    progress: Progress,
-}
-
-#[derive(Clone, Copy)]
-enum Progress {
-    Alone,
-    Invited,
-    /// This side has done its part, well or not, and waits for this many chunks from the helper.
-    Waiting {
-        ok: bool,
-        chunks: u32,
-    },
-}
 
 /// The length and the number of the chunks that both sides cut a shared copy into.
 fn chunks_of(len: usize) -> (usize, u32) {

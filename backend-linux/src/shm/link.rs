@@ -6,10 +6,10 @@ use selvedge_core::Loss;
 use selvedge_core::link::handshake::Greeting;
 
 use super::choice::Helper;
-use super::direct::{Job, WRITING};
 use super::distance::Distance;
 use super::greeting::is_passing;
 use super::half::{Inbound, Outbound, Word};
+use super::job::{Job, WRITING};
 use super::sharing::Sharing;
 use super::signals::Signal;
 use crate::os::{Descriptor, LocalSocket};

@@ -13,6 +13,7 @@ mod distance;
 mod frames;
 mod greeting;
 mod half;
+mod job;
 mod lifecycle;
 mod link;
 mod names;

@@ -1,0 +1,24 @@
+//! The state of a link's direct copy.
+
+use selvedge_core::transport::CopyJob;
+
+/// The value of `Word::Writing` that means it. Other values, as in a scribbled file, do not.
+pub(super) const WRITING: u32 = 0x5752_4954;
+
+/// A copy that this side has started.
+#[derive(Clone, Copy)]
+pub(super) struct Job {
+    pub(super) copy: CopyJob,
+    pub(super) progress: Progress,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Progress {
+    Alone,
+    Invited,
+    /// This side has done its part, well or not, and waits for this many chunks from the helper.
+    Waiting {
+        ok: bool,
+        chunks: u32,
+    },
+}
