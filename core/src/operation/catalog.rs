@@ -3,7 +3,8 @@
 //!
 //! The data path pays nothing for this. Receives enter the catalog only when someone next asks, so
 //! on each posted list those that are in it come first. Other requests enter as they are posted,
-//! but only once a context has been asked for. A short pool has no catalog, and is walked.
+//! but only once a context has been asked for. A short pool has no catalog, and is walked; so is
+//! any pool of firmware, to save flash.
 
 use crate::handle::PeerId;
 use crate::request::{Request, Requests};
@@ -13,6 +14,16 @@ use crate::work::Flags;
 /// Among a request's flags: it is in the catalog.
 pub(crate) const CATALOGED: Flags = Flags::from_bits_retain(1 << 15);
 
+const IS_KEPT: bool = cfg!(not(target_os = "none"));
+
+const fn cataloged(requests: u32) -> u32 {
+    if IS_KEPT { worth_indexing(requests) } else { 0 }
+}
+
+fn is_used(map: &Multimap<'_>) -> bool {
+    IS_KEPT && map.has_room()
+}
+
 pub(crate) struct Catalog<'s> {
     by_context: Multimap<'s>,
     by_source: Multimap<'s>,
@@ -21,12 +32,11 @@ pub(crate) struct Catalog<'s> {
 
 impl<'s> Catalog<'s> {
     pub(super) const fn room(requests: u32) -> u64 {
-        2 * Multimap::room(worth_indexing(requests))
+        2 * Multimap::room(cataloged(requests))
     }
 
     pub(super) fn new(arena: &mut Arena<'s>, requests: u32) -> Self {
-        let [by_context, by_source] =
-            [(); 2].map(|()| Multimap::new(arena, worth_indexing(requests)));
+        let [by_context, by_source] = [(); 2].map(|()| Multimap::new(arena, cataloged(requests)));
         Self { by_context, by_source, takes_all: false }
     }
 
@@ -41,15 +51,15 @@ impl<'s> Catalog<'s> {
 
     /// Takes in a request that is about to wait anywhere but on a posted list.
     #[inline]
-    pub(super) fn offer(&mut self, requests: &mut Requests<'_>, index: u32) {
-        if self.takes_all {
+    pub(crate) fn offer(&mut self, requests: &mut Requests<'_>, index: u32) {
+        if IS_KEPT && self.takes_all && !requests[index].flags.contains(CATALOGED) {
             self.add(requests, index);
         }
     }
 
     #[inline]
     pub(crate) fn remove(&mut self, request: &mut Request, index: u32) {
-        if request.flags.contains(CATALOGED) {
+        if IS_KEPT && request.flags.contains(CATALOGED) {
             request.flags -= CATALOGED;
             self.by_context.remove(index);
             self.by_source.remove(index);
@@ -58,7 +68,10 @@ impl<'s> Catalog<'s> {
 
     /// Takes in the receives that have joined a posted list since the last time.
     pub(crate) fn catch_up(&mut self, requests: &mut Requests<'_>, posted: List) {
-        let is_new = |it: &Request| self.by_source.has_room() && !it.flags.contains(CATALOGED);
+        if !is_used(&self.by_source) {
+            return;
+        }
+        let is_new = |it: &Request| !it.flags.contains(CATALOGED);
         let mut next = posted.start_of_suffix(requests, is_new);
         while let Some(receive) = next {
             self.add(requests, receive);
@@ -74,7 +87,7 @@ impl<'s> Catalog<'s> {
         endpoint: u16,
         context: u64,
     ) -> Option<u32> {
-        if self.by_context.has_room() && !core::mem::replace(&mut self.takes_all, true) {
+        if is_used(&self.by_context) && !core::mem::replace(&mut self.takes_all, true) {
             for index in 0..requests.high_water() {
                 let is_new = requests.live(index).is_some_and(|it| !it.flags.contains(CATALOGED));
                 if is_new && requests.can_stop(index) {
@@ -110,7 +123,7 @@ fn next(
     key: [u64; 2],
     last: Option<u32>,
 ) -> Option<u32> {
-    if map.has_room() {
+    if is_used(map) {
         return last.map_or_else(|| map.first(key), |last| map.after(last));
     }
     (last.map_or(0, |last| last + 1)..requests.high_water())
