@@ -85,6 +85,20 @@ impl<'s> Lists<'s> {
         }
     }
 
+    /// Leaves of `buffers` only their first `len` bytes.
+    pub(crate) fn truncate(&mut self, buffers: &mut Buffers, mut len: usize) {
+        let mut shorten = |span: &mut Span| {
+            *span = span.take(len);
+            len -= span.len();
+        };
+        shorten(&mut buffers.first);
+        let mut list = buffers.rest;
+        while let Some(rest) = self.0.get_mut(list) {
+            rest.spans.iter_mut().for_each(&mut shorten);
+            list = rest.more;
+        }
+    }
+
     /// The ranges that were stored with `buffers`.
     pub(crate) fn ranges(&self, buffers: &Buffers) -> &[Range] {
         self.0.live(buffers.rest).map_or(&[], |rest| &rest.ranges)

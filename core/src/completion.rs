@@ -3,9 +3,9 @@
 use crate::error::{Error, Limit, Object};
 use crate::handle::{CompletionQueueId, OpId, PeerId};
 use crate::memory::ShortSpan;
-use crate::request::{Detail, Request, Task};
+use crate::request::{Detail, Request};
 use crate::storage::{Arena, Freestack, List};
-use crate::work::{Flags, Kind, Work};
+use crate::work::{Effect, Flags, Kind, Work};
 
 /// How an operation ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +19,8 @@ pub struct Completion {
     pub flags: Flags,
     /// Whether it succeeded.
     pub status: Result<(), Error>,
+    /// What a failure may have done all the same.
+    pub effect: Effect,
     /// The bytes moved.
     pub len: usize,
     /// The bytes of a message that did not fit.
@@ -52,7 +54,7 @@ impl Completion {
     pub fn failed(work: &Work<'_>, error: Error) -> Self {
         let Work { context, flags, tag, data, peer, .. } = *work;
         let blank = Self::of(&Request::new(work.kind(), ShortSpan::EMPTY), OpId::NONE);
-        Self { context, flags, tag, data, peer, status: Err(error), ..blank }
+        Self { context, flags, tag, data, peer, status: Err(error), effect: Effect::None, ..blank }
     }
 
     /// The success of a request, as far as its line tells.
@@ -65,6 +67,7 @@ impl Completion {
             kind,
             flags,
             status,
+            effect: Effect::Taken,
             len,
             cut_off: 0,
             offset: 0,
@@ -76,18 +79,20 @@ impl Completion {
         }
     }
 
-    pub(crate) fn with(mut self, Detail { status, transfer, buffers, task, .. }: &Detail) -> Self {
+    pub(crate) fn add(&mut self, detail: &Detail) {
+        let Detail { status, transfer, buffers, task, .. } = detail;
         (self.status, self.len) = (*status, transfer.done as usize);
         if *status == Err(Error::Truncated) {
             self.cut_off = transfer.total - transfer.done;
+        } else if status.is_err() {
+            self.effect = detail.effect;
         }
-        if let Task::Piece { offset, .. } = *task {
+        if let Some((_, offset)) = task.piece() {
             self.offset = offset;
         }
         if self.flags.contains(Flags::MULTI) {
             self.address = buffers.first.as_ptr().addr();
         }
-        self
     }
 }
 

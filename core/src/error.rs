@@ -29,7 +29,7 @@ pub enum Error {
     Truncated,
     /// A peek found no message.
     NoMessage,
-    /// The operation was cancelled before it matched.
+    /// The operation was cancelled.
     Cancelled,
     /// The deadline passed.
     TimedOut,
@@ -57,6 +57,8 @@ pub enum Error {
     BadSetting,
     /// The operating system refused something.
     System,
+    /// The receiver gave the message up while it was arriving.
+    Abandoned,
     /// A server dropped a question without replying to it.
     Unanswered,
 }
@@ -101,6 +103,10 @@ impl fmt::Display for Error {
             Self::NameTaken => f.write_str("a live endpoint holds this name or port"),
             Self::BadSetting => f.write_str("a setting has a bad value"),
             Self::System => f.write_str("the operating system refused a request"),
+            Self::Abandoned => f.write_str(
+                "the receiver gave the message up while it was arriving: send it again, and make \
+                 progress until it has completed",
+            ),
             Self::Unanswered => f.write_str("the server dropped the question without a reply"),
             Self::KeyTaken => f.write_str("another region has this key"),
             Self::Misaligned => f.write_str("the atomic's target is not aligned to its type"),

@@ -55,7 +55,7 @@ pub use memory::{Span, unlock_after_fork};
 pub use notice::{Notice, Reporter};
 pub use region::Registration;
 pub use statistics::{Depths, Statistics, Tally, Traffic};
-pub use work::{Action, Flags, Kind, Trigger, Work};
+pub use work::{Action, Effect, Flags, Kind, Trigger, Work};
 
 /// A domain that several cores share, on a machine with no operating system.
 #[cfg(feature = "spin")]

@@ -9,12 +9,13 @@ use crate::atomic::Atomic;
 use crate::buffers::Buffers;
 use crate::error::{Error, Limit};
 use crate::handle::{Claim, OpId, PeerId};
+use crate::hint::TAKES_BACK;
 use crate::key::Range;
 use crate::memory::{ShortSpan, Span};
 use crate::region::Slice;
 use crate::storage::{Arena, Freestack, List, NONE};
 use crate::transport::Loan;
-use crate::work::{Flags, Kind};
+use crate::work::{Effect, Flags, Kind};
 
 /// The index of no endpoint or queue.
 pub(crate) const NO_OBJECT: u16 = u16::MAX;
@@ -43,6 +44,8 @@ pub(crate) enum Stage {
     Filling,
     /// A peer's long access.
     Serving,
+    /// Stopped, and waiting for the transport to give its buffer back.
+    Recalling,
 
     /// On no list, between two stages of one call.
     Loose,
@@ -60,10 +63,12 @@ pub(crate) enum Stage {
     Finished,
     /// Ended with no completion, and its slot is yet to be given back.
     Retired,
+    /// Ended and read, and its slot is kept for its [`Remnant`].
+    Lingering,
 }
 
 impl Stage {
-    pub(crate) const OF_CONNECTION: [Self; 10] = {
+    pub(crate) const OF_CONNECTION: [Self; 11] = {
         use Stage::*;
         [
             Sending,
@@ -76,6 +81,7 @@ impl Stage {
             Pulling,
             Filling,
             Serving,
+            Recalling,
         ]
     };
 }
@@ -152,7 +158,11 @@ impl Request {
     }
 
     pub(crate) fn is_unfinished_on(&self, endpoint: u16) -> bool {
-        self.endpoint == endpoint && !matches!(self.stage, Stage::Finished | Stage::Retired)
+        self.endpoint == endpoint && !self.has_ended()
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        matches!(self.stage, Stage::Finished | Stage::Retired | Stage::Lingering)
     }
 
     #[inline(always)]
@@ -224,6 +234,22 @@ impl Expected {
     pub(crate) const PLAIN: Self = Self { shared: None, is_aliased: false, minimum: 0, landing: 0 };
 }
 
+/// What is left of a request that has ended before its peer knows: the peer may still name it.
+#[derive(Clone, Copy)]
+pub(crate) struct Remnant {
+    /// The one that its connection had before, or `NONE`. The request's links are its completion's.
+    pub(crate) next: u32,
+    /// The stage that it ended in.
+    pub(crate) stage: Stage,
+    /// The peer has been told that the access is stopped.
+    pub(crate) is_withdrawn: bool,
+    /// The bytes of a receive's message that are yet to come.
+    pub(crate) left: u64,
+    /// As in [`Task::Piece`], or `NONE`.
+    pub(crate) whole: u32,
+    pub(crate) offset: usize,
+}
+
 /// What only one kind of request has.
 #[derive(Clone, Copy)]
 pub(crate) enum Task {
@@ -255,12 +281,29 @@ pub(crate) enum Task {
         wrote: bool,
         is_fetch: bool,
     },
+    /// A stopped access that waits for its loan, and whose peer has been told.
+    Withdrawn,
+    Remnant(Remnant),
+}
+
+impl Task {
+    /// The multi-receive that it is a message of, and where in that it starts.
+    #[inline]
+    pub(crate) fn piece(&self) -> Option<(u32, usize)> {
+        match *self {
+            Self::Piece { whole, offset } => Some((whole, offset)),
+            Self::Remnant(it) if TAKES_BACK && it.whole != NONE => Some((it.whole, it.offset)),
+            _ => None,
+        }
+    }
 }
 
 /// The rarer state of a request.
 pub(crate) struct Detail {
     /// How it has ended, or why it is being stopped.
     pub(crate) status: Result<(), Error>,
+    /// What it will have done, should it fail now.
+    pub(crate) effect: Effect,
     pub(crate) payer: Payer,
     pub(crate) buffers: Buffers,
     pub(crate) holds: Holds,
@@ -294,6 +337,7 @@ impl Detail {
         };
         Self {
             status: Ok(()),
+            effect: Effect::None,
             payer,
             buffers: Buffers::one(Span::EMPTY),
             holds,
@@ -385,6 +429,10 @@ impl<'s> Requests<'s> {
 
     /// Frees a request that is on no list, and holds nothing.
     pub(crate) fn remove(&mut self, index: u32) {
+        if TAKES_BACK && self.detail(index).is_some_and(|it| matches!(it.task, Task::Remnant(_))) {
+            self.lines[index].stage = Stage::Lingering;
+            return self.lines.renew(index);
+        }
         if self.payer(index) == Payer::Program {
             self.room[usize::from(self.lines[index].is_receive())] += 1;
         }
@@ -480,13 +528,15 @@ impl<'s> Requests<'s> {
     /// Whether the program posted it, and it can still be stopped.
     pub(crate) fn can_stop(&self, index: u32) -> bool {
         use Stage::*;
-        let Request { stage, kind, .. } = self.lines[index];
+        let Request { stage, kind, flags, .. } = self.lines[index];
         match stage {
             Message | Access | Fresh | Passed | Deferred | Due => true,
             // A send that has left can be withdrawn as long as it waits for an answer.
             Sending | Waiting if kind == Kind::Send => {
                 self.detail(index).is_some_and(|it| it.transfer.is_answered && it.status.is_ok())
             }
+            Sending | Waiting | Streaming if TAKES_BACK => kind != Kind::Send,
+            Landing | Pulling | Filling if TAKES_BACK => flags.contains(Flags::ABORTABLE),
             _ => false,
         }
     }

@@ -40,6 +40,8 @@ pub(crate) struct Table {
     pub(crate) arrives_on_send: bool,
     /// A frame that the link has taken may wait for a flush.
     pub(crate) gathers: bool,
+    /// A loan can be taken back from a stopped peer, at no harm to the link.
+    pub(crate) revokes: bool,
 }
 
 impl Table {
@@ -53,6 +55,7 @@ impl Table {
             copy_limit,
             arrives_on_send: traits.arrives_on_send,
             gathers: traits.gathers,
+            revokes: traits.revokes,
         }
     }
 

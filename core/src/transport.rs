@@ -232,6 +232,9 @@ pub struct LinkTraits {
     pub arrives_on_send: bool,
     /// Whether a frame that [may be held](Outgoing::may_hold) ever is.
     pub gathers: bool,
+    /// Whether [`Reach::revoke`] needs nothing of the peer, and leaves the link working. If not,
+    /// an access that has a deadline lends no buffer.
+    pub revokes: bool,
     /// Whether each side starts with the wire format's fixed first credit, so that it can send
     /// before the other has run. Otherwise the engines grant credit once the link is open.
     pub early: bool,
@@ -247,6 +250,7 @@ impl LinkTraits {
             copy_limit: 1 << 20,
             arrives_on_send: false,
             gathers: true,
+            revokes: false,
             early: false,
         }
     }
@@ -274,7 +278,8 @@ pub enum Event {
         /// What the link can carry.
         traits: LinkTraits,
     },
-    /// A link that refused a frame or a segment may have room now.
+    /// A link that refused a frame or a segment may have room now, or one that could not
+    /// [revoke](Reach::revoke) a loan may be able to.
     Writable(LinkId),
     /// The link's direct copy has ended. After a failure the engine falls back to segments.
     Copied {
@@ -284,7 +289,7 @@ pub enum Event {
         ok: bool,
     },
     /// The link is gone or could not be made. Every frame that arrived has been offered, its
-    /// direct copy has stopped, and the peer can no longer write to a loan.
+    /// direct copy has stopped, and the peer can no longer touch a loan.
     Lost(LinkId, Loss),
 }
 
@@ -442,7 +447,8 @@ pub unsafe trait Carry {
 /// only for the time that they state, and writes only to those that are destinations.
 pub unsafe trait Reach {
     /// Lets the peer copy out of `span` (it will pull) or into it (it will push), until
-    /// [`reclaim`](Self::reclaim) or [`Event::Lost`]. `None` if it cannot be lent.
+    /// [`reclaim`](Self::reclaim), [`revoke`](Self::revoke) or [`Event::Lost`]. `None` if it
+    /// cannot be lent.
     fn lend(&mut self, link: LinkId, span: Span, peer_will: Direction) -> Option<Loan> {
         let _ = (link, span, peer_will);
         None
@@ -451,6 +457,20 @@ pub unsafe trait Reach {
     /// The peer has finished with a loan.
     fn reclaim(&mut self, link: LinkId, loan: Loan) {
         let _ = (link, loan);
+    }
+
+    /// Takes a loan back though the peer has not finished with it, and says whether it is back:
+    /// the peer can then neither change the bytes nor learn what they become. If not, the engine
+    /// asks again after [`Event::Writable`], until the peer answers or the link is lost. The peer's
+    /// copies of the link's other loans may fail.
+    fn revoke(&mut self, link: LinkId, loan: Loan) -> bool {
+        let _ = (link, loan);
+        false
+    }
+
+    /// Has the link's direct copy end soon, well or not, whatever the invited peer does.
+    fn stop_copy(&mut self, link: LinkId) {
+        let _ = link;
     }
 
     /// Starts a direct copy.

@@ -39,13 +39,14 @@ const RECALLS: u8 = 1 << 2;
 const RAN_OUT: u8 = 1;
 
 /// How a transfer ended, by its code in a `Done` frame.
-const OUTCOMES: [Result<(), Error>; 6] = [
+const OUTCOMES: [Result<(), Error>; 7] = [
     Ok(()),
     Err(Error::Cancelled),
     Err(Error::UnknownKey),
     Err(Error::AccessDenied),
     Err(Error::Misaligned),
     Err(Error::Unsupported),
+    Err(Error::Abandoned),
 ];
 
 /// How the peer broke the protocol.
@@ -130,7 +131,8 @@ pub(crate) enum Packet {
         len: u64,
         invitation: Invitation,
     },
-    /// Asks for the message of send `id` to be dropped, if it has not matched.
+    /// Asks for the message of send `id` to be dropped, if it has not matched; or says that access
+    /// `id` moves no more bytes.
     Withdraw {
         id: u32,
     },

@@ -34,6 +34,9 @@ bitflags::bitflags! {
         const TRACKED = 1 << 10;
         /// Only in the completion of a peer's write: the write was an atomic.
         const ATOMIC = 1 << 11;
+        /// The receive's deadline, and cancelling it, also act while its message is arriving. That
+        /// message is then lost. Not for a multi-receive.
+        const ABORTABLE = 1 << 12;
     }
 }
 
@@ -64,6 +67,22 @@ pub enum Kind {
     RemoteWrite,
     /// A peer read a region here. This is counted, and never queued.
     RemoteRead,
+}
+
+/// Whether an operation has taken effect. Its buffer is the program's again in every case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Effect {
+    /// It has: it succeeded, or it took a message that was too long.
+    Taken,
+    /// It has not, and never will.
+    None,
+    /// Any part of it may have, and no more will. A receive has used its message up.
+    MayHave,
+    /// Any part of it may have, or still may, since the peer has not answered. Later accesses on
+    /// the same connection take effect after it.
+    StillMay,
 }
 
 /// What an operation does.
@@ -154,7 +173,7 @@ pub struct Work<'a> {
     pub data: u64,
     /// A multi-receive is released when less than this is left.
     pub minimum: usize,
-    /// When to give up if it has not matched, on the clock of [`Domain::tick`](crate::Domain::tick).
+    /// When to [cancel](crate::Domain::cancel) it, on the clock of [`tick`](crate::Domain::tick).
     pub deadline: Option<u64>,
     /// Where to report, in place of the endpoint's queue.
     pub completions: Option<CompletionQueueId>,

@@ -72,7 +72,7 @@ impl From<ErrorKind> for Errno {
             | ErrorKind::Misaligned => FI_EINVAL,
             ErrorKind::Truncated => FI_ETRUNC,
             ErrorKind::NoMessage => FI_ENOMSG,
-            ErrorKind::Cancelled | ErrorKind::Closed => FI_ECANCELED,
+            ErrorKind::Cancelled | ErrorKind::Closed | ErrorKind::Abandoned => FI_ECANCELED,
             ErrorKind::TimedOut => FI_ETIMEDOUT,
             ErrorKind::PeerLost(_) => FI_ECONNRESET,
             ErrorKind::Unreachable(_) => FI_EHOSTUNREACH,

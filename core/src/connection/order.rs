@@ -4,6 +4,7 @@
 //! An access passes earlier messages only when they lack credit and no fence is queued. While a
 //! long access is unanswered, only accesses that the target queues behind it may leave.
 
+use crate::hint::TAKES_BACK;
 use crate::request::{Requests, Stage};
 use crate::storage::List;
 use crate::work::{Flags, Kind};
@@ -17,6 +18,8 @@ pub(crate) struct Order {
     fences: u32,
     /// Long accesses that have left and are not answered.
     pub(crate) long: u32,
+    /// The newest request that has a remnant.
+    pub(crate) remnants: Option<u32>,
 }
 
 impl Order {
@@ -90,6 +93,7 @@ impl Order {
     pub(crate) fn has_outstanding(&self) -> bool {
         let stages = [Stage::Sending, Stage::Waiting, Stage::Withdrawing, Stage::Streaming];
         stages.iter().any(|&stage| !self.list(stage).is_empty())
+            || (TAKES_BACK && !self.list(Stage::Recalling).is_empty())
     }
 
     /// Whether new work would have nothing to wait for.

@@ -1,14 +1,18 @@
-//! Cancelling, and deadlines. Both act only before the match.
+//! Cancelling, and deadlines.
 
 use super::Domain;
 use crate::error::{Error, Object};
 use crate::handle::{EndpointId, OpId};
 use crate::protocol::initiator;
 use crate::request::{NO_OBJECT, Request, Stage};
+use crate::work::Kind;
 
 impl Domain<'_> {
     /// Cancels an operation, and says whether that was still possible. Either way it ends in one
-    /// completion; for a send that has left, the receiver decides which.
+    /// completion, whose [`effect`](crate::Completion::effect) says what it may have done.
+    ///
+    /// An access ends without its peer. For a send that has left, the receiver decides. A receive
+    /// that has matched goes on, unless it is [`ABORTABLE`](crate::Flags::ABORTABLE).
     pub fn cancel(&mut self, op: OpId) -> Result<bool, Error> {
         let index = self.ops.requests.check(op.0, Object::Operation)?;
         Ok(self.ops.requests.can_stop(index).then(|| self.stop(index, Error::Cancelled)).is_some())
@@ -40,6 +44,23 @@ impl Domain<'_> {
         found.inspect(|&index| self.stop(index, Error::Cancelled)).is_some()
     }
 
+    /// Lets a read or a fetch go on without writing to its buffers again, and says whether that was
+    /// possible. If not, the peer has the buffer: cancel the read to get it back.
+    #[doc(hidden)]
+    pub fn discard_fetched(&mut self, op: OpId) -> bool {
+        let ops = &mut self.ops;
+        let fetches = |it: &Request| matches!(it.kind, Kind::Read | Kind::Fetch) && !it.has_ended();
+        if !ops.requests.get(op.0).is_some_and(fetches) {
+            return true;
+        }
+        let (request, detail) = ops.requests.open(op.index());
+        let inputs = detail.inputs(request.kind) as usize;
+        if !detail.transfer.is_lent {
+            ops.lists.truncate(&mut detail.buffers, inputs);
+        }
+        !detail.transfer.is_lent
+    }
+
     /// The earliest deadline of any operation.
     #[inline]
     pub fn next_deadline(&self) -> Option<u64> {
@@ -62,16 +83,16 @@ impl Domain<'_> {
         }
     }
 
-    /// Stops a request that has not matched, or that could not start.
+    /// Stops a request that can be stopped, or that could not start.
     pub(super) fn stop(&mut self, index: u32, why: Error) {
         let request = self.ops.requests[index];
         if let Stage::Deferred | Stage::Due = request.stage {
             self.ops.untrigger(index);
         }
-        if request.is_receive() {
-            self.receives().withdraw(index, Err(why));
-        } else if Stage::OF_CONNECTION.contains(&request.stage) {
+        if Stage::OF_CONNECTION.contains(&request.stage) {
             initiator::stop(&mut self.connections, &mut self.ops, index, why);
+        } else if request.is_receive() {
+            self.receives().withdraw(index, Err(why));
         } else {
             self.ops.finish(index, Err(why));
         }

@@ -5,7 +5,7 @@ use crate::connection::Connection;
 use crate::endpoint::{Binding, Endpoint};
 use crate::error::{Error, Loss, Object};
 use crate::handle::{AddressTableId, CompletionQueueId, EndpointId, ReceiveQueueId};
-use crate::hint::FIRST_STEPS;
+use crate::hint::{FIRST_STEPS, TAKES_BACK};
 use crate::key::Rights;
 use crate::peer::Route;
 use crate::request::{NO_OBJECT, Stage};
@@ -122,8 +122,8 @@ impl Domain<'_> {
 
     /// Closes an endpoint at once; see [`is_flushed`](Self::is_flushed). Its unfinished work ends
     /// with [`Error::Closed`] if `report` is set, and silently otherwise. Work that has lent its
-    /// buffer to a peer ends only when the link has, and a matched receive when its transfer has:
-    /// make progress until [`is_gone`](Self::is_gone).
+    /// buffer to a peer ends once the transport has taken that back: make progress until
+    /// [`is_gone`](Self::is_gone).
     pub fn close_endpoint(
         &mut self,
         transport: &mut impl Transport,
@@ -136,7 +136,15 @@ impl Domain<'_> {
             if self.ops.requests.live(index).is_some_and(|it| it.is_unfinished_on(number)) {
                 let (request, detail) = self.ops.requests.open(index);
                 detail.holds.closed = Some(report);
-                if let Stage::Fresh | Stage::Passed | Stage::Deferred | Stage::Due = request.stage {
+                let must_stop = match request.stage {
+                    Stage::Fresh | Stage::Passed | Stage::Deferred | Stage::Due => true,
+                    // With a shared queue or a claim, a message may come by another endpoint's link.
+                    Stage::Landing | Stage::Pulling | Stage::Filling if TAKES_BACK => {
+                        self.connections[detail.transfer.link].endpoint != id
+                    }
+                    _ => false,
+                };
+                if must_stop {
                     self.stop(index, Error::Closed);
                 }
             }
@@ -158,6 +166,20 @@ impl Domain<'_> {
     /// Whether a closed endpoint has let go of everything.
     pub fn is_gone(&self, endpoint: EndpointId) -> bool {
         self.endpoints.get(endpoint.0).is_none()
+    }
+
+    /// Whether a closed endpoint has let go of its buffers. Its links may still be delivering what
+    /// they have taken. It walks the pool of operations.
+    pub fn is_released(&self, endpoint: EndpointId) -> bool {
+        let number = endpoint.index() as u16;
+        self.endpoints.get(endpoint.0).is_none_or(|it| {
+            it.is_closing()
+                && !self.ops.requests.iter().any(|(_, it)| it.is_unfinished_on(number))
+                && !self
+                    .connections
+                    .iter()
+                    .any(|(_, it)| it.endpoint == endpoint && it.copying.is_some())
+        })
     }
 
     /// Whether an endpoint has no sends or accesses under way, and owes its peers nothing.

@@ -7,6 +7,7 @@ use core::fmt;
 use super::Domain;
 use crate::connection::Connection;
 use crate::handle::{CounterId, EndpointId, OpId, PeerId};
+use crate::hint::TAKES_BACK;
 use crate::matching::Message;
 
 use crate::protocol::initiator::{Obstacle, obstacle};
@@ -151,7 +152,7 @@ impl Domain<'_> {
             .filter(|_| Stage::OF_CONNECTION.contains(&stage))
             .map(|it| &self.connections[it.transfer.link]);
         let waits_for = match stage {
-            Stage::Finished | Stage::Retired => return None,
+            Stage::Finished | Stage::Retired | Stage::Lingering => return None,
             Stage::Fresh | Stage::Passed => Awaited::Message,
             Stage::Deferred => {
                 let (counter, threshold, count) = self.ops.counters.awaited(detail?.holds.trigger);
@@ -219,6 +220,7 @@ impl Domain<'_> {
                 Awaited::PeerReceive
             }
             Stage::Waiting => Awaited::Answer,
+            Stage::Recalling if TAKES_BACK => Awaited::Copy,
             Stage::Pulling | Stage::Serving if detail.transfer.is_lent => Awaited::Copy,
             _ if matches!(kind, Kind::Receive | Kind::RemoteWrite) => Awaited::Payload,
             _ if connection.is_scheduled() => Awaited::Progress,

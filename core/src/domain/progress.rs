@@ -290,7 +290,10 @@ impl<'s> Domain<'s> {
             Packet::Message(envelope, payload) => {
                 self.receiver(transport).on_message(link, &envelope, payload, body)?
             }
-            Packet::Withdraw { id } => self.receiver(transport).on_withdraw(link, id),
+            Packet::Withdraw { id } => {
+                target::on_withdraw(channel, id);
+                self.receiver(transport).on_withdraw(link, id)
+            }
             Packet::Done { id, outcome, value } => initiator::on_done(channel, id, outcome, value)?,
             Packet::ClearToSend { id, receiver, len } => {
                 initiator::on_clear_to_send(channel, id, receiver, len)?

@@ -23,7 +23,7 @@ pub const PARAMETER_BYTES: usize = 48;
 /// The first bytes of every greeting.
 pub const MAGIC: [u8; 4] = *b"SLVG";
 /// The lowest and highest wire versions that this build speaks.
-pub const VERSIONS: (u8, u8) = (1, 1);
+pub const VERSIONS: (u8, u8) = (2, 2);
 
 const LOWEST: usize = 4;
 const HIGHEST: usize = 5;
@@ -416,12 +416,21 @@ mod tests {
     }
 
     #[test]
+    fn a_peer_of_the_first_version_is_refused_as_such() {
+        let pair = [identity(1, None), identity(2, None)];
+        let mut hello = run(pair, pair[1].life.into(), LOCAL).unwrap().2[0];
+        (hello[LOWEST], hello[HIGHEST]) = (1, 1);
+        let refusal = Handshake::listen(&pair[1], LOCAL, [0; 16]).receive(&hello).err();
+        assert_eq!(refusal, Some(Refusal::Version));
+    }
+
+    #[test]
     fn any_changed_byte_is_refused() {
         let pair = [identity(1, None), identity(2, None)];
         let (.., said) = run(pair, pair[1].life.into(), LOCAL).unwrap();
         for at in 0..GREETING_BYTES {
             let mut hello = said[0];
-            hello[at] ^= 2;
+            hello[at] ^= 0x40;
             let refusal = Handshake::listen(&pair[1], LOCAL, [0; 16]).receive(&hello).unwrap_err();
             assert_eq!(refusal == Refusal::Version, at == LOWEST, "byte {at}");
         }

@@ -113,6 +113,8 @@ unsafe impl<A: Reach, B: Reach> Reach for Pair<A, B> {
     by_link! {
         fn lend(span: Span, peer_will: Direction) -> Option<Loan>;
         fn reclaim(loan: Loan);
+        fn revoke(loan: Loan) -> bool;
+        fn stop_copy();
         fn start_copy(job: &CopyJob) -> CopyStart;
         fn help(invitation: Invitation, from: Span);
     }

@@ -92,9 +92,9 @@ impl<'s> Operations<'s> {
 
     /// Ends a request that is on no list.
     pub(crate) fn finish(&mut self, index: u32, status: Result<(), Error>) {
-        let task = self.requests.open(index).1.task;
+        let piece = self.requests.open(index).1.task.piece();
         self.end(index, status);
-        if let Task::Piece { whole, .. } = task
+        if let Some((whole, _)) = piece
             && let (request, Detail { task: Task::Expect(expected), status, .. }) =
                 self.requests.open(whole)
         {
@@ -233,8 +233,9 @@ impl<'s> Operations<'s> {
     /// The completion of a finished request.
     pub(crate) fn completion(&self, index: u32) -> Completion {
         let (request, id) = (&self.requests[index], self.requests.id(index));
-        let plain = Completion::of(request, id);
-        self.requests.detail(index).map_or(plain, |detail| plain.with(detail))
+        let mut completion = Completion::of(request, id);
+        self.requests.detail(index).inspect(|detail| completion.add(detail));
+        completion
     }
 
     /// Takes a finished request off its queue.

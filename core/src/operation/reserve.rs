@@ -6,6 +6,7 @@ use super::Operations;
 use crate::atomic::ATOMIC_BYTES;
 use crate::buffers::{Spans, total_len};
 use crate::error::{Error, Limit, Misuse};
+use crate::hint::TAKES_BACK;
 use crate::limits::MAX_BUFFERS;
 use crate::memory::{ShortSpan, Span};
 use crate::request::{Detail, Expected, NO_OBJECT, Payer, Request, Stage, Task};
@@ -32,6 +33,7 @@ impl Shape {
         let kind = work.kind();
         let allowed = match kind {
             Kind::Send => INITIATED | Flags::TAGGED | Flags::DATA | Flags::INJECT,
+            Kind::Receive if TAKES_BACK => ANY_WORK | Flags::TAGGED | Flags::ABORTABLE,
             Kind::Receive => ANY_WORK | Flags::TAGGED,
             Kind::Release => ANY_WORK | Flags::TAGGED | Flags::MULTI,
             Kind::Write | Kind::Atomic => INITIATED | Flags::DATA | Flags::INJECT,

@@ -6,6 +6,7 @@ use super::{landing, target};
 use crate::buffers::clamp;
 use crate::connection::Copying;
 use crate::credit::Credit;
+use crate::hint::TAKES_BACK;
 use crate::request::{Request, Stage, Transfer};
 use crate::transport::{CopyJob, CopyStart, Direction, Loan, Outgoing};
 use crate::wire::{Packet, Prefix};
@@ -72,6 +73,9 @@ pub(crate) fn on_copied(channel: &mut Channel<'_, '_>, is_whole: bool) {
         return;
     };
     channel.link.schedule();
+    if TAKES_BACK && channel.ops.requests[request].stage == Stage::Recalling {
+        return;
+    }
     if !is_whole {
         return fall_back(channel, request);
     }

@@ -1,11 +1,12 @@
 //! Sends and accesses that this side posted: their first frames, their payloads, and their answers.
 
 use super::channel::{BURST, Channel};
-use super::eager;
+use super::{eager, recall};
 use crate::buffers::{Spans, clamp};
 use crate::connection::{Connection, Connections};
 use crate::credit::{Asking, Credit, STASH_BYTES, chunks_for};
 use crate::error::Error;
+use crate::hint::TAKES_BACK;
 use crate::memory::with_span;
 use crate::operation::Operations;
 use crate::request::{Detail, Request, Stage, Task, Transfer};
@@ -14,7 +15,7 @@ use crate::statistics::Class;
 use crate::storage::NONE;
 use crate::transport::{Body, Direction, Invitation, Loan, Outgoing};
 use crate::wire::{Access, Envelope, Packet, Payload, Prefix, ProtocolError, Verb};
-use crate::work::{Flags, Kind};
+use crate::work::{Effect, Flags, Kind};
 
 /// Why the next request cannot leave yet. Each is ended by a frame or an event.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,7 +34,8 @@ pub(crate) fn obstacle(
 ) -> Option<Obstacle> {
     let (Connection { wallet, order, table, .. }, len) = (connection, detail.transfer.total);
     let Request { flags, kind, .. } = *request;
-    let is_fenced = flags.contains(Flags::FENCE) && order.has_outstanding();
+    let is_fenced = flags.contains(Flags::FENCE)
+        && (order.has_outstanding() || (TAKES_BACK && order.remnants.is_some()));
     if kind == Kind::Send {
         let is_eager = table.pick(kind, Memory::Other, len, true) != Protocol::Segments;
         let lacks_chunks = is_eager
@@ -125,7 +127,10 @@ fn select(channel: &mut Channel<'_, '_>, index: u32) -> (Protocol, Option<Loan>)
         (&mut channel.link, channel.ops.requests.open(index));
     let (Connection { table, wallet, .. }, len) = (&*link.connection, detail.transfer.total);
     let has_room = kind != Kind::Send || wallet.has(Credit::Chunks, chunks_for(len));
-    let is_lendable = detail.buffers.first.len() as u64 == len && detail.holds.bounce == NONE;
+    let must_come_back = TAKES_BACK && kind != Kind::Send && detail.holds.timer != NONE;
+    let is_lendable = detail.buffers.first.len() as u64 == len
+        && detail.holds.bounce == NONE
+        && (table.revokes || !must_come_back);
     let pick = |memory| table.pick(kind, memory, len, has_room);
     let peer_will = if kind == Kind::Read { Direction::Push } else { Direction::Pull };
     match pick(if is_lendable { Memory::Lendable } else { Memory::Other }) {
@@ -177,6 +182,7 @@ fn send_first(channel: &mut Channel<'_, '_>, id: u32) -> Result<(), Obstacle> {
         loan.inspect(|&loan| link.transport.reclaim(link.id(), loan));
         return Err(Obstacle::Room);
     }
+    detail.effect = Effect::StillMay;
     let (connection, transfer) = (&mut *link.connection, &mut detail.transfer);
     transfer.set_loan(loan);
     transfer.is_held = is_held;
@@ -233,17 +239,20 @@ pub(crate) fn end(channel: &mut Channel<'_, '_>, index: u32, status: Result<(), 
     channel.ops.finish(index, status);
 }
 
-/// Stops a request that is on a connection. If it has left, its receiver decides.
+/// Stops a request that is on a connection. If it is a send that has left, its receiver decides.
 pub(crate) fn stop(
     connections: &mut Connections<'_>,
     ops: &mut Operations<'_>,
     index: u32,
     why: Error,
 ) {
-    let (&mut Request { stage, .. }, detail) = ops.requests.open(index);
+    let (&mut Request { stage, kind, .. }, detail) = ops.requests.open(index);
     let link = detail.transfer.link;
     detail.status = Err(why);
     connections.schedule(link);
+    if TAKES_BACK && kind != Kind::Send && stage != Stage::Access {
+        return recall::stop(&mut connections[link], ops, index);
+    }
     let order = &mut connections[link].order;
     match stage {
         // It asks to be withdrawn after its last part.
@@ -290,7 +299,10 @@ pub(crate) fn on_clear_to_send(
     receiver: u32,
     len: u64,
 ) -> Result<(), ProtocolError> {
-    let (.., transfer) = channel.named(id, &UNANSWERED)?;
+    let (.., transfer) = match channel.named(id, &UNANSWERED) {
+        Err(_) if TAKES_BACK => return recall::on_clear_to_send(channel, id),
+        named => named?,
+    };
     if !transfer.is_held || len > transfer.total {
         return Err(ProtocolError::WrongLength);
     }
@@ -325,7 +337,12 @@ pub(crate) fn on_done(
     mut outcome: Result<(), Error>,
     value: u128,
 ) -> Result<(), ProtocolError> {
-    let (kind, ..) = channel.named(id, &[Stage::Waiting, Stage::Withdrawing, Stage::Streaming])?;
+    let stages = [Stage::Waiting, Stage::Withdrawing, Stage::Streaming, Stage::Recalling];
+    let kind = match channel.named(id, &stages) {
+        Err(_) if TAKES_BACK => return recall::on_done(channel, id),
+        Ok((Kind::Receive, ..)) if TAKES_BACK => return Err(ProtocolError::OutOfTurn),
+        named => named?.0,
+    };
     let (link, (request, detail)) = (&mut channel.link, channel.ops.requests.open(id));
     let Transfer { total, done, loan, is_lent, is_long, .. } = detail.transfer;
     if outcome.is_ok() && matches!(kind, Kind::Read | Kind::Fetch) {
@@ -338,6 +355,11 @@ pub(crate) fn on_done(
             return Err(ProtocolError::WrongLength);
         }
     }
+    // An access in several pieces can lose its region, or be stopped, between two of them.
+    let is_cut = matches!(outcome, Err(Error::UnknownKey | Error::Cancelled))
+        && kind != Kind::Send
+        && (is_long || done > 0);
+    detail.effect = if is_cut { Effect::MayHave } else { Effect::None };
     // A deadline withdraws a send as a cancellation does.
     if outcome == Err(Error::Cancelled) {
         outcome = detail.status.and(outcome);

@@ -11,6 +11,7 @@ pub(crate) mod eager;
 pub(crate) mod initiator;
 pub(crate) mod landing;
 pub(crate) mod posted;
+pub(crate) mod recall;
 pub(crate) mod receiver;
 pub(crate) mod target;
 pub(crate) mod turn;

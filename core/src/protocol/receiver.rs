@@ -8,6 +8,7 @@ use crate::connection::Connections;
 use crate::credit::{Credit, STASH_BYTES};
 use crate::error::Error;
 use crate::handle::PeerId;
+use crate::hint::TAKES_BACK;
 use crate::matching::{Filter, Message, Rest, Stored};
 use crate::memory::Span;
 use crate::operation::Operations;
@@ -17,7 +18,7 @@ use crate::statistics::Class;
 use crate::storage::{List, NONE};
 use crate::transport::{Body, Transport};
 use crate::wire::{Envelope, Packet, Payload, ProtocolError};
-use crate::work::{Flags, Kind};
+use crate::work::{Effect, Flags, Kind};
 
 /// Both queues, with the links and the peers that their messages came from.
 pub(crate) struct Receiver<'a, 's> {
@@ -120,6 +121,7 @@ impl Receiver<'_, '_> {
         Ok(())
     }
 
+    /// Drops the unexpected message of the send `sender`, if there is one.
     pub(crate) fn on_withdraw(&mut self, link: u32, sender: u32) {
         let first = self.connections[link].inbox;
         if let Some(message) = self.receives.matcher.sent_by(first, link, sender) {
@@ -189,6 +191,7 @@ impl Receiver<'_, '_> {
         }
         let (request, detail) = receives.ops.requests.open(receive);
         eager::address(request, message.flags(), message.tag, message.data, message.source);
+        detail.effect = Effect::MayHave;
         let transfer = &mut detail.transfer;
         (transfer.link, transfer.total) = (message.link, rest.total);
         transfer.wanted = rest.total.min(receives.ops.lists.len(&detail.buffers));
@@ -197,6 +200,9 @@ impl Receiver<'_, '_> {
         let envelopes =
             u32::from(transfer.is_answered) + u32::from(detail.payer == Payer::Envelope);
         self.connections.hold(message.link, Credit::Envelopes, envelopes);
+        if TAKES_BACK && request.flags.contains(Flags::ABORTABLE) {
+            receives.ops.catalog.offer(&mut receives.ops.requests, receive);
+        }
         Some(receive)
     }
 

@@ -248,7 +248,11 @@ pub(crate) fn serve(channel: &mut Channel<'_, '_>) {
         let Some(index) = channel.first(Stage::Serving) else { return };
         let (request, detail) = channel.ops.requests.open(index);
         let Transfer { total, done, is_lent, remote: id, .. } = detail.transfer;
-        if request.kind != Kind::RemoteRead || is_lent {
+        // A withdrawn write waits until its request for segments has left: credit pays for one
+        // queued answer.
+        let is_over =
+            detail.status == Err(Error::Cancelled) && !channel.link.connection.has_answers();
+        if is_lent || !(request.kind == Kind::RemoteRead || is_over) {
             return;
         }
         if total <= STASH_BYTES as u64 || done == total || detail.status.is_err() {
@@ -258,6 +262,29 @@ pub(crate) fn serve(channel: &mut Channel<'_, '_>) {
         }
     }
     channel.link.schedule();
+}
+
+/// Stops the peer's access `id`, if that is still being served.
+pub(crate) fn on_withdraw(channel: &mut Channel<'_, '_>, id: u32) {
+    let mut next = channel.first(Stage::Landing).or(channel.first(Stage::Serving));
+    while let Some(index) = next {
+        let (&mut Request { stage, .. }, detail) = channel.ops.requests.open(index);
+        // An atomic has happened already.
+        if matches!(detail.task, Task::Serve { is_fetch: false, .. })
+            && detail.transfer.remote == id
+        {
+            detail.status = Err(Error::Cancelled);
+            return if stage == Stage::Landing {
+                served(channel, index)
+            } else {
+                channel.link.schedule()
+            };
+        }
+        next = match stage {
+            Stage::Landing => channel.first(Stage::Serving),
+            _ => channel.ops.requests.after(index),
+        };
+    }
 }
 
 /// A long access has moved its last byte, or has failed.

@@ -1,10 +1,12 @@
 //! A link as a whole: its frames, its turn to send, and the failure of its work.
 
 use super::channel::Channel;
-use super::{direct, initiator, landing, target};
+use super::{direct, initiator, landing, recall, target};
 use crate::credit::ADAPTS;
 use crate::error::Error;
+use crate::hint::TAKES_BACK;
 use crate::request::{Payer, Stage};
+use crate::storage::NONE;
 use crate::transport::Body;
 use crate::wire::ProtocolError;
 use crate::work::Kind;
@@ -16,6 +18,9 @@ pub(crate) fn take_turn(channel: &mut Channel<'_, '_>) {
     }
     // Even with no room to say so: others may wait until this peer has had its part.
     channel.link.grant();
+    if TAKES_BACK {
+        recall::take_turn(channel);
+    }
     target::serve(channel);
     direct::start(channel);
     initiator::stream(channel);
@@ -33,13 +38,14 @@ pub(crate) fn on_segment(
     body: Body,
     rest: usize,
 ) -> Result<(), ProtocolError> {
-    let index = id.or(channel.first(Stage::Landing)).ok_or(ProtocolError::OutOfTurn)?;
-    let stages = [Stage::Landing, Stage::Filling, Stage::Waiting, Stage::Serving];
-    let ends_here = match channel.named(index, &stages[usize::from(id.is_some())..])? {
-        (_, Stage::Landing | Stage::Filling, _) => true,
-        (Kind::RemoteWrite, _, transfer) if !transfer.is_lent => true,
+    let index = id.or(channel.first(Stage::Landing)).unwrap_or(NONE);
+    let stages = [Stage::Landing, Stage::Filling, Stage::Waiting, Stage::Serving, Stage::Recalling];
+    let ends_here = match channel.named(index, &stages[usize::from(id.is_some())..]) {
+        Err(_) if TAKES_BACK => return recall::on_segment(channel, id, body.span.len()),
+        Ok((_, Stage::Landing | Stage::Filling, _)) => true,
+        Ok((Kind::RemoteWrite, _, transfer)) if !transfer.is_lent => true,
         // A read ends with its answer.
-        (Kind::Read | Kind::Fetch, ..) => false,
+        Ok((Kind::Read | Kind::Fetch, ..)) => false,
         _ => return Err(ProtocolError::OutOfTurn),
     };
     if channel.land(index, body, rest)? && ends_here {
@@ -53,6 +59,9 @@ pub(crate) fn on_segment(
 pub(crate) fn fail_work(channel: &mut Channel<'_, '_>, error: Error, is_gone: bool) {
     if is_gone {
         direct::stop(channel);
+    }
+    if TAKES_BACK {
+        recall::free_remnants(channel);
     }
     let copying = channel.link.connection.copying.map(|copying| copying.request);
     for stage in Stage::OF_CONNECTION {

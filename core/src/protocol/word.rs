@@ -15,7 +15,7 @@ use crate::operation::{Operations, Placement, Shape, line_of};
 use crate::request::{Detail, Payer, Stage, Task};
 use crate::transport::{Carry, Header, LinkId, Outgoing};
 use crate::wire::{Access, Packet, Verb};
-use crate::work::{Action, Flags, Kind, Work};
+use crate::work::{Action, Effect, Flags, Kind, Work};
 
 /// Sends an access with one buffer and no options, if nothing must go before it.
 #[inline(always)]
@@ -50,7 +50,10 @@ pub(crate) fn send(
     (detail.task, detail.buffers) = (Task::Word, Buffers::one(buffer.skip(inputs)));
     detail.holds.counters[0] = ops.counters.hold(placement.counter);
     (detail.transfer.link, detail.transfer.total) = (link, range.len);
-    Some(ops.requests.push_detailed(connection.order.waiting(), line, detail))
+    detail.effect = Effect::StillMay;
+    let op = ops.requests.push_detailed(connection.order.waiting(), line, detail);
+    ops.catalog.offer(&mut ops.requests, id);
+    Some(op)
 }
 
 /// Takes such an access, or the answer that it has succeeded.
@@ -83,6 +86,7 @@ fn complete(channel: &mut Channel<'_, '_>, id: u32, value: u128) -> Option<()> {
         request.data = value as u64;
         detail.buffers.first.write(&value.to_le_bytes());
     }
+    ops.catalog.remove(request, id);
     link.connection.order.waiting().remove(&mut ops.requests, id);
     ops.succeed(id, len, counter);
     if link.connection.order.has_queued() {

@@ -117,6 +117,12 @@ impl<'s, T> Freestack<'s, T> {
         handle
     }
 
+    /// Makes a slot's handle stale, and keeps its object.
+    pub(crate) fn renew(&mut self, index: u32) {
+        let slot = &mut self.slots[index as usize];
+        slot.generation = slot.generation.wrapping_add(2);
+    }
+
     /// The index that `handle` names, unless it is stale.
     #[inline]
     pub(crate) fn check(&self, handle: Handle, object: Object) -> Result<u32, Error> {

@@ -211,6 +211,14 @@ unsafe impl Reach for Transports {
         self.on(link, |backend| backend.reclaim(link, loan));
     }
 
+    fn revoke(&mut self, link: LinkId, loan: Loan) -> bool {
+        self.on(link, |backend| backend.revoke(link, loan))
+    }
+
+    fn stop_copy(&mut self, link: LinkId) {
+        self.on(link, |backend| backend.stop_copy(link));
+    }
+
     fn start_copy(&mut self, link: LinkId, job: &CopyJob) -> CopyStart {
         self.on(link, |backend| backend.start_copy(link, job))
     }

@@ -39,7 +39,7 @@ fn objects() -> impl Iterator<Item = Object> {
 
 fn errors() -> impl Iterator<Item = Error> {
     let plain = variants!(Error: UnknownPeer BadAddress Truncated Cancelled TimedOut Closed
-        UnknownKey AccessDenied KeyTaken Misaligned Unsupported NameTaken System);
+        UnknownKey AccessDenied KeyTaken Misaligned Unsupported NameTaken System Abandoned);
     let limits = variants!(Limit: Sends Receives Peers Connections Objects Counters Regions
         Triggers Deadlines Lists Injects InjectBytes Buffers AtomicBytes NameBytes Storage Shares
         TotalBytes AtomicBuffers Window);

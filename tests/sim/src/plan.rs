@@ -78,6 +78,7 @@ pub struct Plan {
     pub injects: usize,
     pub triggers: usize,
     pub deadlines: usize,
+    pub abortables: usize,
     pub options: usize,
     pub trespasses: usize,
     /// That a call returns the completions that it causes, and does not queue them.
@@ -107,6 +108,7 @@ impl Plan {
             injects: sometimes(35, 30),
             triggers: sometimes(35, 30),
             deadlines: sometimes(30, 30),
+            abortables: sometimes(40, 60),
             options: sometimes(35, 25),
             trespasses: sometimes(50, 25),
             in_person: sometimes(60, 70),
@@ -134,6 +136,7 @@ fn draw_manner(dice: &mut Dice, used: bool) -> Manner {
     traits.arrives_on_send = dice.chance(50);
     traits.gathers = dice.chance(60);
     traits.direct_from = dice.pick(&[0, 0, 2000]);
+    traits.revokes = dice.chance(70);
     traits.early = dice.chance(40) && used;
     Manner {
         traits,

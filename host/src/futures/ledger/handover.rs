@@ -11,7 +11,7 @@ use std::ops::Bound;
 use selvedge_core::Work;
 
 use super::{Entry, Ledger, Stage, Ticket};
-use crate::{Awaited, Buffer, Completion, Endpoint, ErrorKind, Flags, PeerId, Report};
+use crate::{Awaited, Buffer, Completion, Effect, Endpoint, ErrorKind, Flags, PeerId, Report};
 
 /// What a receive accepts.
 #[derive(Clone, Copy)]
@@ -51,7 +51,7 @@ impl Filter {
         let mut report = own.report;
         (report.status, report.peer) = (Err(ErrorKind::TimedOut), self.source);
         (report.tag, report.data, report.len, report.cut_off) = (self.tag.unwrap_or(0), 0, 0, 0);
-        report.flags -= Flags::DATA;
+        (report.flags, report.effect) = (report.flags - Flags::DATA, Effect::None);
         Some(Completion::of(report, own.buffer?))
     }
 

@@ -1,4 +1,4 @@
-//! Cancelling and deadlines, which act only before the match.
+//! Cancelling and deadlines of messages, which act only before the match.
 
 use super::*;
 

@@ -1,6 +1,6 @@
 //! Counters equal the events that they count.
 
-use selvedge_core::{Counts, Error, Flags};
+use selvedge_core::{Counts, Effect, Error, Flags};
 
 use super::{Model, Op, Role, What};
 
@@ -97,7 +97,8 @@ impl Model<'_> {
                 expected.count(None);
             }
             Some(Ok(())) if !strays => expected.count(Some(Ok(()))),
-            Some(Err(Error::Cancelled | Error::TimedOut | Error::UnknownKey)) => {}
+            Some(Err(Error::UnknownKey)) => {}
+            Some(Err(_)) if op.effect == Some(Effect::None) => {}
             _ => expected.count(None),
         }
     }

@@ -1,6 +1,6 @@
 //! Every operation ends once, and fails only for a reason that the run has given it.
 
-use selvedge_core::{Completion, Counts, Error, Flags, Kind, Limit, Loss, Object, OpId};
+use selvedge_core::{Completion, Counts, Effect, Error, Flags, Kind, Limit, Loss, Object, OpId};
 
 use super::{Model, Peer, Verb, What};
 
@@ -47,6 +47,8 @@ impl Model<'_> {
             assert!(level >= wait.threshold, "op {number} started before its threshold");
             self.tally.triggers_fired += 1;
         }
+        let is_taken = matches!(completion.status, Ok(()) | Err(Error::Truncated));
+        assert_eq!(completion.effect == Effect::Taken, is_taken, "op {number}");
         if let Err(error) = completion.status {
             assert!(self.excuses(number, error), "op {number} had no reason to fail: {error:?}");
         }
@@ -73,7 +75,15 @@ impl Model<'_> {
             op.pieces[usize::from(completion.status.is_err())] += 1;
             return;
         }
-        op.reported = true;
+        (op.reported, op.effect) = (true, Some(completion.effect));
+        if op.is_in_doubt() && matches!(completion.status, Err(Error::Cancelled | Error::TimedOut))
+        {
+            assert!(op.is_abortable(), "op {number} was stopped half-way");
+            match kind {
+                Kind::Receive => self.tally.receives_cut_short += 1,
+                _ => self.tally.accesses_cut_short += 1,
+            }
+        }
         self.end(number, Some(completion.status), Some(completion.data));
     }
 
@@ -89,7 +99,7 @@ impl Model<'_> {
     }
 
     /// Whether an error of this operation might have nowhere to go.
-    pub(super) fn may_go_unheard(&self, number: usize) -> bool {
+    pub fn may_go_unheard(&self, number: usize) -> bool {
         let op = &self.ops[number];
         match op.life {
             Some(life) => self.lives[life].quiet,
@@ -117,9 +127,9 @@ impl Model<'_> {
         let op = &mut self.ops[number];
         (op.ended, op.data) = (Some((at, status)), data);
         self.tally.cancelled += u64::from(matches!(status, Some(Err(Error::Cancelled))));
-        if let What::Access(access) = &op.what {
-            op.fetched = op.buffers.read().split_off(access.inputs.len());
-        }
+        op.fetched = op.room();
+        let is_left_alone = op.discarded.as_ref().is_none_or(|room| *room == op.fetched);
+        assert!(is_left_alone, "op {number} fetched bytes that were to be discarded");
         op.take_back(number, !op.has(Flags::INJECT) && !op.waits_for_gate());
     }
 
@@ -132,6 +142,7 @@ impl Model<'_> {
             Error::Cancelled => op.cancelled.is_some(),
             Error::TimedOut => op.deadline.is_some_and(|deadline| deadline <= self.now),
             Error::Truncated => receives,
+            Error::Abandoned => self.ops.iter().any(|other| self.may_abandon(other, op)),
             // The message may have come by another endpoint, which was closed.
             Error::Closed if receives => self.lives.iter().any(ended),
             Error::Closed => op.life.is_some_and(|life| self.lives[life].ended),

@@ -2,7 +2,7 @@
 //!
 //! No two messages of a run have the same envelope, so a completion says which one it is.
 
-use selvedge_core::{Completion, Error, Flags};
+use selvedge_core::{Completion, Effect, Error, Flags};
 
 use super::{Envelope, Filter, Model, Op, Peer, Taken, What};
 use crate::buffers::{payload, untouched};
@@ -109,8 +109,10 @@ impl Model<'_> {
                 assert!(self.may_be_lost(send), "the message of op {number} was lost");
                 continue;
             };
-            let stopped = matches!(send.status(), Some(Err(Error::Cancelled | Error::TimedOut)));
-            assert!(!stopped, "op {number} was stopped, and yet received");
+            // A claimed message counts as taken before its receive can give it up.
+            let stopped =
+                send.effect == Some(Effect::None) && send.status() != Some(Err(Error::Abandoned));
+            assert!(!stopped, "op {number} had no effect, and yet was received");
             let taker = &self.ops[taken.by];
             if let Some((at, Some(Ok(())))) = send.ended.filter(|_| send.has(Flags::MATCHED)) {
                 assert!(taker.posted < at, "op {number} completed before it was matched");
@@ -128,6 +130,7 @@ impl Model<'_> {
             }
             for (older, rival) in self.ops.iter().enumerate() {
                 let waited = rival.status() == Some(Err(Error::Cancelled))
+                    && !rival.is_in_doubt()
                     && rival.cancelled > Some(taken.at);
                 let passed = waited && self.had_first_pick(rival, taker, send);
                 assert!(!passed, "the message of op {number} passed over op {older}");
@@ -168,6 +171,23 @@ impl Model<'_> {
             && rival.peer.is_none_or(accepts)
     }
 
+    /// Whether `receive` may have matched the message of `send`, and may then have been stopped.
+    pub(super) fn may_abandon(&self, receive: &Op<'_>, send: &Op<'_>) -> bool {
+        let (Some(to), What::Send(envelope)) = (send.peer, &send.what) else { return false };
+        let fits = match &receive.what {
+            What::Receive(filter) => filter.fits(envelope),
+            &What::Claimed(claimed) => std::ptr::eq(&self.ops[claimed], send),
+            _ => false,
+        };
+        let is_late = receive.deadline.is_some_and(|deadline| deadline <= self.now);
+        let is_stopped = receive.has(Flags::ABORTABLE)
+            && (receive.cancelled.is_some() || is_late)
+            && (receive.effect.is_none() || receive.is_in_doubt());
+        let is_closed = receive.life.is_some_and(|life| self.lives[life].ended);
+        fits && (is_stopped || is_closed)
+            && self.hosts[receive.process] == to.place / crate::net::PLACES
+    }
+
     fn may_be_lost(&self, send: &Op<'_>) -> bool {
         let (Some(from), Some(to), What::Send(envelope)) = (send.life, send.peer, &send.what)
         else {
@@ -188,6 +208,6 @@ impl Model<'_> {
         send.status() != Some(Ok(()))
             || self.may_fail(send.process, to)
             || (self.lives[from].ended && !(safe && send.reported))
-            || self.ops.iter().any(swallows)
+            || self.ops.iter().any(|op| swallows(op) || self.may_abandon(op, send))
     }
 }

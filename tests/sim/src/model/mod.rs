@@ -8,7 +8,7 @@ mod endings;
 mod matching;
 mod regions;
 
-use selvedge_core::{Atomic, Error, Flags, Key, OpId, PeerId, Rights};
+use selvedge_core::{Atomic, Effect, Error, Flags, Key, OpId, PeerId, Rights};
 
 use crate::buffers::{Buffers, payload, untouched};
 use crate::net::PLACES;
@@ -144,6 +144,10 @@ pub struct Op<'a> {
     pub fetched: Vec<u8>,
     /// The `data` of its completion.
     pub data: Option<u64>,
+    /// Its `effect`.
+    pub effect: Option<Effect>,
+    /// What the room of a read or a fetch held when the engine promised to leave it alone.
+    pub discarded: Option<Vec<u8>>,
     /// The messages of a multi-receive that succeeded and that failed.
     pub pieces: [u64; 2],
     /// The completions that a write's data has caused.
@@ -159,6 +163,22 @@ impl Op<'_> {
 
     pub fn has(&self, flags: Flags) -> bool {
         self.flags.intersects(flags)
+    }
+
+    /// Whether stopping it needs nothing of its peer, however far it has come.
+    pub fn is_abortable(&self) -> bool {
+        self.has(Flags::ABORTABLE) || matches!(self.what, What::Access(_))
+    }
+
+    /// Whether it failed after it may have begun to take effect.
+    pub fn is_in_doubt(&self) -> bool {
+        matches!(self.effect, Some(Effect::MayHave | Effect::StillMay))
+    }
+
+    /// What the room of a read or a fetch holds.
+    pub fn room(&self) -> Vec<u8> {
+        let What::Access(access) = &self.what else { return Vec::new() };
+        self.buffers.read().split_off(access.inputs.len())
     }
 
     /// Whether it is held back until the gate is raised. Its buffers are filled only then.
@@ -231,6 +251,8 @@ pub struct Tally {
     pub accesses_refused: u64,
     pub triggers_fired: u64,
     pub cancelled: u64,
+    pub accesses_cut_short: u64,
+    pub receives_cut_short: u64,
     pub peers_lost: u64,
     pub credit_returned: u64,
     pub stalls_reported: u64,
@@ -244,6 +266,8 @@ impl std::ops::AddAssign for Tally {
         self.accesses_refused += other.accesses_refused;
         self.triggers_fired += other.triggers_fired;
         self.cancelled += other.cancelled;
+        self.accesses_cut_short += other.accesses_cut_short;
+        self.receives_cut_short += other.receives_cut_short;
         self.peers_lost += other.peers_lost;
         self.credit_returned += other.credit_returned;
         self.stalls_reported += other.stalls_reported;

@@ -1,9 +1,9 @@
 //! Accesses take effect in posting order, and only with a good key, right and range.
 
-use selvedge_core::{Atomic, AtomicOp, Completion, Error, Flags};
+use selvedge_core::{Atomic, AtomicOp, Completion, Effect, Error, Flags};
 
 use super::{Access, Model, Op, Verb, What};
-use crate::buffers::{BLANK, payload};
+use crate::buffers::{BLANK, POISON, payload};
 
 impl Access {
     pub fn len(&self) -> usize {
@@ -16,6 +16,10 @@ impl Access {
 
     pub fn writes(&self) -> bool {
         !matches!(self.verb, Verb::Read | Verb::Atomic(Atomic { op: AtomicOp::Read, .. }))
+    }
+
+    fn offsets(&self) -> impl Iterator<Item = usize> {
+        self.ranges.iter().flat_map(|&(offset, len)| offset..offset + len)
     }
 
     /// Does the access to `memory`, and returns what was there.
@@ -46,6 +50,11 @@ impl Access {
         }
         old
     }
+}
+
+fn agree(found: &[u8], expected: &[u8], vague: &[bool]) -> bool {
+    found.len() == expected.len()
+        && (0..found.len()).all(|at| vague[at] || found[at] == expected[at])
 }
 
 fn number(bytes: &[u8]) -> u64 {
@@ -107,6 +116,8 @@ impl<'a> Model<'a> {
         let may_fail = self.may_fail(self.lives[user].process, peer);
         let mut memory = Self::first_contents(index, region.buffers.total()).to_vec();
         let (mut known, mut tally) = (true, self.tally);
+        // The bytes that a stopped access may or may not have changed.
+        let mut vague = vec![false; memory.len()];
         for (number, op, access) in self.accesses(index) {
             let late = region.revoked.is_some_and(|at| at < op.posted) && !access.ranges.is_empty();
             match op.status() {
@@ -120,7 +131,16 @@ impl<'a> Model<'a> {
                     tally.accesses_refused += 1;
                     continue;
                 }
-                Some(Err(Error::Cancelled | Error::TimedOut)) => continue,
+                Some(Err(_)) if op.effect == Some(Effect::None) => {
+                    let blank = op.fetched.iter().all(|&byte| byte == BLANK);
+                    assert!(blank && op.announced == 0, "op {number} had an effect after all");
+                    continue;
+                }
+                // Any part of it may have happened, but before the accesses that follow.
+                Some(Err(Error::Cancelled | Error::TimedOut)) if !may_fail => {
+                    access.offsets().for_each(|at| vague[at] |= access.writes());
+                    continue;
+                }
                 // Any part of it may have happened, at any later time.
                 _ => {
                     known &= !access.writes();
@@ -128,19 +148,34 @@ impl<'a> Model<'a> {
                 }
             }
             let old = access.apply(&mut memory);
+            let mut was_vague = Vec::from_iter(access.offsets().map(|at| vague[at]));
+            match access.verb {
+                Verb::Write => access.offsets().for_each(|at| vague[at] = false),
+                Verb::Atomic(_) if was_vague.contains(&true) => {
+                    access.offsets().for_each(|at| vague[at] = true);
+                    was_vague.fill(true);
+                }
+                _ => {}
+            }
             if known {
                 let mut fetched = op.fetched.clone();
                 if fetched.is_empty() {
                     fetched.extend(op.data.into_iter().flat_map(u64::to_le_bytes).take(old.len()));
                 }
-                assert!(!access.fetches() || fetched == old, "op {number} read wrong bytes");
+                let is_unchecked = !access.fetches() || op.discarded.is_some();
+                let is_right = is_unchecked || agree(&fetched, &old, &was_vague);
+                assert!(is_right, "op {number} read wrong bytes");
                 assert!(!op.overtaken || may_fail, "a message overtook op {number}");
                 tally.accesses_checked += 1;
             }
             let announced = op.announced == op.has(Flags::DATA).into();
             assert!(announced || may_fail, "the data of op {number} was lost");
         }
-        assert!(!known || region.remains.as_ref() == Some(&memory), "region {index} is wrong");
+        let remains = region.remains.as_deref().expect("it was removed");
+        assert!(!known || agree(remains, &memory, &vague), "region {index} is wrong");
+        // Only arithmetic makes the byte that returned buffers are filled with.
+        let computes = self.accesses(index).any(|(.., it)| matches!(it.verb, Verb::Atomic(_)));
+        assert!(computes || !remains.contains(&POISON), "region {index} got a returned buffer");
         self.tally = tally;
     }
 }

@@ -88,11 +88,15 @@ pub(super) struct End {
     pub cut: bool,
     pub stalled: bool,
     pub refused: bool,
+    /// It could not take a loan back at once.
+    pub revoking: bool,
     pub inbound: VecDeque<Packet>,
     /// How many of those wait for the sender's flush.
     pub held: usize,
     /// By key: the memory, and what the peer may do.
     pub loans: Vec<Option<(Span, Direction)>>,
+    /// The keys of the loans that were taken back, which the peer may still name.
+    pub revoked: Vec<u64>,
     /// The job, and whether the peer has done it.
     pub copy: Option<(CopyJob, bool)>,
     pub ticket: u32,
@@ -109,9 +113,11 @@ impl End {
             cut: false,
             stalled: false,
             refused: false,
+            revoking: false,
             inbound: VecDeque::new(),
             held: 0,
             loans: Vec::new(),
+            revoked: Vec::new(),
             copy: None,
             ticket: 0,
         }
@@ -197,6 +203,7 @@ impl Hub {
         let ended = end.closed || (over && end.inbound.is_empty());
         let opened = other.state != State::Ringing && (!ended || !end.inbound.is_empty());
         let writable = end.refused && !over && other.inbound.len() < self.manner.room;
+        let writable = writable || end.revoking;
         let news = match end.state {
             State::Ringing => true,
             State::Dialling => ended || opened,
@@ -229,7 +236,7 @@ impl Hub {
             end.state = State::Open;
             return Some(Event::Opened { link, address, traits });
         }
-        end.refused = false;
+        (end.refused, end.revoking) = (false, false);
         Some(Event::Writable(link))
     }
 
@@ -243,7 +250,10 @@ impl Hub {
             .map(|(span, _)| span.skip(job.remote.address as usize).take(local.len()))
             .filter(|remote| remote.len() == local.len());
         assert!(
-            remote.is_some() || other.is_gone() || self.manner.lies > 0,
+            remote.is_some()
+                || other.revoked.contains(&job.remote.key)
+                || other.is_gone()
+                || self.manner.lies > 0,
             "a direct copy named memory that is not lent: {job:?}"
         );
         let Some(remote) = remote else { return false };

@@ -418,6 +418,20 @@ unsafe impl Reach for Plug {
         assert!(loan.is_some(), "a loan was reclaimed twice");
     }
 
+    fn revoke(&mut self, link: LinkId, loan: Loan) -> bool {
+        let (index, hub) = (self.end(link), &mut *self.hub.borrow_mut());
+        assert!(hub.ends[index].loans[loan.key as usize].is_some(), "a loan was revoked twice");
+        let Manner { traits, hesitation, .. } = hub.manner;
+        let (is_late, end) = (hub.fault(hesitation), &mut hub.ends[index]);
+        end.revoking |= traits.revokes && is_late;
+        if !traits.revokes || is_late {
+            return false;
+        }
+        end.loans[loan.key as usize] = None;
+        end.revoked.push(loan.key);
+        true
+    }
+
     fn start_copy(&mut self, link: LinkId, job: &CopyJob) -> CopyStart {
         let (index, hub) = (self.end(link), &mut *self.hub.borrow_mut());
         assert!(hub.ends[index].copy.is_none(), "a link has two direct copies");

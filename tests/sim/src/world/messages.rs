@@ -48,6 +48,7 @@ impl<'a, N: Network<'a>> World<'a, N> {
         op.peer = source;
         op.flags.set(Flags::TAGGED, tag.is_some());
         op.flags.set(Flags::MULTI, multi);
+        op.flags.set(Flags::ABORTABLE, !multi && self.dice.chance(self.plan.abortables));
         let triggered = self.dice.chance(self.plan.triggers / 2);
         self.decorate(&mut op, triggered);
         // A silent receive hides which message it took, so most runs do without.
@@ -99,6 +100,7 @@ impl<'a, N: Network<'a>> World<'a, N> {
             let mut op = self.plain(life, What::Claimed(send), buffers);
             let sent = self.model.ops.get(send);
             op.flags.set(Flags::TAGGED, sent.is_none_or(|send| send.has(Flags::TAGGED)));
+            op.flags.set(Flags::ABORTABLE, self.dice.chance(self.plan.abortables));
             if self.post(op, Action::ReceiveClaimed(claim)) {
                 return;
             }

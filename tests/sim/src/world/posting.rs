@@ -1,7 +1,8 @@
 //! What all kinds of work share: buffers, options, posting, cancelling and counters.
 
 use selvedge_core::{
-    Action, Change, EndpointId, Error, Flags, Limit, Object, OpId, PeerId, Started, Trigger, Work,
+    Action, Awaited, Change, EndpointId, Error, Flags, Limit, Object, OpId, PeerId, Started,
+    Trigger, Work,
 };
 
 use super::World;
@@ -63,6 +64,8 @@ impl<'a, N: Network<'a>> World<'a, N> {
             taken: None,
             fetched: Vec::new(),
             data: None,
+            effect: None,
+            discarded: None,
             pieces: [0; 2],
             announced: 0,
             overtaken: false,
@@ -224,7 +227,15 @@ impl<'a, N: Network<'a>> World<'a, N> {
         let open = (0..self.model.ops.len()).filter(|&op| {
             self.model.ops[op].process == number && self.model.ops[op].ended.is_none()
         });
-        let Some(op) = self.dice.any(open) else { return };
+        // Little work is under way at any one time, so it is looked for.
+        let is_under_way = |&op: &usize| {
+            let pending = self.processes[number].domain.pending_op(self.model.ops[op].id);
+            use Awaited::{Answer, Copy, Payload, Room};
+            pending.is_some_and(|it| matches!(it.waits_for, Answer | Copy | Payload | Room))
+        };
+        let moving =
+            self.dice.any(open.clone().filter(is_under_way)).filter(|_| self.dice.chance(60));
+        let Some(op) = moving.or_else(|| self.dice.any(open)) else { return };
         let (id, process) = (self.model.ops[op].id, &mut self.processes[number]);
         match self.dice.below(12) {
             0 => {
@@ -243,7 +254,42 @@ impl<'a, N: Network<'a>> World<'a, N> {
                     self.complete(number, &completion);
                 }
             }
-            _ => _ = self.cancel_op(op),
+            3 | 4 if matches!(&self.model.ops[op].what, What::Access(it) if it.fetches()) => {
+                trace!("op {op} discards what it fetches");
+                if process.domain.discard_fetched(id) {
+                    let op = &mut self.model.ops[op];
+                    op.discarded = op.discarded.take().or(Some(op.room()));
+                }
+            }
+            _ => {
+                let is_receive = !matches!(self.model.ops[op].what, What::Access(_));
+                let comes_back =
+                    is_receive || self.plan.datagrams || self.plan.pipes.traits.revokes;
+                if self.cancel_op(op) && comes_back {
+                    self.end_alone(number, &[op]);
+                }
+            }
+        }
+    }
+
+    /// Sometimes checks that stopped work ends while no other process runs. Only sends may wait.
+    fn end_alone(&mut self, number: usize, stopped: &[usize]) {
+        let must_end = |op: &Op<'_>| op.is_abortable() && op.ended.is_none();
+        if !stopped.iter().any(|&op| must_end(&self.model.ops[op])) || self.dice.chance(60) {
+            return;
+        }
+        self.network.set_calm(true);
+        for _ in 0..1000 {
+            if !self.poll(number, 64) {
+                break;
+            }
+        }
+        self.network.set_calm(false);
+        self.read(number);
+        for &op in stopped {
+            let waits = must_end(&self.model.ops[op]) && !self.model.may_go_unheard(op);
+            let is_silent = self.model.ops[op].has(Flags::SILENT);
+            assert!(!waits || is_silent, "op {op} was stopped, and waits for its peer");
         }
     }
 
@@ -266,5 +312,9 @@ impl<'a, N: Network<'a>> World<'a, N> {
         trace!("process {process} ticks at {}", self.model.now);
         let next = self.processes[process].domain.tick(self.model.now);
         assert!(next.is_none_or(|next| next > self.model.now));
+        let (now, ops) = (self.model.now, &self.model.ops);
+        let is_late = |op: &Op<'_>| op.deadline.is_some_and(|deadline| deadline <= now);
+        let late = (0..ops.len()).filter(|&op| ops[op].process == process && is_late(&ops[op]));
+        self.end_alone(process, &Vec::from_iter(late));
     }
 }

@@ -25,7 +25,7 @@ fn a_receive_from_a_dead_peer_ends_once() {
 }
 
 #[test]
-fn a_closed_endpoint_stays_while_its_receive_fills_by_another_endpoints_link() {
+fn a_closed_endpoint_gives_up_a_receive_that_fills_by_another_endpoints_link() {
     let arena = Bump::new();
     let mut rig = Rig::new(&arena, Manner::PLAIN);
     let mut a = rig.node(&Rig::roomy());
@@ -38,10 +38,10 @@ fn a_closed_endpoint_stays_while_its_receive_fills_by_another_endpoints_link() {
     a.receive(closing, PeerId::ANY, rig.buffer(9000));
     a.domain.close_endpoint(&mut a.plug, closing, true).unwrap();
     settle([&mut a]);
-    assert!(!a.domain.is_gone(closing), "its buffer is still to be written");
+    assert!(a.domain.is_gone(closing), "it waits for the sender");
+    assert_eq!(a.outcomes(), [Err(Error::Closed)]);
     settle([&mut a, &mut b]);
-    assert_eq!(a.outcomes(), [Ok(())]);
-    assert!(a.domain.is_gone(closing));
+    assert_eq!((b.outcomes(), a.domain.usage().slots), (vec![Err(Error::Abandoned)], 0));
 }
 
 #[test]
