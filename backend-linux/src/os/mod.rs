@@ -3,6 +3,7 @@
 mod descriptor;
 pub(crate) mod fork;
 mod gate;
+pub(crate) mod halt;
 mod interruption;
 mod local;
 mod mapping;

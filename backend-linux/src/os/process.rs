@@ -8,20 +8,23 @@ use selvedge_core::transport::Direction;
 
 use super::check;
 
-/// Cross-memory attach: copies between `local` and the bytes at `address` in process `pid`. The
-/// kernel checks the remote side, so a wrong address is an error and nothing worse.
-pub(crate) fn copy(pid: i32, direction: Direction, local: Span, address: u64) -> io::Result<()> {
-    let address =
-        usize::try_from(address).map_err(|_| io::Error::from_raw_os_error(libc::EFAULT))?;
+/// Cross-memory attach: copies between `local` and the bytes that `there` names in process `pid`.
+/// The kernel reads `there` during the call and checks it, so whatever it holds is an error and
+/// nothing worse.
+pub(crate) fn copy(
+    pid: i32,
+    direction: Direction,
+    local: Span,
+    there: *const libc::iovec,
+) -> io::Result<()> {
     let here = libc::iovec { iov_base: local.as_ptr().cast(), iov_len: local.len() };
-    let there =
-        libc::iovec { iov_base: std::ptr::without_provenance_mut(address), iov_len: local.len() };
     let call = match direction {
-        Direction::Pull => libc::process_vm_readv,
-        Direction::Push => libc::process_vm_writev,
+        Direction::Pull => libc::SYS_process_vm_readv,
+        Direction::Push => libc::SYS_process_vm_writev,
     };
+    let (pid, one, flags) = (libc::c_long::from(pid), 1usize, 0usize);
     // SAFETY: a span is valid for the use that it is put to.
-    match check(unsafe { call(pid, &here, 1, &there, 1, 0) })? {
+    match check(unsafe { libc::syscall(call, pid, &raw const here, one, there, one, flags) })? {
         moved if moved as usize == local.len() => Ok(()),
         _ => Err(io::Error::from_raw_os_error(libc::EFAULT)),
     }
@@ -29,9 +32,12 @@ pub(crate) fn copy(pid: i32, direction: Direction, local: Span, address: u64) ->
 
 /// The word at `address` in process `pid`.
 pub(crate) fn read_word(pid: i32, address: u64) -> io::Result<u64> {
+    let address =
+        usize::try_from(address).map_err(|_| io::Error::from_raw_os_error(libc::EFAULT))?;
+    let there = libc::iovec { iov_base: std::ptr::without_provenance_mut(address), iov_len: 8 };
     let mut word = 0u64;
     // SAFETY: `word` outlives the span.
-    copy(pid, Direction::Pull, unsafe { Span::new((&raw mut word).cast(), 8) }, address)?;
+    copy(pid, Direction::Pull, unsafe { Span::new((&raw mut word).cast(), 8) }, &there)?;
     Ok(word)
 }
 

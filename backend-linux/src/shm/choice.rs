@@ -2,6 +2,8 @@
 
 use selvedge_core::transport::{CopyJob, Direction};
 
+use super::loans::Terms;
+
 /// A shared copy of more than this is faster than the lane, and always worth an invitation.
 const SHORT: usize = 128 << 10;
 /// For how long after its help a sender counts as polling, in nanoseconds.
@@ -28,7 +30,7 @@ impl Helper {
     pub(super) fn prefers_lane(&self, copy: &CopyJob, now: impl FnOnce() -> u64) -> bool {
         let is_stream = copy.among_many && copy.direction == Direction::Pull;
         is_stream
-            && copy.remote.key == 0
+            && Terms::of(copy.remote).allocation.is_none()
             && (!copy.may_share || (copy.local.len() <= SHORT && now() < self.polls_until))
     }
 

@@ -2,26 +2,23 @@
 //!
 //! A loan is an address in the lender, for cross-memory attach, or an offset in memory that the
 //! lender has shared. A receiver pulls chunks from the front while the sender, if it is at hand,
-//! pushes chunks from the back; they claim each by compare-and-swap.
-//!
-//! Two rules keep a closed link harmless. A writer raises `Writing` and then checks `Closed`,
-//! and a closer raises `Closed` and then waits out `Writing`. A reader checks `Closed` after its
-//! copy, and throws the bytes away if the lender may have reused them.
+//! pushes chunks from the back; they claim each by compare-and-swap. `loans` guards every copy.
 
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::Ordering;
 
 use selvedge_core::Span;
 use selvedge_core::transport::{CopyJob, CopyStart, Direction, Invitation, Loan};
 
 use super::copy::Copier;
 use super::half::Word;
-use super::job::{Job, Progress, WRITING};
+use super::job::{Job, Progress};
 use super::link::{Link, State};
-use super::{Settings, Shm, at};
-use crate::os::{self, process};
+use super::loans::{Borrower, Terms};
+use super::{Settings, Shm, at, restart};
+use crate::os::{self, halt, process};
 
-/// In `Word::Helped`: the helper could not write a chunk that it claimed.
-const HELP_FAILED: u32 = 1 << 31;
+/// In `Word::Helped`, between the ticket and the count: a chunk was claimed and not written.
+const HELP_FAILED: u32 = 1 << 15;
 
 /// Shorter copies are not worth sharing.
 const SHORTEST_SHARED: usize = 16 << 10;
@@ -40,48 +37,54 @@ fn unclaimed(ticket: u16, front: u32, back: u32) -> u32 {
 }
 
 impl Link {
-    fn lend(&mut self, span: Span) -> Option<Loan> {
-        let shared = self.socket.as_ref().filter(|_| self.announced && self.welcome.is_none());
-        let shared = shared.and_then(|socket| self.sharing.share(socket, span));
+    /// Lends only in ways that can be taken back.
+    fn lend(&mut self, span: Span, peer_will: Direction, cross_memory: bool) -> Option<Loan> {
+        let socket = self.socket.as_ref()?;
+        let is_watched = self.lender.watches(|| socket.credentials().ok()?.copy_target());
+        let may_map = self.announced
+            && self.welcome.is_none()
+            && (peer_will == Direction::Pull
+                || (is_watched && self.peer_word(Word::Restarts) != 0));
+        if may_map && let Some((allocation, offset)) = self.sharing.share(socket, span) {
+            return Some(self.lender.lend(Some(allocation), offset));
+        }
         let attaches = self.inbound.is_none() || self.peer_word(Word::Attaches) != 0;
-        shared.or_else(|| {
-            attaches.then(|| Loan { address: span.as_ptr().expose_provenance() as u64, key: 0 })
-        })
+        (cross_memory && is_watched && attaches)
+            .then(|| self.lender.lend(None, span.as_ptr().expose_provenance() as u64))
+    }
+
+    fn borrower(&self, loan: Loan) -> Option<Borrower<'_>> {
+        Some(Borrower { lender: self.inbound.as_ref()?, terms: Terms::of(loan) })
     }
 
     fn can_reach(&self, loan: Loan) -> bool {
         self.state == State::Live
-            && if loan.key == 0 { self.pid.is_some() } else { self.sharing.knows(loan) }
+            && self.borrower(loan).is_some_and(|it| it.stands())
+            && Terms::of(loan).allocation.map_or(self.pid.is_some(), |id| self.sharing.knows(id))
     }
 
     /// Moves the bytes at `offset` of a copy, for up to `len`.
     fn transfer(&self, copier: Copier, copy: &CopyJob, offset: usize, len: usize) -> bool {
-        let local = copy.local.skip(offset).take(len);
-        let remote =
-            Loan { address: copy.remote.address.wrapping_add(offset as u64), ..copy.remote };
-        match (remote.key, self.pid) {
-            (0, Some(pid)) => process::copy(pid, copy.direction, local, remote.address).is_ok(),
-            _ => self.sharing.with(remote, local.len(), |theirs| match copy.direction {
-                Direction::Pull => _ = copier.copy(local, theirs),
-                Direction::Push => _ = copier.copy(theirs, local),
-            }),
-        }
+        let Some(borrower) = self.borrower(copy.remote) else { return false };
+        let (local, address) =
+            (copy.local.skip(offset).take(len), copy.remote.address.wrapping_add(offset as u64));
+        let Some(allocation) = borrower.terms.allocation else {
+            return self
+                .pid
+                .is_some_and(|pid| borrower.attach(pid, copy.direction, local, address));
+        };
+        let restarts = borrower.terms.is_watched && self.sees_peer && restart::is_available();
+        self.sharing.with(allocation, address, local.len(), |theirs| match copy.direction {
+            Direction::Pull if restarts => borrower.copy(copier, local, theirs),
+            Direction::Pull => borrower.read(local, theirs),
+            Direction::Push => restarts && borrower.copy(copier, theirs, local),
+        })
     }
 
-    /// Whether the peer still stands by its loan, and its process id is still its own.
+    /// Whether the lender's process id is still its own, if the loan depends on that.
     fn is_lender_there(&self, loan: Loan) -> bool {
-        fence(Ordering::SeqCst);
-        let alive =
-            self.socket.as_ref().is_some_and(|socket| loan.key != 0 || !socket.is_hung_up());
-        alive && self.peer_word(Word::Closed) == 0
-    }
-
-    /// Runs `write` unless the lender has closed, in a way that a closing lender waits for.
-    fn while_writing(&self, loan: Loan, write: impl FnOnce() -> bool) -> bool {
-        self.out.word(Word::Writing).store(WRITING, Ordering::Relaxed);
-        let written = self.is_lender_there(loan) && write();
-        self.out.word(Word::Writing).store(0, Ordering::Release);
-        written
+        let is_mapped = Terms::of(loan).allocation.is_some();
+        self.socket.as_ref().is_some_and(|socket| is_mapped || !socket.is_hung_up())
     }
 
     /// Takes chunks from the front until none is left, and returns how many the helper took.
@@ -120,8 +123,9 @@ impl Link {
                 self.job = Some(Job { copy, progress });
                 self.help_outcome().map(|helped| helped && ok)
             }
+            (Progress::Stopping, _) => self.is_quiet().then_some(false),
             (_, Direction::Pull) => Some(whole() && self.is_lender_there(copy.remote)),
-            (_, Direction::Push) => Some(self.while_writing(copy.remote, whole)),
+            (_, Direction::Push) => Some(self.is_lender_there(copy.remote) && whole()),
         };
         outcome.inspect(|_| self.job = None)
     }
@@ -131,7 +135,7 @@ impl Link {
         let Some(Job { progress: Progress::Waiting { chunks, .. }, .. }) = self.job else {
             return Some(true);
         };
-        let helped = self.out.word(Word::Helped).load(Ordering::Acquire);
+        let helped = self.out.word(Word::Helped).load(Ordering::Acquire) & 0xffff;
         (helped & !HELP_FAILED >= chunks).then_some(helped == chunks)
     }
 
@@ -139,6 +143,7 @@ impl Link {
     pub(super) fn can_advance_copy(&self) -> bool {
         self.job.is_some_and(|job| match job.progress {
             Progress::Alone => true,
+            Progress::Stopping => self.state == State::Live && self.is_quiet(),
             _ => self.state == State::Live && self.help_outcome().is_some(),
         })
     }
@@ -146,24 +151,40 @@ impl Link {
 
 impl Shm {
     pub(super) fn lend_span(&mut self, id: u32, span: Span, peer_will: Direction) -> Option<Loan> {
-        let link = at(&mut self.links, id);
-        let writable = peer_will == Direction::Push;
-        // Waiting out a writer needs its control words.
-        if writable && link.inbound.is_none() {
-            return None;
-        }
-        let loan = link.lend(span).filter(|loan| loan.key != 0 || self.settings.cross_memory)?;
-        link.exposed |= writable;
-        if loan.key != 0 {
+        let loan = at(&mut self.links, id).lend(span, peer_will, self.settings.cross_memory)?;
+        if Terms::of(loan).allocation.is_some() {
             self.mapped.insert(id);
         }
         Some(loan)
     }
 
+    pub(super) fn revoke_loan(&mut self, id: u32, loan: Loan) -> bool {
+        let link = at(&mut self.links, id);
+        if link.lender.stands_by(loan) {
+            link.lender.revoke_all(&link.out);
+        }
+        self.is_recalled(id)
+    }
+
+    /// Ends a shared copy without its helper. Any other ends at the next event by itself.
+    pub(super) fn give_up_copy(&mut self, id: u32) {
+        let link = at(&mut self.links, id);
+        if let Some(Job {
+            progress: progress @ (Progress::Invited | Progress::Waiting { .. }),
+            ..
+        }) = &mut link.job
+        {
+            *progress = Progress::Stopping;
+            link.lender.revoke_all(&link.out);
+        }
+        self.is_recalled(id);
+        self.stir();
+    }
+
     /// Whether a loan can be copied. Memory is shared just before its first loan, so the news
     /// may still be in the socket.
     fn reaches_loan(&mut self, id: u32, loan: Loan) -> bool {
-        if !at(&mut self.links, id).sharing.knows(loan) {
+        if Terms::of(loan).allocation.is_some_and(|it| !at(&mut self.links, id).sharing.knows(it)) {
             self.read_signals(id);
         }
         at(&mut self.links, id).can_reach(loan)
@@ -184,7 +205,7 @@ impl Shm {
         let link = at(&mut self.links, id);
         let invitation = loan.map(|loan| {
             link.ticket = link.ticket.wrapping_add(1);
-            link.out.word(Word::Helped).store(0, Ordering::Relaxed);
+            link.out.word(Word::Helped).store(u32::from(link.ticket) << 16, Ordering::Relaxed);
             let all = unclaimed(link.ticket, 0, chunks_of(copy.local.len()).1);
             link.out.word(Word::Unclaimed).store(all, Ordering::Release);
             Invitation { loan, ticket: link.ticket.into() }
@@ -207,22 +228,28 @@ impl Shm {
         let (chunk, count) = chunks_of(from.len());
         let is_free = |seen: u32| seen >> 16 == invitation.ticket && seen >> 8 & 0xff < seen & 0xff;
         let word = inbound.word(Word::Unclaimed);
-        if !is_free(word.load(Ordering::Acquire)) {
+        if !is_free(word.load(Ordering::Acquire)) || !link.is_lender_there(copy.remote) {
             return;
         }
-        link.while_writing(copy.remote, || {
-            (1..=count).all(|helped| {
-                let claimed = word.fetch_update(Ordering::AcqRel, Ordering::Acquire, |seen| {
-                    is_free(seen).then(|| seen - 1)
-                });
-                let Ok(seen) = claimed else { return false };
-                let ok = link.transfer(copier, &copy, ((seen & 0xff) as usize - 1) * chunk, chunk);
-                inbound
-                    .word(Word::Helped)
-                    .store(if ok { helped } else { helped | HELP_FAILED }, Ordering::Release);
-                ok
-            })
-        });
+        for helped in 1..=count {
+            let claimed = word.fetch_update(Ordering::AcqRel, Ordering::Acquire, |seen| {
+                is_free(seen).then(|| seen - 1)
+            });
+            let Ok(seen) = claimed else { break };
+            let ok = link.transfer(copier, &copy, ((seen & 0xff) as usize - 1) * chunk, chunk);
+            // The peer may have given this copy up, and started another.
+            let before = invitation.ticket << 16 | (helped - 1);
+            let after = (before + 1) | if ok { 0 } else { HELP_FAILED };
+            let told = inbound.word(Word::Helped).compare_exchange(
+                before,
+                after,
+                Ordering::Release,
+                Ordering::Relaxed,
+            );
+            if !ok || told.is_err() {
+                break;
+            }
+        }
         if link.out.ring.needs_signal() {
             link.wake_peer();
         }
@@ -240,6 +267,12 @@ pub fn cross_memory_status(settings: &Settings) -> Result<(), String> {
         process::read_word(std::process::id() as i32, (&raw const word).expose_provenance() as u64)
     {
         return Err(format!("the kernel or a seccomp filter refuses process_vm_readv: {error}"));
+    }
+    if !halt::can_watch(std::process::id() as i32) {
+        return Err(
+            "/proc does not show this process, so a stopped peer could keep a buffer: mount it"
+                .into(),
+        );
     }
     let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
     const CAP_SYS_PTRACE: u64 = 1 << 19;

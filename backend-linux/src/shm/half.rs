@@ -4,7 +4,7 @@
 //! payloads. The lane is mapped only while it is in use, so an idle link costs three pages each way.
 
 use std::io;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 use selvedge_core::Span;
 use selvedge_core::link::ring::{self, RawWindow, Reader, Window, Writer};
@@ -28,21 +28,30 @@ const _: () = assert!(ring::body_limit(RING_END - RING_AT) >= FRAME_LIMIT);
 /// The control words, by offset. The file's maker writes them, except where noted.
 #[derive(Clone, Copy)]
 pub(super) enum Word {
-    /// Not zero once it has closed the link and may be reusing what it lent.
+    /// Not zero once it has closed the link.
     Closed = 0,
     /// Not zero if it can copy to and from the other process.
     Attaches = 4,
     /// Not zero while it waits for the other side to open this file by name. That side clears it.
     Named = 8,
-    /// Marks the time in which it may be writing into the other side's buffers.
-    Writing = 64,
+    /// Not zero if the other side can take back mapped memory that it is writing to.
+    Restarts = 12,
+    /// Changes whenever it takes its loans back.
+    Epoch = 16,
     /// Changes whenever it reports on the other side's lane, so that that side can time a load.
     Beat = 68,
     /// The chunks of its pull that nobody has claimed. Both sides swap it.
     Unclaimed = 128,
     /// The chunks of that pull that the other side has finished. That side writes it.
     Helped = 192,
+    /// Marks the time in which the other side may be touching a loan. That side writes it.
+    Borrowing = 196,
+    /// The thread that does so. That side writes it.
+    Borrower = 200,
 }
+
+/// Where the length of [`Half::range`] is, whatever the size of a process's words.
+const RANGE_LEN_AT: usize = 216;
 
 /// The ring's part of a mapping. Its size is a constant, and the ring keeps every offset within
 /// that size whatever the peer writes, so release builds do not check them again.
@@ -208,6 +217,13 @@ impl<E: End> Half<E> {
 
     pub(super) fn word(&self, word: Word) -> &AtomicU32 {
         self.control.word(word as usize)
+    }
+
+    /// The `iovec` by which the other side names a loan to the kernel. The maker may empty it.
+    pub(super) fn range(&self) -> &[AtomicUsize; 2] {
+        // SAFETY: both words are aligned and among the control words, which stay where they are
+        // for as long as this borrow. Every process uses them as atomics.
+        unsafe { &*self.mapping.span().as_ptr().add(RANGE_LEN_AT - size_of::<usize>()).cast() }
     }
 
     #[inline(always)]

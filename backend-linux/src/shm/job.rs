@@ -2,9 +2,6 @@
 
 use selvedge_core::transport::CopyJob;
 
-/// The value of `Word::Writing` that means it. Other values, as in a scribbled file, do not.
-pub(super) const WRITING: u32 = 0x5752_4954;
-
 /// A copy that this side has started.
 #[derive(Clone, Copy)]
 pub(super) struct Job {
@@ -21,4 +18,6 @@ pub(super) enum Progress {
         ok: bool,
         chunks: u32,
     },
+    /// It is given up, and waits until the helper has let go.
+    Stopping,
 }

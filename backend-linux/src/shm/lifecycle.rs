@@ -1,6 +1,6 @@
 //! A link from its opening to its end: attaching the peer's half, signals, and hanging up.
 
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::Ordering;
 
 use selvedge_core::Loss;
 use selvedge_core::link::handshake::Parameters;
@@ -8,8 +8,8 @@ use selvedge_core::transport::{Event, LinkId};
 
 use super::greeting::Capabilities;
 use super::half::{Inbound, Word};
-use super::link::State;
-use super::{Shm, at};
+use super::link::{Link, State};
+use super::{Shm, at, restart};
 use crate::os::process;
 use crate::report;
 
@@ -45,6 +45,9 @@ impl Shm {
                 }
             }
         }
+        link.sees_peer = pid.is_some_and(|pid| pid != 0);
+        let restarts = link.sees_peer && restart::is_available();
+        link.out.word(Word::Restarts).store(restarts.into(), Ordering::Release);
         link.out.word(Word::Attaches).store(link.pid.is_some().into(), Ordering::Release);
         if link
             .inbound
@@ -111,9 +114,30 @@ impl Shm {
         if !matches!(link.state, State::Closed(_)) {
             link.state = State::Closed(loss);
             link.out.word(Word::Closed).store(1, Ordering::Release);
-            // Pairs with the fence of a peer that is about to write: one of the two sees the other.
-            fence(Ordering::SeqCst);
+            link.lender.revoke_all(&link.out);
             self.end(id);
+        }
+    }
+
+    /// Whether a link's revoked loans are back. If not, an event says when they are.
+    pub(super) fn is_recalled(&mut self, id: u32) -> bool {
+        let is_quiet = at(&mut self.links, id).is_quiet();
+        if !is_quiet {
+            self.recalling.insert(id);
+            self.stir();
+        }
+        is_quiet
+    }
+
+    /// Looks at the peers that have yet to let go of revoked loans.
+    pub(super) fn watch_borrowers(&mut self, now: u64) {
+        for &id in self.recalling.iter().chain(self.ending.iter()) {
+            let Link { lender, out, .. } = at(&mut self.links, id);
+            // One that cannot be seen now is looked at again.
+            let _ = self.room.descriptors.spend(|| lender.look(out, now));
+        }
+        if !(self.recalling.is_empty() && self.ending.is_empty()) {
+            let _ = self.room.descriptors.fill();
         }
     }
 

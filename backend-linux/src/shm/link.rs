@@ -9,7 +9,8 @@ use super::choice::Helper;
 use super::distance::Distance;
 use super::greeting::is_passing;
 use super::half::{Inbound, Outbound, Word};
-use super::job::{Job, WRITING};
+use super::job::Job;
+use super::loans::Lender;
 use super::sharing::Sharing;
 use super::signals::Signal;
 use crate::os::{Descriptor, LocalSocket};
@@ -23,7 +24,7 @@ pub(super) enum State {
     Live,
     /// The peer has let go. What it had written is still offered.
     HungUp(Loss),
-    /// This side has let go, and waits only until the peer has stopped writing to its loans.
+    /// This side has let go, and waits only until the peer has let go of its loans.
     Closed(Loss),
 }
 
@@ -62,8 +63,9 @@ pub(super) struct Link {
     /// The reader's position at the last sweep, and at the last time that it parked.
     pub(super) swept_at: u32,
     pub(super) parked_at: u32,
-    /// The peer has been given an address to write to.
-    pub(super) exposed: bool,
+    /// The peer's process shows here. If this one shows there too, they share their threads' ids.
+    pub(super) sees_peer: bool,
+    pub(super) lender: Lender,
     pub(super) job: Option<Job>,
     pub(super) ticket: u16,
     pub(super) helper: Helper,
@@ -94,7 +96,8 @@ impl Link {
             barriers: false,
             swept_at: 0,
             parked_at: 0,
-            exposed: false,
+            sees_peer: false,
+            lender: Lender::default(),
             job: None,
             ticket: 0,
             helper: Helper::default(),
@@ -122,9 +125,9 @@ impl Link {
         }
     }
 
-    /// Whether the peer is certain not to write into this side's buffers again.
-    fn is_quiet(&self) -> bool {
-        !self.exposed || self.socket.is_none() || self.peer_word(Word::Writing) != WRITING
+    /// Whether the peer is certain not to touch a revoked loan again.
+    pub(super) fn is_quiet(&self) -> bool {
+        self.socket.is_none() || self.lender.is_quiet(&self.out)
     }
 
     /// Makes the peer's descriptor readable. A full socket is readable already, a closed one is

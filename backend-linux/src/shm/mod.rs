@@ -16,9 +16,11 @@ mod half;
 mod job;
 mod lifecycle;
 mod link;
+mod loans;
 mod names;
 mod pace;
 mod pending;
+mod restart;
 mod room;
 mod sharing;
 mod signals;
@@ -83,6 +85,8 @@ pub struct Shm {
     blocked: IdSet,
     /// Links with a direct copy under way.
     copying: IdSet,
+    /// Links whose peer may still be touching a loan that was revoked.
+    recalling: IdSet,
     /// Links on their way to being reported lost.
     ending: IdSet,
     /// Links that this side has asked for, and that are not open yet.
@@ -145,7 +149,7 @@ impl Watched {
 const TRAITS: LinkTraits = {
     let mut traits = LinkTraits::new(half::FRAME_LIMIT, 32 << 10);
     (traits.copy_limit, traits.arrives_on_send, traits.early) = (4 << 20, true, true);
-    (traits.direct_from, traits.gathers) = (16 << 10, false);
+    (traits.direct_from, traits.gathers, traits.revokes) = (16 << 10, false, true);
     traits
 };
 
@@ -171,6 +175,7 @@ impl Shm {
             arrivals: VecDeque::new(),
             blocked: IdSet::default(),
             copying: IdSet::default(),
+            recalling: IdSet::default(),
             ending: IdSet::default(),
             dials: Dials::new(),
             retrying: IdSet::default(),
@@ -231,9 +236,9 @@ impl Shm {
         self.links[id as usize] = Some(Box::new(link));
     }
 
-    fn lists(&mut self) -> [&mut IdSet; 7] {
-        let Self { hot, blocked, copying, ending, retrying, cramped, mapped, .. } = self;
-        [hot, blocked, copying, ending, retrying, cramped, mapped]
+    fn lists(&mut self) -> [&mut IdSet; 8] {
+        let Self { hot, blocked, copying, recalling, ending, retrying, cramped, mapped, .. } = self;
+        [hot, blocked, copying, recalling, ending, retrying, cramped, mapped]
     }
 }
 

@@ -3,7 +3,6 @@
 use std::sync::{Arc, Weak};
 
 use selvedge_core::Span;
-use selvedge_core::transport::Loan;
 
 use super::signals::Signal;
 use crate::Allocation;
@@ -21,8 +20,8 @@ pub(super) struct Sharing {
 }
 
 impl Sharing {
-    /// The loan of `span` as an offset in an allocation that the peer has, if it lies in one.
-    pub(super) fn share(&mut self, socket: &LocalSocket, span: Span) -> Option<Loan> {
+    /// The id of an allocation that the peer has, and the offset of `span`, if it lies in one.
+    pub(super) fn share(&mut self, socket: &LocalSocket, span: Span) -> Option<(u64, u64)> {
         let (allocation, offset) = Allocation::containing(span)?;
         let (id, file) = allocation.file()?;
         if !self.shared.iter().any(|(known, _)| *known == id) {
@@ -33,7 +32,7 @@ impl Sharing {
             Signal::Share(id, allocation.size() as u64).send(socket, Some(file)).ok()?;
             self.shared.push((id, Arc::downgrade(&allocation)));
         }
-        Some(Loan { address: offset as u64, key: id })
+        Some((id, offset as u64))
     }
 
     /// Has the peer unmap what this side has freed, and says whether anything is still shared.
@@ -57,19 +56,24 @@ impl Sharing {
         self.mapped.retain(|(known, _)| *known != id);
     }
 
-    /// Runs `action` on the `len` bytes that a loan names, if they are mapped here.
-    pub(super) fn with(&self, loan: Loan, len: usize, action: impl FnOnce(Span)) -> bool {
-        let Some((_, mapping)) = self.mapped.iter().find(|(id, _)| *id == loan.key) else {
+    /// Runs `copy` on the `len` bytes at `offset` of an allocation, if they are mapped here.
+    pub(super) fn with(
+        &self,
+        id: u64,
+        offset: u64,
+        len: usize,
+        copy: impl FnOnce(Span) -> bool,
+    ) -> bool {
+        let Some((_, mapping)) = self.mapped.iter().find(|(known, _)| *known == id) else {
             return false;
         };
         // SAFETY: the span does not outlive this borrow.
-        let span = unsafe { mapping.span() }
-            .skip(usize::try_from(loan.address).unwrap_or(usize::MAX))
-            .take(len);
-        (span.len() == len).then(|| action(span)).is_some()
+        let span =
+            unsafe { mapping.span() }.skip(usize::try_from(offset).unwrap_or(usize::MAX)).take(len);
+        span.len() == len && copy(span)
     }
 
-    pub(super) fn knows(&self, loan: Loan) -> bool {
-        loan.key == 0 || self.mapped.iter().any(|(id, _)| *id == loan.key)
+    pub(super) fn knows(&self, id: u64) -> bool {
+        self.mapped.iter().any(|(known, _)| *known == id)
     }
 }

@@ -14,6 +14,7 @@ use selvedge_core::transport::{
 use selvedge_core::{Address, Loss, Span};
 
 use super::half::Outbound;
+use super::loans::LOOK_EVERY;
 use super::names::{self, Listener};
 use super::{Port, Shm, Watched, at};
 use crate::Backend;
@@ -21,9 +22,6 @@ use crate::backend::NOT_ACCEPTED;
 use crate::id_set::IdSet;
 use crate::net::BadSetting;
 use crate::os::{Interest, Poller, process};
-
-/// How often a closed link looks whether its peer has stopped writing, in nanoseconds.
-const CLOSING_POLL: u64 = 1_000_000;
 
 impl Shm {
     #[inline(never)]
@@ -49,17 +47,18 @@ impl Shm {
             (link.needs_ring, link.needs_lane) = (false, false);
             return Some(Event::Writable(LinkId(id)));
         }
+        if let Some((id, ())) = self.recalling.search(|id| at(links, id).is_quiet().then_some(())) {
+            return Some(Event::Writable(LinkId(id)));
+        }
         if let Some((id, ok)) = self.copying.search(|id| at(links, id).advance_copy(copier)) {
             return Some(Event::Copied { link: LinkId(id), ok });
         }
         if let Some((id, loss)) = self.ending.search(|id| at(links, id).has_ended()) {
             return Some(self.free(id, loss));
         }
-        [&mut self.blocked, &mut self.copying, &mut self.ending]
-            .into_iter()
-            .for_each(IdSet::rewind);
-        self.eventful =
-            !(self.blocked.is_empty() && self.copying.is_empty() && self.ending.is_empty());
+        let lists = [&mut self.blocked, &mut self.recalling, &mut self.copying, &mut self.ending];
+        self.eventful = lists.iter().any(|list| !list.is_empty());
+        lists.into_iter().for_each(IdSet::rewind);
         None
     }
 }
@@ -123,10 +122,18 @@ unsafe impl Carry for Shm {
 }
 
 // SAFETY: spans are kept only in a link's copy job, which ends before `Copied` or `Lost`; a loan
-// is written to only while `Lost` is held back; and only destinations are written.
+// is touched only until `revoke` or `Lost` says otherwise; and only destinations are written.
 unsafe impl Reach for Shm {
     fn lend(&mut self, link: LinkId, span: Span, peer_will: Direction) -> Option<Loan> {
         self.lend_span(link.0, span, peer_will)
+    }
+
+    fn revoke(&mut self, link: LinkId, loan: Loan) -> bool {
+        self.revoke_loan(link.0, loan)
+    }
+
+    fn stop_copy(&mut self, link: LinkId) {
+        self.give_up_copy(link.0);
     }
 
     fn start_copy(&mut self, link: LinkId, job: &CopyJob) -> CopyStart {
@@ -238,8 +245,10 @@ impl Backend for Shm {
             let _ = self.room.descriptors.fill();
         }
         self.sweep(now);
-        let closing = (!self.ending.is_empty()).then_some(now + CLOSING_POLL);
-        [self.retry(now), self.paused_until, closing, self.tidy_due()].into_iter().flatten().min()
+        self.watch_borrowers(now);
+        let waits = !(self.ending.is_empty() && self.recalling.is_empty());
+        let look = waits.then_some(now + LOOK_EVERY);
+        [self.retry(now), self.paused_until, look, self.tidy_due()].into_iter().flatten().min()
     }
 
     fn is_hot(&self) -> bool {
