@@ -1,9 +1,11 @@
 //! Direct copy by RDMA reads and writes, between a peer's loan and local memory.
 
-use selvedge_core::Span;
 use selvedge_core::transport::{CopyJob, CopyStart, Direction, Event, LinkId, Loan};
+use selvedge_core::{Loss, Span};
+use selvedge_linux::{os, report};
 
-use super::copies::LOANS_PER_LINK;
+use super::connection::Stage;
+use super::copies::{LASTING_LOAN, LOANS_PER_LINK, LONG_LOAN, Recall};
 use super::verbs::Verbs;
 use crate::ibv::Access;
 use crate::ibv::abi::{IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE};
@@ -11,8 +13,6 @@ use crate::srq::Piece;
 
 /// Anything shorter is copied in segments sooner than it is pinned and unpinned.
 const WORTH_REGISTERING: usize = 256 << 10;
-/// Set in a loan's key, above the remote key, if the whole loan is worth registering for.
-const LONG_LOAN: u64 = 1 << 32;
 
 impl Verbs {
     pub(super) fn make_loan(
@@ -27,26 +27,46 @@ impl Verbs {
             Direction::Push => Access::RemoteWrite,
         };
         let long = span.len() >= WORTH_REGISTERING;
-        let loans = &mut self.connections[number].copies.loans;
+        let copies = &mut self.connections[number].copies;
         let key = match self.registrar.lasting_key(span, access) {
-            Some(key) => key,
-            None if long && loans.len() < LOANS_PER_LINK => {
-                loans.push(self.registrar.transient(span, access)?);
-                loans.last()?.remote_key
+            Some(key) => {
+                copies.lasting += 1;
+                u64::from(key) | LASTING_LOAN
+            }
+            None if long && copies.loans.len() < LOANS_PER_LINK => {
+                copies.loans.push(self.registrar.transient(span, access)?);
+                copies.loans.last()?.remote_key.into()
             }
             None => return None,
         };
-        Some(Loan {
-            address: span.as_ptr() as u64,
-            key: u64::from(key) | if long { LONG_LOAN } else { 0 },
-        })
+        Some(Loan { address: span.as_ptr() as u64, key: key | if long { LONG_LOAN } else { 0 } })
     }
 
     pub(super) fn end_loan(&mut self, link: LinkId, loan: Loan) {
         if let Some(number) = self.connections.of_link(link) {
-            let loans = &mut self.connections[number].copies.loans;
-            loans.retain(|registration| registration.remote_key != loan.key as u32);
+            self.connections[number].copies.end_loan(loan);
         }
+    }
+
+    pub(super) fn revoke_loan(&mut self, link: LinkId, loan: Loan) -> bool {
+        let Some(number) = self.connections.open(link) else { return false };
+        let connection = &mut self.connections[number];
+        let recall = connection.copies.recall(loan, os::now());
+        match recall {
+            // The engine asks in the order of its recalls, so the first to wait is due first.
+            Recall::Wait(_) if connection.deadline.is_some() => {}
+            Recall::Wait(left) => self.enter(number, Stage::Open, Some(left)),
+            Recall::Deregister => connection.copies.end_loan(loan),
+            Recall::EndLink => {
+                report!(
+                    "ending the RDMA link to {:?}, which has not let go of the shareable buffer \
+                     of a cancelled access: give such accesses a timeout, and the link is kept",
+                    connection.address
+                );
+                self.stop(number, Loss::Failed);
+            }
+        }
+        recall == Recall::Deregister
     }
 
     pub(super) fn post_copy(&mut self, link: LinkId, job: &CopyJob) -> CopyStart {

@@ -225,7 +225,8 @@ impl Verbs {
         if self.connections[number].stage != Stage::Open {
             return self.stop(number, Loss::Removed);
         }
-        self.enter(number, Stage::Closing, Some(self.timeouts.linger));
+        let linger = self.connections[number].copies.linger(self.timeouts.linger);
+        self.enter(number, Stage::Closing, Some(linger));
         self.post_marker(number);
     }
 
@@ -335,7 +336,12 @@ impl Verbs {
                 _ if !settled => self.wake_at(now),
                 Stage::Draining(loss) => self.finish(number, loss),
                 Stage::Probing(nudges) => self.nudge(number, nudges + 1),
-                Stage::Dialling | Stage::Greeting | Stage::Open => {}
+                // A loan's grace has passed, so the engine should ask for it again.
+                Stage::Open => {
+                    self.enter(number, stage, None);
+                    self.report(number, Event::Writable);
+                }
+                Stage::Dialling | Stage::Greeting => {}
             }
         }
     }

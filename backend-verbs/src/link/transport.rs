@@ -101,6 +101,10 @@ unsafe impl Reach for Verbs {
         self.end_loan(link, loan);
     }
 
+    fn revoke(&mut self, link: LinkId, loan: Loan) -> bool {
+        self.revoke_loan(link, loan)
+    }
+
     fn start_copy(&mut self, link: LinkId, job: &CopyJob) -> CopyStart {
         self.post_copy(link, job)
     }

@@ -228,6 +228,37 @@ fn a_copy_beyond_its_loan_fails_only_its_own_link() {
 }
 
 #[test]
+fn a_loan_comes_back_from_a_peer_that_does_nothing() {
+    let (mut lender, mut copier) = (Node::new(8), Node::new(8));
+    let (out, back) = lender.connect(&mut copier);
+    let mut lent = vec![1; 256 << 10];
+    let loan = lender.verbs.lend(out, span(&mut lent), Direction::Push).unwrap();
+    assert!(!lender.verbs.revoke(out, loan), "the peer had no time to let go");
+    lender.until(|lender| lender.verbs.revoke(out, loan).then_some(()));
+    assert_eq!(lender.verbs.usage().transient_registrations, 0);
+    lender.check(out, &mut copier);
+
+    let mut late = vec![2; 256 << 10];
+    copy(&mut copier, back, Direction::Push, &mut late, loan);
+    copier.until(|copier| copier.lost.pop());
+    assert!(lent.iter().all(|&byte| byte == 1), "a revoked key still works");
+}
+
+#[test]
+fn a_shareable_loan_comes_back_with_its_link() {
+    let (mut lender, mut copier) = (Node::new(8), Node::new(8));
+    let (out, _) = lender.connect(&mut copier);
+    let allocation = Allocation::new(1 << 16, true).unwrap();
+    // SAFETY: the allocation outlives the link.
+    let loan = lender.verbs.lend(out, unsafe { allocation.span() }, Direction::Push).unwrap();
+    let lost = lender.until(|lender| {
+        assert!(!lender.verbs.revoke(out, loan), "the peer still has the key");
+        lender.lost.pop()
+    });
+    assert_eq!(lost, (out, Loss::Failed));
+}
+
+#[test]
 fn crossed_dials_give_one_link_and_an_endpoint_can_dial_itself() {
     let (mut a, mut b) = (Node::new(8), Node::new(8));
     let (ab, ba) = (a.dial(&b.address), b.dial(&a.address));
