@@ -162,8 +162,7 @@ impl Engine {
     }
 
     /// Discards an endpoint's unfinished work, and waits only for injects, which the program cannot
-    /// wait for itself. While a stopped peer may still write to a buffer, it fails with
-    /// `FI_EBUSY`, and can be called again.
+    /// wait for itself. If a peer breaks the protocol to keep a buffer, it fails with `FI_EBUSY`.
     pub fn close(&self, endpoint: EndpointId) -> Result {
         let entered = self.control()?;
         self.listeners.0.borrow_mut().retain(|&(owner, _)| owner != endpoint);
@@ -174,11 +173,15 @@ impl Engine {
         self.shared.wait_until(Some(linger), |it| it.is_drained(endpoint).then_some(()));
         // A second call finds it closed already.
         let _ = self.shared.lock().abort_endpoint(endpoint, false);
-        let released =
-            self.shared.wait_until(Some(patience), |it| it.is_released(endpoint).then_some(()));
+        let wait = |limit| self.shared.wait_until(limit, |it| it.is_gone(endpoint).then_some(()));
+        // Links that hold no buffer end within their own time limits.
+        let released = wait(Some(patience)).or_else(|| {
+            let is_released = self.shared.lock().is_released(endpoint);
+            is_released.then(|| wait(None))?
+        });
         self.gate.release();
         released.ok_or_else(|| {
-            log::error!("cannot close an endpoint: a stopped peer may still write to its buffers");
+            log::error!("cannot close an endpoint: a faulty peer has kept one of its buffers");
             Errno(FI_EBUSY)
         })
     }

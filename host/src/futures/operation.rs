@@ -13,8 +13,9 @@ use crate::{Completion, Report};
 /// keeps its endpoint open.
 ///
 /// Dropping it loses no message. A send or an access goes on, and only the news of its end is lost.
-/// A receive is cancelled; if it had matched already, its message goes to the next receive that
-/// fits, ahead of later messages.
+/// A read or an atomic writes nothing more into [`Memory`](crate::Memory), and a long read may be
+/// cancelled for that. A receive is cancelled; if it had matched already, its message goes to the
+/// next receive that fits, ahead of later messages.
 #[must_use = "dropping a receive cancels it, and dropping a send hides its failure"]
 pub struct Operation {
     pub(super) open: Arc<Open>,
@@ -56,7 +57,11 @@ impl Drop for Operation {
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket.filter(|_| !self.open.is_inherited()) {
             // What it held is dropped outside the lock.
-            self.open.enter(|state| state.ledger.abandon(&mut state.endpoint, ticket));
+            self.open.enter(|state| {
+                // Taking a buffer back makes progress.
+                state.changed |= state.ledger.fills_memory(ticket);
+                state.ledger.abandon(&mut state.endpoint, ticket)
+            });
         }
     }
 }

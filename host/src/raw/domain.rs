@@ -229,10 +229,10 @@ impl Domain {
 
     /// Whether no peer can touch the buffers of a closed endpoint any more.
     pub fn is_released(&self, endpoint: EndpointId) -> bool {
-        self.is_inherited() || self.is_gone(endpoint)
+        self.is_inherited() || self.engine.domain.is_released(endpoint)
     }
 
-    /// How long a running peer may take to let go of a closed endpoint's buffers.
+    /// How long a closed endpoint's links may take to deliver what they have taken.
     pub fn close_patience(&self) -> Duration {
         self.config.timeouts.linger + Duration::from_millis(100)
     }

@@ -66,16 +66,16 @@ impl Domain {
     /// accepted sends and accesses to end. What is left ends with [`ErrorKind::Closed`] if
     /// `report` is set, and silently otherwise.
     ///
-    /// It then waits as long again for peers to let go of its buffers. Only a peer that is stopped
-    /// in the middle of a copy does not: then [`is_released`](Self::is_released) is still
-    /// false, and those buffers must stay allocated.
+    /// It then takes its buffers back, even from a peer that is stopped in the middle of a copy,
+    /// and waits as long again for completed sends to leave. Only a peer or a transport that
+    /// breaks its protocol can leave [`is_released`](Self::is_released) false.
     pub fn close_endpoint(&mut self, endpoint: EndpointId, report: bool) -> Result<(), ErrorKind> {
         self.name(endpoint)?;
         let linger = Some(self.config().timeouts.linger);
         until(self, linger, |this| this.is_flushed(endpoint).then_some(()));
         self.abort_endpoint(endpoint, report)?;
         let patience = Some(self.close_patience());
-        until(self, patience, |this| this.is_released(endpoint).then_some(()));
+        until(self, patience, |this| (this.is_inherited() || this.is_gone(endpoint)).then_some(()));
         Ok(())
     }
 

@@ -357,7 +357,7 @@ impl Drop for Domain {
         if self.raw.enter().close_all() {
             drop(ManuallyDrop::into_inner(buffers));
         } else {
-            log::warn!("a stopped peer may still write to a buffer, so the buffers are leaked");
+            log::warn!("a faulty peer or transport has kept a buffer, so none is freed");
         }
     }
 }

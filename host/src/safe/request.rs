@@ -206,7 +206,17 @@ impl<'a> Request<'a> {
         self.flag(Flags::MULTI)
     }
 
-    /// Gives up if it has not matched this long from now.
+    /// Lets the receive's [`timeout`](Self::timeout), and cancelling it, also act while its message
+    /// is arriving, so that a sender that stops cannot keep it waiting. That message is then lost:
+    /// the completion names it, and a send that still waits fails with
+    /// [`Abandoned`](ErrorKind::Abandoned). A [`multi`](Self::multi) receive is refused.
+    pub fn abortable(self) -> Self {
+        self.flag(Flags::ABORTABLE)
+    }
+
+    /// Gives up this long from now. An access then ends whatever its peer does, and its
+    /// [`effect`](crate::Report::effect) says what it may have done. A message gives up only if it
+    /// has not matched, unless its receive is [`abortable`](Self::abortable).
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.work.deadline = Some(crate::raw::now().saturating_add(nanoseconds(timeout)));
         self
@@ -242,6 +252,12 @@ impl<'a> Request<'a> {
     pub(crate) fn reject(self, error: ErrorKind) -> Rejected {
         let buffer = if let Bytes::Owned(buffer) = self.bytes { Some(buffer) } else { None };
         Rejected { error, buffer }
+    }
+
+    /// Whether it is a read or an atomic whose buffer may be a piece of `Memory`.
+    pub(crate) fn may_fetch_into_memory(&self) -> bool {
+        matches!(self.work.action, Action::Read(_) | Action::Atomic(..))
+            && matches!(&self.bytes, Bytes::Owned(buffer) if buffer.as_slice().is_none())
     }
 
     /// The buffer of a receive, checked as posting would check it.

@@ -34,6 +34,8 @@ pub(super) struct Entry {
     context: u64,
     deadline: Option<u64>,
     waker: Option<Waker>,
+    /// It is a read or a fetch whose buffer the program may still be able to reach.
+    fills_memory: bool,
     /// What it accepts, if it is a receive.
     filter: Option<Filter>,
     /// The parcel that it delivers, in place of whatever the engine gives it.
@@ -75,6 +77,7 @@ impl Ledger {
         endpoint: &mut Endpoint,
         mut request: Request<'_>,
     ) -> Result<Ticket, Rejected> {
+        let fills_memory = request.may_fetch_into_memory();
         let work = &mut request.work;
         let is_plain =
             !work.flags.contains(Flags::MULTI) && work.trigger.is_none() && work.counter.is_none();
@@ -96,7 +99,8 @@ impl Ledger {
             Some((_, report)) => Stage::Ended(Completion::of(report, request.into_destination()?)),
             None => Stage::Posted(endpoint.post(request)?),
         };
-        let entry = Entry { stage, context, deadline, waker: None, filter, parcel: None };
+        let entry =
+            Entry { stage, context, deadline, waker: None, fills_memory, filter, parcel: None };
         self.entries.insert(ticket, entry);
         parcel.inspect(|&(parcel, _)| self.assign(parcel, ticket));
         Ok(ticket)
@@ -168,12 +172,23 @@ impl Ledger {
         cancelled
     }
 
+    pub(super) fn fills_memory(&self, ticket: Ticket) -> bool {
+        self.entries[&ticket].fills_memory
+    }
+
     /// Forgets a future that was dropped, and returns what it held.
     pub(super) fn abandon(&mut self, endpoint: &mut Endpoint, ticket: Ticket) -> Option<Entry> {
         if self.entries[&ticket].filter.is_some()
             && let Some(parcel) = self.give_up_message(endpoint, ticket)
         {
             self.hand_on(endpoint, parcel, ticket);
+        }
+        if let Entry { stage: Stage::Posted(op), fills_memory: true, .. } = self.entries[&ticket]
+            && !endpoint.raw.enter().discard_fetched(op)
+        {
+            // The peer has the buffer, and the transport needs a moment to take it back.
+            let _ = endpoint.cancel(op);
+            self.unwanted.extend(endpoint.wait_for(op).ok().and_then(|it| it.buffer));
         }
         self.entries.remove(&ticket)
     }
