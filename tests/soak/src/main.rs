@@ -2,6 +2,7 @@
 //! closes, stops and restarts them at random. One worker is never ended, so that its leaks add up.
 
 mod lines;
+mod probes;
 mod supervisor;
 mod traffic;
 mod worker;

@@ -47,8 +47,9 @@ impl Worker {
         answer.with_context(|| format!("worker {} hangs", self.life))
     }
 
-    /// Reads the operations checked since the last report, and the private memory in KiB.
-    fn report(&mut self) -> Result<[u64; 2]> {
+    /// Reads the operations checked since the last report, the private memory in KiB, and the
+    /// accesses that have timed out under way.
+    fn report(&mut self) -> Result<[u64; 3]> {
         let numbers =
             self.answer()?.iter().map(|word| word.parse()).collect::<Result<Vec<_>, _>>()?;
         numbers.try_into().ok().context("a malformed report")
@@ -72,6 +73,7 @@ struct Tally {
     closes: u32,
     stops: u32,
     operations: u64,
+    timeouts: u64,
 }
 
 struct Job<'a> {
@@ -132,7 +134,8 @@ impl Job<'_> {
     fn check(&mut self) -> Result<u64> {
         self.workers.iter_mut().try_for_each(|worker| worker.tell("check"))?;
         let reports = self.workers.iter_mut().map(Worker::report).collect::<Result<Vec<_>>>()?;
-        self.tally.operations += reports.iter().map(|[operations, _]| operations).sum::<u64>();
+        self.tally.operations += reports.iter().map(|[operations, ..]| operations).sum::<u64>();
+        self.tally.timeouts += reports.iter().map(|[.., timeouts]| timeouts).sum::<u64>();
         self.workers.iter_mut().try_for_each(|worker| worker.tell("resume"))?;
         Ok(reports[0][1])
     }
@@ -159,5 +162,6 @@ pub fn run(transport: &str, time: Duration) -> Result<()> {
         started.elapsed()
     );
     ensure!(late <= early + DRIFT, "the survivor's memory grows");
+    ensure!(job.tally.timeouts > 0, "no access timed out, so no guard was checked");
     Ok(())
 }

@@ -10,6 +10,7 @@ use selvedge::{
 };
 
 use crate::SLOTS;
+use crate::probes::Probes;
 
 const LONGEST: usize = 300 << 10;
 /// Enough for any start or length.
@@ -40,6 +41,7 @@ pub struct Traffic {
     pub endpoint: Endpoint,
     /// Messages and reads whose bytes were right.
     pub checked: u64,
+    pub probes: Probes,
     life: u64,
     /// By life.
     peers: BTreeMap<u64, Peer>,
@@ -85,10 +87,12 @@ impl Traffic {
         let mut how = Registration::new(Rights::all());
         how.key = Some(KEY);
         endpoint.register(memory(LANES as usize * LANE_BYTES)?, how)?;
+        let probes = Probes::new(&mut endpoint, memory)?;
         let (peers, posted, scratch) = (BTreeMap::new(), BTreeMap::new(), vec![1; LONGEST]);
         let mut this = Self {
             endpoint,
             checked: 0,
+            probes,
             life,
             peers,
             latest: BTreeMap::new(),
@@ -142,6 +146,9 @@ impl Traffic {
         self.peers.retain(|_, peer| peer.open > 0 || self.endpoint.remove_peer(peer.id).is_err());
         for (&life, peer) in &mut self.peers {
             while peer.open <= WINDOW && peer.allowance > 0 && !peer.doomed {
+                if fastrand::u8(..8) == 0 && self.probes.start(&mut self.endpoint, life, peer.id)? {
+                    peer.open += 1;
+                }
                 let start = fastrand::usize(..LONGEST);
                 let is_access = fastrand::u8(..4) == 0;
                 let len = length(if is_access { LANE_BYTES } else { LONGEST });
@@ -180,6 +187,13 @@ impl Traffic {
                 self.judge_message(&done, &memory)?;
             }
             return self.receive(memory);
+        }
+        if let Some(life) = Probes::life_of(&done) {
+            let peer = self.peers.get_mut(&life).context("a probe outlived its peer")?;
+            let is_fine = matches!(done.status, Ok(()) | Err(ErrorKind::TimedOut));
+            ensure!(is_fine || (lost && peer.doomed), "a probe of {life} failed: {done:?}");
+            peer.open -= u32::from(self.probes.judge(&mut self.endpoint, &done)?);
+            return Ok(());
         }
         let (life, start, len) = unpack(done.context);
         let peer = self.peers.get_mut(&life).context("an operation ended twice")?;

@@ -59,7 +59,10 @@ pub fn run(transport: &str, life: u64) -> Result<()> {
         };
         if reached {
             goal = Goal::Nothing;
-            println!("{} {}", std::mem::take(&mut traffic.checked), private_memory()?);
+            traffic.probes.check_region().context(life)?;
+            let [checked, timeouts] =
+                [&mut traffic.checked, &mut traffic.probes.timeouts].map(std::mem::take);
+            println!("{checked} {} {timeouts}", private_memory()?);
         }
         // An order is the only nudge that a sleeper gets, so a lost wake-up fails a check.
         let woken = !asleep || wait([traffic.endpoint.as_fd(), orders.pipe.as_fd()], PATIENCE);
@@ -72,7 +75,7 @@ pub fn run(transport: &str, life: u64) -> Result<()> {
     }
     let checked = traffic.checked;
     drop(traffic);
-    println!("{checked} 0");
+    println!("{checked} 0 0");
     Ok(())
 }
 
