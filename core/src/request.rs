@@ -45,7 +45,7 @@ pub(crate) enum Stage {
     /// A peer's long access.
     Serving,
     /// Stopped, and waiting for the transport to give its buffer back.
-    Recalling,
+    Revoking,
 
     /// On no list, between two stages of one call.
     Loose,
@@ -81,7 +81,7 @@ impl Stage {
             Pulling,
             Filling,
             Serving,
-            Recalling,
+            Revoking,
         ]
     };
 }

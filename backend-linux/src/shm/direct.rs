@@ -163,7 +163,7 @@ impl Shm {
         if link.lender.stands_by(loan) {
             link.lender.revoke_all(&link.out);
         }
-        self.is_recalled(id)
+        self.is_revoked(id)
     }
 
     /// Ends a shared copy without its helper. Any other ends at the next event by itself.
@@ -177,7 +177,7 @@ impl Shm {
             *progress = Progress::Stopping;
             link.lender.revoke_all(&link.out);
         }
-        self.is_recalled(id);
+        self.is_revoked(id);
         self.stir();
     }
 

@@ -120,10 +120,10 @@ impl Shm {
     }
 
     /// Whether a link's revoked loans are back. If not, an event says when they are.
-    pub(super) fn is_recalled(&mut self, id: u32) -> bool {
+    pub(super) fn is_revoked(&mut self, id: u32) -> bool {
         let is_quiet = at(&mut self.links, id).is_quiet();
         if !is_quiet {
-            self.recalling.insert(id);
+            self.revoking.insert(id);
             self.stir();
         }
         is_quiet
@@ -131,12 +131,12 @@ impl Shm {
 
     /// Looks at the peers that have yet to let go of revoked loans.
     pub(super) fn watch_borrowers(&mut self, now: u64) {
-        for &id in self.recalling.iter().chain(self.ending.iter()) {
+        for &id in self.revoking.iter().chain(self.ending.iter()) {
             let Link { lender, out, .. } = at(&mut self.links, id);
             // One that cannot be seen now is looked at again.
             let _ = self.room.descriptors.spend(|| lender.look(out, now));
         }
-        if !(self.recalling.is_empty() && self.ending.is_empty()) {
+        if !(self.revoking.is_empty() && self.ending.is_empty()) {
             let _ = self.room.descriptors.fill();
         }
     }

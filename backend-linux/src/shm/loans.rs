@@ -58,12 +58,12 @@ pub(super) struct Lender {
     epoch: u32,
     /// The peer's process, if its threads can be watched. Unknown until the first loan.
     watched: Option<Option<i32>>,
-    recall: Option<Recall>,
+    revocation: Option<Revocation>,
 }
 
 /// A wait for a borrower that may be inside a copy of an earlier epoch.
 #[derive(Clone, Copy, Default)]
-struct Recall {
+struct Revocation {
     next_look: u64,
     was_halted: bool,
 }
@@ -92,25 +92,26 @@ impl Lender {
         // Pairs with the fence of a peer that is about to copy: one of the two sees the other.
         fence(Ordering::SeqCst);
         out.range()[1].store(0, Ordering::SeqCst);
-        self.recall = self.watched.flatten().map(|_| Recall::default());
+        self.revocation = self.watched.flatten().map(|_| Revocation::default());
     }
 
     /// Whether the peer is certain not to touch a revoked loan again.
     pub(super) fn is_quiet(&self, out: &Outbound) -> bool {
-        self.recall.is_none()
+        self.revocation.is_none()
             || [0, mark(self.epoch)].contains(&out.word(Word::Borrowing).load(Ordering::Acquire))
     }
 
     /// Looks whether the thread that keeps it from being quiet has halted.
     pub(super) fn look(&mut self, out: &Outbound, now: u64) -> io::Result<()> {
-        let is_due = |it: &Recall| it.next_look <= now && !self.is_quiet(out);
-        let (Some(recall), Some(Some(pid))) = (self.recall.filter(is_due), self.watched) else {
+        let is_due = |it: &Revocation| it.next_look <= now && !self.is_quiet(out);
+        let (Some(revocation), Some(Some(pid))) = (self.revocation.filter(is_due), self.watched)
+        else {
             return Ok(());
         };
         let was_halted = halt::is_halted(pid, out.word(Word::Borrower).load(Ordering::Relaxed))?;
         // A thread shows as stopped a moment before it leaves the CPU, and only that restarts it.
-        self.recall = (!(was_halted && recall.was_halted))
-            .then_some(Recall { next_look: now + LOOK_EVERY, was_halted });
+        self.revocation = (!(was_halted && revocation.was_halted))
+            .then_some(Revocation { next_look: now + LOOK_EVERY, was_halted });
         Ok(())
     }
 }

@@ -86,7 +86,7 @@ pub struct Shm {
     /// Links with a direct copy under way.
     copying: IdSet,
     /// Links whose peer may still be touching a loan that was revoked.
-    recalling: IdSet,
+    revoking: IdSet,
     /// Links on their way to being reported lost.
     ending: IdSet,
     /// Links that this side has asked for, and that are not open yet.
@@ -175,7 +175,7 @@ impl Shm {
             arrivals: VecDeque::new(),
             blocked: IdSet::default(),
             copying: IdSet::default(),
-            recalling: IdSet::default(),
+            revoking: IdSet::default(),
             ending: IdSet::default(),
             dials: Dials::new(),
             retrying: IdSet::default(),
@@ -237,8 +237,8 @@ impl Shm {
     }
 
     fn lists(&mut self) -> [&mut IdSet; 8] {
-        let Self { hot, blocked, copying, recalling, ending, retrying, cramped, mapped, .. } = self;
-        [hot, blocked, copying, recalling, ending, retrying, cramped, mapped]
+        let Self { hot, blocked, copying, revoking, ending, retrying, cramped, mapped, .. } = self;
+        [hot, blocked, copying, revoking, ending, retrying, cramped, mapped]
     }
 }
 

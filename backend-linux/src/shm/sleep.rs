@@ -137,7 +137,7 @@ impl Shm {
             && !self.has_input()
             && !any(&self.blocked, Link::may_have_room)
             && !any(&self.copying, Link::can_advance_copy)
-            && !any(&self.recalling, Link::is_quiet)
+            && !any(&self.revoking, Link::is_quiet)
             && !any(&self.ending, |link| link.has_ended().is_some());
         self.armed
     }

@@ -47,7 +47,7 @@ impl Shm {
             (link.needs_ring, link.needs_lane) = (false, false);
             return Some(Event::Writable(LinkId(id)));
         }
-        if let Some((id, ())) = self.recalling.search(|id| at(links, id).is_quiet().then_some(())) {
+        if let Some((id, ())) = self.revoking.search(|id| at(links, id).is_quiet().then_some(())) {
             return Some(Event::Writable(LinkId(id)));
         }
         if let Some((id, ok)) = self.copying.search(|id| at(links, id).advance_copy(copier)) {
@@ -56,7 +56,7 @@ impl Shm {
         if let Some((id, loss)) = self.ending.search(|id| at(links, id).has_ended()) {
             return Some(self.free(id, loss));
         }
-        let lists = [&mut self.blocked, &mut self.recalling, &mut self.copying, &mut self.ending];
+        let lists = [&mut self.blocked, &mut self.revoking, &mut self.copying, &mut self.ending];
         self.eventful = lists.iter().any(|list| !list.is_empty());
         lists.into_iter().for_each(IdSet::rewind);
         None
@@ -246,7 +246,7 @@ impl Backend for Shm {
         }
         self.sweep(now);
         self.watch_borrowers(now);
-        let waits = !(self.ending.is_empty() && self.recalling.is_empty());
+        let waits = !(self.ending.is_empty() && self.revoking.is_empty());
         let look = waits.then_some(now + LOOK_EVERY);
         [self.retry(now), self.paused_until, look, self.tidy_due()].into_iter().flatten().min()
     }

@@ -19,7 +19,7 @@ pub(super) const LASTING_LOAN: u64 = 1 << 33;
 
 /// What to do about a loan that the engine wants back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Recall {
+pub(super) enum Revocation {
     Wait(Duration),
     Deregister,
     /// Only the end of the queue pair keeps the peer from using its key.
@@ -32,7 +32,7 @@ pub(super) struct Copies {
     /// How many loans under lasting keys are out.
     pub lasting: usize,
     /// The loans that are wanted back, and since when.
-    recalled: Vec<(Loan, u64)>,
+    revoked: Vec<(Loan, u64)>,
     /// The copy under way: its count in the send queue, and what was registered for it.
     pub current: Option<(u32, Option<Registration>)>,
 }
@@ -40,24 +40,24 @@ pub(super) struct Copies {
 impl Copies {
     pub fn new() -> Self {
         let loans = Vec::with_capacity(LOANS_PER_LINK);
-        Self { loans, lasting: 0, recalled: Vec::new(), current: None }
+        Self { loans, lasting: 0, revoked: Vec::new(), current: None }
     }
 
     pub fn end_loan(&mut self, loan: Loan) {
-        self.recalled.retain(|&(other, _)| other != loan);
+        self.revoked.retain(|&(other, _)| other != loan);
         match loan.key & LASTING_LOAN {
             0 => self.loans.retain(|registration| registration.remote_key != loan.key as u32),
             _ => self.lasting -= 1,
         }
     }
 
-    pub fn recall(&mut self, loan: Loan, now: u64) -> Recall {
-        let known = self.recalled.iter().find(|&&(other, _)| other == loan).copied();
-        self.recalled.extend(known.is_none().then_some((loan, now)));
+    pub fn revoke(&mut self, loan: Loan, now: u64) -> Revocation {
+        let known = self.revoked.iter().find(|&&(other, _)| other == loan).copied();
+        self.revoked.extend(known.is_none().then_some((loan, now)));
         match GRACE.saturating_sub(Duration::from_nanos(known.map_or(0, |it| now - it.1))) {
-            Duration::ZERO if loan.key & LASTING_LOAN == 0 => Recall::Deregister,
-            Duration::ZERO => Recall::EndLink,
-            left => Recall::Wait(left),
+            Duration::ZERO if loan.key & LASTING_LOAN == 0 => Revocation::Deregister,
+            Duration::ZERO => Revocation::EndLink,
+            left => Revocation::Wait(left),
         }
     }
 
@@ -81,11 +81,12 @@ mod tests {
 
     #[test]
     fn a_silent_peer_loses_a_transfers_key_or_else_its_link() {
-        for (key, verdict) in [(7, Recall::Deregister), (7 | LASTING_LOAN, Recall::EndLink)] {
+        for (key, verdict) in [(7, Revocation::Deregister), (7 | LASTING_LOAN, Revocation::EndLink)]
+        {
             let (mut copies, loan) = (Copies::new(), Loan { address: 1, key });
-            assert_eq!(copies.recall(loan, 5), Recall::Wait(GRACE));
-            assert_eq!(copies.recall(loan, 4 + NANOS), Recall::Wait(Duration::from_nanos(1)));
-            assert_eq!(copies.recall(loan, 5 + NANOS), verdict);
+            assert_eq!(copies.revoke(loan, 5), Revocation::Wait(GRACE));
+            assert_eq!(copies.revoke(loan, 4 + NANOS), Revocation::Wait(Duration::from_nanos(1)));
+            assert_eq!(copies.revoke(loan, 5 + NANOS), verdict);
         }
     }
 
@@ -93,9 +94,9 @@ mod tests {
     fn a_buffer_that_is_lent_again_has_the_whole_grace_again() {
         let (mut copies, loan) = (Copies::new(), Loan { address: 1, key: LASTING_LOAN });
         copies.lasting = 1;
-        copies.recall(loan, 0);
+        copies.revoke(loan, 0);
         copies.end_loan(loan);
-        assert_eq!(copies.recall(loan, NANOS), Recall::Wait(GRACE));
+        assert_eq!(copies.revoke(loan, NANOS), Revocation::Wait(GRACE));
     }
 
     #[test]

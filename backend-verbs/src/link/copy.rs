@@ -5,7 +5,7 @@ use selvedge_core::{Loss, Span};
 use selvedge_linux::{os, report};
 
 use super::connection::Stage;
-use super::copies::{LASTING_LOAN, LOANS_PER_LINK, LONG_LOAN, Recall};
+use super::copies::{LASTING_LOAN, LOANS_PER_LINK, LONG_LOAN, Revocation};
 use super::verbs::Verbs;
 use crate::ibv::Access;
 use crate::ibv::abi::{IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE};
@@ -51,13 +51,13 @@ impl Verbs {
     pub(super) fn revoke_loan(&mut self, link: LinkId, loan: Loan) -> bool {
         let Some(number) = self.connections.open(link) else { return false };
         let connection = &mut self.connections[number];
-        let recall = connection.copies.recall(loan, os::now());
-        match recall {
-            // The engine asks in the order of its recalls, so the first to wait is due first.
-            Recall::Wait(_) if connection.deadline.is_some() => {}
-            Recall::Wait(left) => self.enter(number, Stage::Open, Some(left)),
-            Recall::Deregister => connection.copies.end_loan(loan),
-            Recall::EndLink => {
+        let revocation = connection.copies.revoke(loan, os::now());
+        match revocation {
+            // The engine asks in the order of its revocations, so the first to wait is due first.
+            Revocation::Wait(_) if connection.deadline.is_some() => {}
+            Revocation::Wait(left) => self.enter(number, Stage::Open, Some(left)),
+            Revocation::Deregister => connection.copies.end_loan(loan),
+            Revocation::EndLink => {
                 report!(
                     "ending the RDMA link to {:?}, which has not let go of the shareable buffer \
                      of a cancelled access: give such accesses a timeout, and the link is kept",
@@ -66,7 +66,7 @@ impl Verbs {
                 self.stop(number, Loss::Failed);
             }
         }
-        recall == Recall::Deregister
+        revocation == Revocation::Deregister
     }
 
     pub(super) fn post_copy(&mut self, link: LinkId, job: &CopyJob) -> CopyStart {

@@ -93,7 +93,7 @@ impl Order {
     pub(crate) fn has_outstanding(&self) -> bool {
         let stages = [Stage::Sending, Stage::Waiting, Stage::Withdrawing, Stage::Streaming];
         stages.iter().any(|&stage| !self.list(stage).is_empty())
-            || (TAKES_BACK && !self.list(Stage::Recalling).is_empty())
+            || (TAKES_BACK && !self.list(Stage::Revoking).is_empty())
     }
 
     /// Whether new work would have nothing to wait for.

@@ -27,7 +27,7 @@ impl Recall {
 /// Where the receiver stands. A peer is asked one thing at a time, so one that never answers costs
 /// one frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Recalling {
+pub(super) enum Revoking {
     #[default]
     No,
     Due,

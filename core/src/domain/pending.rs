@@ -220,7 +220,7 @@ impl Domain<'_> {
                 Awaited::PeerReceive
             }
             Stage::Waiting => Awaited::Answer,
-            Stage::Recalling if TAKES_BACK => Awaited::Copy,
+            Stage::Revoking if TAKES_BACK => Awaited::Copy,
             Stage::Pulling | Stage::Serving if detail.transfer.is_lent => Awaited::Copy,
             _ if matches!(kind, Kind::Receive | Kind::RemoteWrite) => Awaited::Payload,
             _ if connection.is_scheduled() => Awaited::Progress,

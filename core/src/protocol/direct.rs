@@ -73,7 +73,7 @@ pub(crate) fn on_copied(channel: &mut Channel<'_, '_>, is_whole: bool) {
         return;
     };
     channel.link.schedule();
-    if TAKES_BACK && channel.ops.requests[request].stage == Stage::Recalling {
+    if TAKES_BACK && channel.ops.requests[request].stage == Stage::Revoking {
         return;
     }
     if !is_whole {

@@ -1,7 +1,7 @@
 //! Sends and accesses that this side posted: their first frames, their payloads, and their answers.
 
 use super::channel::{BURST, Channel};
-use super::{eager, recall};
+use super::{eager, remnant};
 use crate::buffers::{Spans, clamp};
 use crate::connection::{Connection, Connections};
 use crate::credit::{Asking, Credit, STASH_BYTES, chunks_for};
@@ -251,7 +251,7 @@ pub(crate) fn stop(
     detail.status = Err(why);
     connections.schedule(link);
     if TAKES_BACK && kind != Kind::Send && stage != Stage::Access {
-        return recall::stop(&mut connections[link], ops, index);
+        return remnant::stop(&mut connections[link], ops, index);
     }
     let order = &mut connections[link].order;
     match stage {
@@ -300,7 +300,7 @@ pub(crate) fn on_clear_to_send(
     len: u64,
 ) -> Result<(), ProtocolError> {
     let (.., transfer) = match channel.named(id, &UNANSWERED) {
-        Err(_) if TAKES_BACK => return recall::on_clear_to_send(channel, id),
+        Err(_) if TAKES_BACK => return remnant::on_clear_to_send(channel, id),
         named => named?,
     };
     if !transfer.is_held || len > transfer.total {
@@ -337,9 +337,9 @@ pub(crate) fn on_done(
     mut outcome: Result<(), Error>,
     value: u128,
 ) -> Result<(), ProtocolError> {
-    let stages = [Stage::Waiting, Stage::Withdrawing, Stage::Streaming, Stage::Recalling];
+    let stages = [Stage::Waiting, Stage::Withdrawing, Stage::Streaming, Stage::Revoking];
     let kind = match channel.named(id, &stages) {
-        Err(_) if TAKES_BACK => return recall::on_done(channel, id),
+        Err(_) if TAKES_BACK => return remnant::on_done(channel, id),
         Ok((Kind::Receive, ..)) if TAKES_BACK => return Err(ProtocolError::OutOfTurn),
         named => named?.0,
     };

@@ -1,7 +1,7 @@
 //! A link as a whole: its frames, its turn to send, and the failure of its work.
 
 use super::channel::Channel;
-use super::{direct, initiator, landing, recall, target};
+use super::{direct, initiator, landing, remnant, target};
 use crate::credit::ADAPTS;
 use crate::error::Error;
 use crate::hint::TAKES_BACK;
@@ -19,7 +19,7 @@ pub(crate) fn take_turn(channel: &mut Channel<'_, '_>) {
     // Even with no room to say so: others may wait until this peer has had its part.
     channel.link.grant();
     if TAKES_BACK {
-        recall::take_turn(channel);
+        remnant::take_turn(channel);
     }
     target::serve(channel);
     direct::start(channel);
@@ -39,9 +39,9 @@ pub(crate) fn on_segment(
     rest: usize,
 ) -> Result<(), ProtocolError> {
     let index = id.or(channel.first(Stage::Landing)).unwrap_or(NONE);
-    let stages = [Stage::Landing, Stage::Filling, Stage::Waiting, Stage::Serving, Stage::Recalling];
+    let stages = [Stage::Landing, Stage::Filling, Stage::Waiting, Stage::Serving, Stage::Revoking];
     let ends_here = match channel.named(index, &stages[usize::from(id.is_some())..]) {
-        Err(_) if TAKES_BACK => return recall::on_segment(channel, id, body.span.len()),
+        Err(_) if TAKES_BACK => return remnant::on_segment(channel, id, body.span.len()),
         Ok((_, Stage::Landing | Stage::Filling, _)) => true,
         Ok((Kind::RemoteWrite, _, transfer)) if !transfer.is_lent => true,
         // A read ends with its answer.
@@ -61,7 +61,7 @@ pub(crate) fn fail_work(channel: &mut Channel<'_, '_>, error: Error, is_gone: bo
         direct::stop(channel);
     }
     if TAKES_BACK {
-        recall::free_remnants(channel);
+        remnant::free_remnants(channel);
     }
     let copying = channel.link.connection.copying.map(|copying| copying.request);
     for stage in Stage::OF_CONNECTION {

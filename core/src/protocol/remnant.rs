@@ -19,7 +19,7 @@ use crate::work::Kind;
 /// Ends a request that was stopped while its bytes may be moving. Its connection needs a turn afterwards.
 pub(crate) fn stop(connection: &mut Connection, ops: &mut Operations<'_>, index: u32) {
     match ops.requests.transfer(index).is_lent {
-        true => connection.order.enter(&mut ops.requests, index, Stage::Recalling),
+        true => connection.order.enter(&mut ops.requests, index, Stage::Revoking),
         false => leave_remnant(connection, ops, index),
     }
 }
@@ -45,7 +45,7 @@ fn leave_remnant(connection: &mut Connection, ops: &mut Operations<'_>, index: u
 
 /// Asks the transport for the buffers of stopped requests, and tells the peer of stopped accesses.
 pub(crate) fn take_turn(channel: &mut Channel<'_, '_>) {
-    let mut next = channel.first(Stage::Recalling);
+    let mut next = channel.first(Stage::Revoking);
     while let Some(index) = next {
         next = channel.ops.requests.after(index);
         withdraw(channel, index);
@@ -139,7 +139,7 @@ pub(crate) fn on_segment(
 
 /// A stopped write has no bytes to give. Its withdrawal tells the target so.
 pub(crate) fn on_clear_to_send(channel: &Channel<'_, '_>, id: u32) -> Result<(), ProtocolError> {
-    let kind = match channel.named(id, &[Stage::Recalling]) {
+    let kind = match channel.named(id, &[Stage::Revoking]) {
         Ok((kind, ..)) => kind,
         Err(_) => named(channel, id)?.0,
     };
