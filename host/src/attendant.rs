@@ -3,7 +3,7 @@
 //! Nothing announces that a polling owner has left: its rings are unarmed, and its gathered sends
 //! raise no event. So while the owner makes calls, the thread only looks for their marks, on a
 //! timer. Once it has taken over, it sleeps on the domain's descriptor, and the owner's next call
-//! starts the timer again.
+//! starts the timer again. An owner whose calls make no progress is interrupted at each look.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -38,9 +38,9 @@ static THREADS: Global<Vec<(u64, Weak<Thread>)>> = Global::new(Vec::new());
 
 /// A domain, behind whatever keeps its owner and the thread apart.
 pub trait Ward: Send + Sync {
-    /// Lends the domain to `attend` if its owner has made no call since this was last asked. The
-    /// owner's next call then wakes `note`.
-    fn if_left_alone(&self, note: &Waker, attend: &mut dyn FnMut(&mut raw::Domain));
+    /// Lends the domain to `attend` if its owner has made no call since this was last asked; or, if
+    /// the thread `insists`, is in none now. The owner's next call then wakes `note`.
+    fn lend(&self, insists: bool, note: &Waker, attend: &mut dyn FnMut(&mut raw::Domain));
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -66,6 +66,9 @@ struct Post {
     ward: Box<dyn Ward>,
     descriptor: Arc<Poller>,
     clock: Arc<Clock>,
+    owner_has_polled: Arc<AtomicBool>,
+    /// The last turn did not get the domain.
+    was_kept_out: bool,
     is_watched: bool,
     pause: u64,
     next_look: u64,
@@ -92,7 +95,9 @@ impl Post {
             return false;
         }
         let may_sleep = now >= self.polls_until;
-        self.ward.if_left_alone(&self.clock.clone().into(), &mut |domain| {
+        // Never twice in a row, so that an owner who waits at the gate gets in.
+        let insists = !self.owner_has_polled.swap(false, Ordering::Relaxed) && self.was_kept_out;
+        self.ward.lend(insists, &self.clock.clone().into(), &mut |domain| {
             let deadline = match *found.insert(domain.attend(may_sleep)) {
                 Outlook::Armed(deadline) => deadline,
                 Outlook::OwnerWaits if self.patience == 0 => None,
@@ -103,6 +108,7 @@ impl Post {
             deadline.inspect(|_| self.clock.timer.set(deadline));
             self.pause = FIRST_PAUSE;
         });
+        self.was_kept_out = found.is_none();
         match found {
             Some(Outlook::Worked) => {
                 self.polls_until = os::now() + LINGER;
@@ -231,7 +237,7 @@ impl Attendance {
     /// `domain` is the one behind `ward`. A failure is reported, once.
     pub fn begin(domain: &raw::Domain, ward: impl Ward + 'static) -> Option<Self> {
         static IS_TOLD: AtomicBool = AtomicBool::new(false);
-        let begun = Self::try_begin(domain.poller().clone(), Box::new(ward));
+        let begun = Self::try_begin(domain, Box::new(ward));
         if let Err(error) = &begun
             && !IS_TOLD.swap(true, Ordering::Relaxed)
         {
@@ -244,7 +250,8 @@ impl Attendance {
         begun.ok()
     }
 
-    fn try_begin(descriptor: Arc<Poller>, ward: Box<dyn Ward>) -> io::Result<Self> {
+    fn try_begin(domain: &raw::Domain, ward: Box<dyn Ward>) -> io::Result<Self> {
+        let descriptor = domain.poller().clone();
         let (thread, clock) =
             (Thread::get()?, Arc::new(Clock { timer: Timer::new()?, is_stopped: true.into() }));
         let this = Self { place: Place::default(), thread };
@@ -256,6 +263,8 @@ impl Attendance {
             ward,
             descriptor,
             clock: clock.clone(),
+            owner_has_polled: domain.owner_has_polled.clone(),
+            was_kept_out: false,
             is_watched: false,
             pause: FIRST_PAUSE,
             next_look: 0,

@@ -230,9 +230,9 @@ impl<D: Drive> Shared<D> {
 }
 
 impl raw::Ward for raw::Shared {
-    fn if_left_alone(&self, note: &Waker, attend: &mut dyn FnMut(&mut raw::Domain)) {
+    fn lend(&self, insists: bool, note: &Waker, attend: &mut dyn FnMut(&mut raw::Domain)) {
         if let Some(mut state) = self.state.try_lock()
-            && !std::mem::take(&mut state.used)
+            && (!std::mem::take(&mut state.used) || insists)
         {
             state.note = Some(note.clone());
             attend(&mut state.domain);

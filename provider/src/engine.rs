@@ -197,11 +197,11 @@ impl Engine {
 struct Ward(Arc<Gate<()>>, Arc<raw::Shared>, Arc<Listeners>);
 
 impl raw::Ward for Ward {
-    fn if_left_alone(&self, note: &Waker, attend: &mut dyn FnMut(&mut raw::Domain)) {
+    fn lend(&self, insists: bool, note: &Waker, attend: &mut dyn FnMut(&mut raw::Domain)) {
         let Self(gate, shared, listeners) = self;
-        let is_left_alone = gate.is_left_alone();
-        shared.if_left_alone(note, &mut |domain| {
-            if is_left_alone && let Some(_visit) = gate.try_visit(note) {
+        let may_visit = gate.is_left_alone() || insists;
+        shared.lend(insists, note, &mut |domain| {
+            if may_visit && let Some(_visit) = gate.try_visit(note) {
                 attend(domain);
                 listeners.tell_losses(domain);
             }

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use selvedge_core::address::Life;
@@ -76,6 +77,8 @@ pub struct Domain {
     stalls: Stalls,
     /// When a sleep must end, for a deadline that the engine does not keep.
     reminder: Option<u64>,
+    /// Raised with each look at the clock, and lowered by the progress thread.
+    pub(crate) owner_has_polled: Arc<AtomicBool>,
     config: Config,
 }
 
@@ -110,6 +113,7 @@ impl Domain {
             watchdog: config.dump_after.map(Watchdog::new),
             stalls: Stalls::default(),
             reminder: None,
+            owner_has_polled: Arc::default(),
             config,
         })
     }
@@ -324,6 +328,7 @@ impl Domain {
     #[inline(never)]
     fn read_clock(&mut self) -> bool {
         self.owner_waits.set(false);
+        self.owner_has_polled.store(true, Ordering::Relaxed);
         // A frame that ended a sleep is handed over before the system calls that tidy up after it.
         if std::mem::take(&mut self.has_slept) && self.transports.has_local_input() {
             self.polls_to_clock = 0;

@@ -63,8 +63,8 @@ impl Home {
 }
 
 impl Ward for Arc<Gate<Domain>> {
-    fn if_left_alone(&self, note: &Waker, attend: &mut dyn FnMut(&mut Domain)) {
-        if self.is_left_alone()
+    fn lend(&self, insists: bool, note: &Waker, attend: &mut dyn FnMut(&mut Domain)) {
+        if (self.is_left_alone() || insists)
             && let Some(_visit) = self.try_visit(note)
         {
             // SAFETY: the visit keeps the owner out.

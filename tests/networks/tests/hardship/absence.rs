@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::time::{Duration, Instant};
 
 use selvedge::{
-    Change, Endpoint, Key, Level, Memory, PeerId, Registration, Request, Rights, Trigger,
+    Change, Endpoint, Key, Level, Memory, PeerId, Range, Registration, Request, Rights, Trigger,
 };
 use selvedge_networks::{PATIENCE, config, message, next};
 
@@ -125,6 +125,28 @@ fn a_target_that_stays_out_accepts_serves_and_fires_triggers() {
         say(key.0);
         hear();
     });
+}
+
+#[test]
+fn a_target_whose_calls_make_no_progress_is_served_all_the_same() {
+    for transport in TRANSPORTS {
+        let (mut target, mut asker) = (open(transport), open(transport));
+        let how = Registration::new(Rights::WRITE);
+        let (memory, peer) = (Memory::new(8).unwrap(), asker.add_peer(&target.address()).unwrap());
+        let key = target.register(memory.clone(), how).unwrap().1;
+        let word = [Range { key, address: 0, len: 8 }];
+        for round in 1..=50u64 {
+            asker.post(Request::write(peer, &word, round.to_le_bytes().to_vec())).unwrap();
+            let began = Instant::now();
+            while memory.read_u64(0) != round {
+                assert!(began.elapsed() < Duration::from_secs(5), "{transport}: it was not served");
+                let receive = target.post(Request::receive(PeerId::ANY, vec![0])).unwrap();
+                target.cancel(receive).unwrap();
+                target.take_completion(receive).unwrap();
+                std::thread::sleep(Duration::from_micros(20));
+            }
+        }
+    }
 }
 
 #[test]
