@@ -3,6 +3,9 @@
 //! Every use of the lock ends in the same way: completions go to their futures, whoever can now go
 //! on is woken, and so is the driver if its sleep is no longer safe. So no wake-up is lost. Wakers
 //! run, and buffers are dropped, after the lock is released, since either may use the endpoint.
+//!
+//! The ledger must know of every completion, and of every match between two of its calls. So each
+//! use also keeps the progress thread out, and starts by collecting what that thread has ended.
 
 use std::collections::BTreeMap;
 use std::task::{Context, Poll, Waker};
@@ -99,12 +102,15 @@ impl Locked {
     pub(super) fn enter<T>(&self, action: impl FnOnce(&mut State) -> T) -> Option<T> {
         let mut guard = self.0.lock();
         let state = guard.as_mut()?;
-        let value = action(state);
         if self.0.origin.is_inherited() {
             // Every waker is of a task or a thread of the parent's.
-            return Some(value);
+            return Some(action(state));
         }
+        state.endpoint.raw.enter().is_reserved = true;
+        state.collect();
+        let value = action(state);
         state.settle();
+        state.endpoint.raw.enter().is_reserved = false;
         let Ledger { woken, unwanted, .. } = &mut state.ledger;
         let (woken, _unwanted) = (std::mem::take(woken), std::mem::take(unwanted));
         drop(guard);

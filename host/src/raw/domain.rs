@@ -66,6 +66,8 @@ pub struct Domain {
     has_news: bool,
     /// The sleep that was last prepared is in one of the library's waits.
     pub(crate) owner_waits: Cell<bool>,
+    /// The owner is making calls between which nothing may change, so the thread keeps out.
+    pub(crate) is_reserved: bool,
     clock_read_at: u64,
     next_service: u64,
     service_interval: u64,
@@ -104,6 +106,7 @@ impl Domain {
             has_slept: false,
             has_news: false,
             owner_waits: false.into(),
+            is_reserved: false,
             clock_read_at: 0,
             next_service: 0,
             service_interval,

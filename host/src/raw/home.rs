@@ -68,7 +68,10 @@ impl Ward for Arc<Gate<Domain>> {
             && let Some(_visit) = self.try_visit(note)
         {
             // SAFETY: the visit keeps the owner out.
-            attend(unsafe { &mut *self.get() });
+            let domain = unsafe { &mut *self.get() };
+            if !domain.is_reserved {
+                attend(domain);
+            }
         }
     }
 }

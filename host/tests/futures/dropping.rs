@@ -272,3 +272,19 @@ fn the_buffer_of_a_dropped_send_may_use_the_endpoint_as_it_goes() {
     });
     assert_eq!(told.recv_timeout(LIMIT), Ok(address));
 }
+
+#[test]
+fn a_message_that_came_while_the_runtime_computed_outlives_its_receive() {
+    block_on(1, async {
+        let endpoint = open(&config("shm"));
+        let mut sender = Endpoint::with_config(&config("shm")).unwrap();
+        let peer = sender.add_peer(&endpoint.address()).unwrap();
+        let receive = || Request::receive(PeerId::ANY, vec![0]);
+        let dropped = endpoint.post(receive()).unwrap();
+        // This blocks the runtime, so the progress thread ends the receive.
+        sender.call(Request::send(peer, vec![7]).level(Level::Matched)).unwrap();
+        drop(dropped);
+        let next = endpoint.call(receive().timeout(Duration::from_secs(5))).await.unwrap();
+        assert_eq!((next.status, next.bytes()), (Ok(()), Some(&[7][..])));
+    });
+}
