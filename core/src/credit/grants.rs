@@ -1,7 +1,7 @@
 //! The receiver's side of a link: what its peer may spend, and what that peer's work holds here.
 
 use super::pool::{Pool, Pools, Rivals};
-use super::recall::{Recall, Revoking};
+use super::recall::{Recall, Recalling};
 use super::window::Window;
 use super::{ADAPTS, Adaptive, Credit, Grant, STASH_BYTES, chunks_for};
 
@@ -100,7 +100,7 @@ impl Account {
 #[derive(Clone, Copy, Debug, Default)]
 struct Record {
     window: Window,
-    recalling: Revoking,
+    recalling: Recalling,
     /// The pool's clock at the last grant.
     granted_at: u32,
     /// It was still low after that grant.
@@ -111,8 +111,8 @@ impl Record {
     fn note_grant(&mut self, amount: u32) {
         self.window.note_grant(amount);
         match &mut self.recalling {
-            Revoking::Asked(unspent) => *unspent = unspent.saturating_add(amount),
-            Revoking::Refused if amount > 0 => self.recalling = Revoking::No,
+            Recalling::Asked(unspent) => *unspent = unspent.saturating_add(amount),
+            Recalling::Refused if amount > 0 => self.recalling = Recalling::No,
             _ => {}
         }
     }
@@ -349,17 +349,17 @@ impl Grants {
             return false;
         };
         let is_due = unspent > pool.share.saturating_mul(shares)
-            && record.recalling == Revoking::No
+            && record.recalling == Recalling::No
             && sharing.clock.wrapping_sub(record.granted_at) >= quiet_for;
         if is_due {
-            record.recalling = Revoking::Due;
+            record.recalling = Recalling::Due;
         }
         is_due
     }
 
     /// The recall that is to be sent. The peer must have been told of every grant.
     pub(crate) fn due_recall(&self, pools: &Pools, credit: Credit) -> Option<Recall> {
-        let is_due = self.records.get()?.kinds[credit as usize].recalling == Revoking::Due;
+        let is_due = self.records.get()?.kinds[credit as usize].recalling == Recalling::Due;
         let share = pools.pools[credit as usize].share;
         is_due.then_some(Recall { unspent: self.unspent(credit), share })
     }
@@ -367,7 +367,7 @@ impl Grants {
     pub(crate) fn recalled(&mut self, credit: Credit) {
         let unspent = self.unspent(credit);
         if let Some(record) = self.record(credit) {
-            record.recalling = Revoking::Asked(unspent);
+            record.recalling = Recalling::Asked(unspent);
         }
     }
 
@@ -381,10 +381,10 @@ impl Grants {
         let record = &mut self.records.get_mut()?.kinds[credit as usize];
         let (account, pool) =
             (&mut self.accounts[credit as usize], &mut pools.pools[credit as usize]);
-        let Revoking::Asked(before) = record.recalling else { return None };
+        let Recalling::Asked(before) = record.recalling else { return None };
         let used = before.saturating_sub(account.unspent);
         account.unspent = account.unspent.checked_sub(count)?;
-        record.recalling = if used == 0 && count == 0 { Revoking::Refused } else { Revoking::No };
+        record.recalling = if used == 0 && count == 0 { Recalling::Refused } else { Recalling::No };
         if count > 0 {
             let budget = &mut pool.sharing.get_mut()?.budget;
             record.window.narrow(budget, account.unspent.saturating_add(used), used == 0);

@@ -27,7 +27,7 @@ impl Recall {
 /// Where the receiver stands. A peer is asked one thing at a time, so one that never answers costs
 /// one frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Revoking {
+pub(super) enum Recalling {
     #[default]
     No,
     Due,
