@@ -119,6 +119,8 @@ impl Rest {
 pub(crate) struct Messages<'s> {
     pub(super) lines: Freestack<'s, Message>,
     rests: Freestack<'s, Rest>,
+    /// How many of those are in use.
+    longs: u32,
     chunks: Blocks<'s>,
 }
 
@@ -131,7 +133,7 @@ impl<'s> Messages<'s> {
 
     pub(super) fn new(arena: &mut Arena<'s>, messages: u32, chunks: u32) -> Self {
         let (lines, rests) = (Freestack::new(arena, messages), Freestack::new(arena, messages));
-        Self { lines, rests, chunks: Blocks::new(arena, chunks, CHUNK_BYTES) }
+        Self { lines, rests, longs: 0, chunks: Blocks::new(arena, chunks, CHUNK_BYTES) }
     }
 
     pub(crate) fn lines(&self) -> &Freestack<'s, Message> {
@@ -140,7 +142,7 @@ impl<'s> Messages<'s> {
 
     /// Whether any message is more than its line.
     pub(crate) fn has_long(&self) -> bool {
-        self.rests.count() > 0
+        self.longs > 0
     }
 
     pub(crate) fn chunks_used(&self) -> u32 {
@@ -168,6 +170,7 @@ impl<'s> Messages<'s> {
         rest: Rest,
     ) -> Option<u32> {
         let rest = (!self.lines.is_full()).then(|| self.rests.insert(rest))??;
+        self.longs += 1;
         message.content = Content::Other(rest.to_ne_bytes());
         Some(list.push_new(&mut self.lines, message)?.index())
     }
@@ -227,6 +230,7 @@ impl<'s> Messages<'s> {
         }
         if let Content::Other(rest) = self.lines[message].content {
             self.rests.release(u32::from_ne_bytes(rest));
+            self.longs -= 1;
         }
         self.lines.release(message);
         rest
