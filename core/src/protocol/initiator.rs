@@ -359,6 +359,7 @@ pub(crate) fn on_done(
     let is_cut = matches!(outcome, Err(Error::UnknownKey | Error::Cancelled))
         && kind != Kind::Send
         && (is_long || done > 0);
+    let is_cut = is_cut || outcome == Err(Error::Abandoned);
     detail.effect = if is_cut { Effect::MayHave } else { Effect::None };
     // A deadline withdraws a send as a cancellation does.
     if outcome == Err(Error::Cancelled) {

@@ -109,9 +109,7 @@ impl Model<'_> {
                 assert!(self.may_be_lost(send), "the message of op {number} was lost");
                 continue;
             };
-            // A claimed message counts as taken before its receive can give it up.
-            let stopped =
-                send.effect == Some(Effect::None) && send.status() != Some(Err(Error::Abandoned));
+            let stopped = send.effect == Some(Effect::None);
             assert!(!stopped, "op {number} had no effect, and yet was received");
             let taker = &self.ops[taken.by];
             if let Some((at, Some(Ok(())))) = send.ended.filter(|_| send.has(Flags::MATCHED)) {
