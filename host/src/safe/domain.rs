@@ -27,6 +27,9 @@ pub struct Domain {
     pub(crate) raw: raw::Home,
     /// By region index.
     registered: Vec<Option<Buffer>>,
+    /// It has counters and no progress thread. [`counts`](Self::counts) cannot flush, and must not
+    /// show a send that still waits for a flush.
+    pub(super) flushes_sends: bool,
     /// These two never change, so they are lent out without entering.
     pub(super) limits: Limits,
     pub(super) poller: Arc<Poller>,
@@ -104,7 +107,8 @@ impl Domain {
         // Untouched capacity costs only address space. Without it, the table grows on demand.
         let _ = lent.try_reserve_exact(raw.limits().ops() as usize);
         let (limits, poller) = (*raw.limits(), raw.poller().clone());
-        Ok(Self { lent, raw: raw::Home::new(raw), registered: Vec::new(), limits, poller })
+        let (raw, registered) = (raw::Home::new(raw), Vec::new());
+        Ok(Self { lent, raw, registered, flushes_sends: false, limits, poller })
     }
 
     /// Posts an operation on an endpoint. If it is accepted, it ends exactly once.
@@ -178,6 +182,7 @@ impl Domain {
             }
         };
         work.flags |= Flags::TRACKED;
+        let is_send = matches!(work.action, Action::Send);
         let is_refused = fills(&work.action, || buffer.len()) && !buffer.is_writable();
         let span = buffer.lone_span();
         // If posting panics, the engine may have the buffer: leak it rather than free it.
@@ -194,6 +199,9 @@ impl Domain {
         match accepted {
             Ok(Started::Pending(op)) => {
                 keep(&mut self.lent, op.index(), held);
+                if is_send && self.flushes_sends {
+                    raw.flush();
+                }
                 Ok(Started::Pending(op))
             }
             Ok(Started::Done) => Ok(Started::Done),

@@ -41,6 +41,13 @@ impl Domain {
         Ok(())
     }
 
+    /// Opens a counter at zero.
+    pub fn open_counter(&mut self) -> Result<CounterId> {
+        let mut raw = self.raw.enter();
+        self.flushes_sends = !raw.config().progress_thread;
+        Ok(raw.open_counter()?)
+    }
+
     /// Adds a transport of the caller's own, as the least preferred, for endpoints that are
     /// enabled from now on.
     pub fn add_transport(&mut self, backend: Box<dyn raw::Backend>) -> Result<()> {
@@ -56,8 +63,6 @@ impl Domain {
         fn open_completion_queue(&mut) -> CompletionQueueId;
         /// Opens a receive queue for endpoints to share.
         fn open_receive_queue(&mut) -> ReceiveQueueId;
-        /// Opens a counter at zero.
-        fn open_counter(&mut) -> CounterId;
         /// Closes a table that no endpoint is bound to.
         fn close_address_table(&mut; table: AddressTableId) -> ();
         /// Closes a queue that nothing reports to, and drops its unread completions.

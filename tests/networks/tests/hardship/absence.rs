@@ -274,3 +274,21 @@ fn with_no_thread_a_send_that_has_completed_needs_nothing_more_of_its_sender() {
         assert!(total > 100, "only {total} sends completed");
     }
 }
+
+#[test]
+fn with_no_thread_a_send_that_is_counted_needs_nothing_more_of_its_sender() {
+    let settings = [("transports", "tcp"), ("iface", "lo"), ("progress_thread", "off")];
+    let (mut sender, mut receiver) =
+        (Endpoint::with_config(&config(&settings)).unwrap(), open("tcp"));
+    let (peer, counter) =
+        (sender.add_peer(&receiver.address()).unwrap(), sender.open_counter().unwrap());
+    sender.send(peer, 0, b"connect").unwrap();
+    for _ in 0..4 {
+        sender.post(Request::send(peer, vec![7; 8]).tag(1).raise(counter)).unwrap();
+    }
+    assert_eq!(sender.counts(counter).unwrap().successes, 4);
+    for _ in 0..4 {
+        receiver.post(Request::receive(PeerId::ANY, vec![0; 8]).tag(1)).unwrap();
+        assert!(receiver.wait(Some(PATIENCE / 3)).is_some(), "it waits");
+    }
+}
