@@ -1,7 +1,7 @@
 //! Buffers come back from a peer that is stopped in the middle of a transfer.
 //!
-//! The peer stays stopped until the buffer is back, so no case needs a clock. The buffer is then
-//! filled with a guard, which must stay whole, and must not show at the peer once that runs again.
+//! The peer stays stopped until the buffer is back, so waiting for the peer is a hang. The buffer is
+//! then filled with a guard, which must stay whole, and must not show at the peer once that runs again.
 
 mod peer;
 
@@ -20,6 +20,8 @@ const GUARD: u8 = 0xee;
 const WHOLE: [Range; 1] = [Range { key: KEY, address: 0, len: LONG as u64 }];
 const WORD: [Range; 1] = [Range { key: KEY, address: 0, len: 8 }];
 const BRIEF: Duration = Duration::from_millis(20);
+/// How soon the manual says that a buffer comes back.
+const PROMISE: Duration = Duration::from_millis(100);
 const FETCH_ADD: Atomic = Atomic { op: AtomicOp::Sum, datatype: Datatype::U64, fetch: true };
 /// How often each case must catch a transfer under way.
 const CATCHES: usize = 3;
@@ -46,6 +48,8 @@ struct Scene {
     endpoint: Endpoint,
     id: PeerId,
     buffer: Memory,
+    /// How long the last buffer took to come back.
+    delay: Duration,
 }
 
 fn bytes_of(memory: &Memory) -> Vec<u8> {
@@ -58,7 +62,8 @@ impl Scene {
     fn new(way: Way<'static>) -> Self {
         let (peer, mut endpoint) = (Peer::start(way), way.open());
         let id = endpoint.add_peer(&peer.address).unwrap();
-        let mut this = Self { way, peer, endpoint, id, buffer: way.memory(OURS) };
+        let mut this =
+            Self { way, peer, endpoint, id, buffer: way.memory(OURS), delay: Duration::ZERO };
         this.region();
         this
     }
@@ -115,6 +120,7 @@ impl Scene {
     fn interrupt(&mut self, transfer: Transfer, ending: Ending, round: u32) -> bool {
         let timeout = (ending == Ending::Timeout).then_some(BRIEF * (1 + round / 8));
         let op = self.catch(transfer, timeout, round);
+        let began = Instant::now();
         let expected = match ending {
             Ending::Timeout => ErrorKind::TimedOut,
             Ending::Cancel => self.endpoint.cancel(op).map(|_| ErrorKind::Cancelled).unwrap(),
@@ -125,6 +131,7 @@ impl Scene {
             Ending::Close => return self.close(op),
         };
         let done = self.wait(op);
+        self.delay = began.elapsed().saturating_sub(timeout.unwrap_or_default());
         fill(&self.buffer, GUARD);
         self.peer.resume();
         assert!(done.status.is_ok() || done.status == Err(expected), "{done:?}");
@@ -143,6 +150,7 @@ impl Scene {
     }
 
     fn close(&mut self, op: OpId) -> bool {
+        self.delay = Duration::ZERO;
         let was_under_way = self.endpoint.pending().any(|it| it.op == op);
         // A buffer that the endpoint leaked would keep this alive.
         let witness: std::sync::Arc<[u8]> = vec![0; 8].into();
@@ -162,8 +170,17 @@ fn interrupt(way: Way<'static>, transfers: &[Transfer], endings: &[Ending]) {
     for (&transfer, &ending) in
         transfers.iter().flat_map(|it| endings.iter().map(move |end| (it, end)))
     {
-        let catches = (0..200).filter(|&round| scene.interrupt(transfer, ending, round));
-        assert_eq!(catches.take(CATCHES).count(), CATCHES, "{transfer:?} by {ending:?}");
+        let (mut catches, mut least) = (0, Duration::MAX);
+        // A busy machine can delay any one of them, so the promptest must keep the promise.
+        for round in 0..200 {
+            if scene.interrupt(transfer, ending, round) {
+                (catches, least) = (catches + 1, least.min(scene.delay));
+            }
+            if catches >= CATCHES && least < PROMISE {
+                break;
+            }
+        }
+        assert!(catches >= CATCHES && least < PROMISE, "{transfer:?} by {ending:?}: {least:?}");
     }
 }
 
