@@ -95,7 +95,8 @@ impl Writer {
         if self.buffer.bytes().len() > FRAME_LIMIT && !self.is_blocked {
             self.write_out(socket, pools)?;
         }
-        let least = body.len().min(Pools::SMALL - HEAD_BYTES - self.buffer.bytes().len());
+        let least =
+            body.len().min((Pools::SMALL - HEAD_BYTES).saturating_sub(self.buffer.bytes().len()));
         if self.is_blocked || !self.afford(socket, pools, HEAD_BYTES + least)? {
             return Ok(0);
         }

@@ -11,10 +11,32 @@ use super::{Gate, Users};
 
 /// `membarrier` has the effect of a full fence on both sides.
 pub(super) mod system {
-    pub use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
+    pub use loom::sync::atomic::{AtomicBool, AtomicU32};
     use loom::sync::atomic::{Ordering, fence};
     pub use loom::sync::{Mutex, MutexGuard};
     pub use loom::thread::yield_now;
+
+    /// Loom gives a plain store no order against another thread's compare-and-swap, though every
+    /// atomic has one order of changes. A swap has that order, and no stronger ordering.
+    pub struct AtomicU8(loom::sync::atomic::AtomicU8);
+
+    impl AtomicU8 {
+        pub fn new(value: u8) -> Self {
+            Self(loom::sync::atomic::AtomicU8::new(value))
+        }
+
+        pub fn store(&self, value: u8, ordering: Ordering) {
+            self.0.swap(value, ordering);
+        }
+    }
+
+    impl std::ops::Deref for AtomicU8 {
+        type Target = loom::sync::atomic::AtomicU8;
+
+        fn deref(&self) -> &Self::Target {
+            &self.0
+        }
+    }
 
     pub fn has_barriers() -> bool {
         true

@@ -18,7 +18,8 @@ fn act_as(user: libc::uid_t) {
 /// A direct copy would end the receive while the sender does nothing.
 #[test]
 fn root_never_reaches_into_another_users_process() {
-    let open = || Endpoint::with_config(&config(&[("transports", "shm")])).unwrap();
+    let settings = [("transports", "shm"), ("progress_thread", "off")];
+    let open = || Endpoint::with_config(&config(&settings)).unwrap();
     let (mut root, mut sender) = (open(), open());
     let peer = sender.add_peer(&root.address()).unwrap();
     act_as(65534);

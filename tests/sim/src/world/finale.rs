@@ -105,7 +105,7 @@ impl<'a, N: Network<'a>> World<'a, N> {
     /// At rest, no peer goes without envelopes while another has more than its share unspent.
     fn check_recall(&self) {
         for domain in self.running.iter().map(|&number| &self.processes[number].domain) {
-            if domain.is_flooded() && !self.model.lying {
+            if domain.is_flooded() && domain.starved_peers().next().is_some() && !self.model.lying {
                 let share = domain.limits().share_unexpected;
                 for (.., peer, _, [envelopes, ..]) in domain.link_credit() {
                     assert!(envelopes <= share, "{peer:?} strands {envelopes} envelopes");
