@@ -8,6 +8,7 @@ use core::ffi::c_void;
 use core::ptr;
 
 /// How one side of a copy is reached.
+#[cfg_attr(target_os = "none", allow(dead_code, reason = "firmware copies without words"))]
 pub(super) trait Side<Word> {
     unsafe fn load(from: *const u8) -> Word;
     unsafe fn store(to: *mut u8, word: Word);
