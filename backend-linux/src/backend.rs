@@ -52,6 +52,38 @@ impl Default for Timeouts {
     }
 }
 
+/// What keeps others from reading and altering a link's traffic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Protection {
+    /// It never leaves the host.
+    Local,
+    /// It is encrypted and authenticated.
+    Encrypted,
+    /// Nothing: both sides trust the network.
+    Trusted,
+    /// The link is not open yet, or its transport does not say.
+    Unknown,
+}
+
+impl Protection {
+    #[doc(hidden)]
+    pub fn of_network(is_sealed: Option<bool>) -> Self {
+        is_sealed.map_or(Self::Unknown, |it| if it { Self::Encrypted } else { Self::Trusted })
+    }
+}
+
+impl std::fmt::Display for Protection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Local => "within this host",
+            Self::Encrypted => "encrypted",
+            Self::Trusted => "in the clear, on a trusted network",
+            Self::Unknown => "not known",
+        })
+    }
+}
+
 /// A transport that the host library can drive. Times are those of [`os::now`](crate::os::now).
 ///
 /// The host asks for frames and events on every poll while [`is_hot`](Self::is_hot) holds, and
@@ -77,6 +109,18 @@ pub trait Backend: Transport + Send {
     fn why_waiting(&self, link: LinkId) -> String {
         let _ = link;
         "it has not answered: check that it is running and making progress".into()
+    }
+
+    /// What protects a link's traffic.
+    fn protection(&self, link: LinkId) -> Protection {
+        let _ = link;
+        Protection::Unknown
+    }
+
+    /// How many network paths a link is using now.
+    fn rails(&self, link: LinkId) -> usize {
+        let _ = link;
+        1
     }
 
     /// A descriptor that is readable while [`service`](Self::service) has something to do.

@@ -26,7 +26,7 @@ pub(crate) struct Dials<T> {
     by_link: BTreeMap<u32, Dial<T>>,
     /// Those to exact addresses: the port, the peer's incarnation, and the link.
     exact: BTreeSet<(u32, u64, u32)>,
-    /// Those that wait for their next attempt: its time, and the link.
+    /// Those that wait for their next step: its time, and the link.
     paused: BTreeSet<(u64, u32)>,
 }
 
@@ -59,10 +59,14 @@ impl<T> Dials<T> {
     /// As [`Connector::fail`], and [`pop_due`](Self::pop_due) gives the link at that time.
     pub(crate) fn fail(&mut self, link: u32, setback: Setback, now: u64) -> Result<u64, Loss> {
         let dial = self.by_link.get_mut(&link).expect("it is being dialled");
-        self.paused.remove(&(dial.retry_at, link));
-        dial.retry_at = dial.connector.fail(setback, now)?;
-        self.paused.insert((dial.retry_at, link));
-        Ok(dial.retry_at)
+        dial.connector.fail(setback, now).inspect(|&time| self.remind(link, time))
+    }
+
+    /// Has [`pop_due`](Self::pop_due) give the link at `time`, and at no other.
+    pub(crate) fn remind(&mut self, link: u32, time: u64) {
+        let dial = self.by_link.get_mut(&link).expect("it is being dialled");
+        self.paused.remove(&(std::mem::replace(&mut dial.retry_at, time), link));
+        self.paused.insert((time, link));
     }
 
     /// When the first pause ends.

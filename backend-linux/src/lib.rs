@@ -2,6 +2,8 @@
 
 mod allocation;
 mod backend;
+#[doc(hidden)]
+pub mod cipher;
 mod dials;
 mod id_set;
 pub mod net;
@@ -16,4 +18,4 @@ pub mod udp;
 pub mod window;
 
 pub use allocation::Allocation;
-pub use backend::{Backend, Timeouts};
+pub use backend::{Backend, Protection, Timeouts};

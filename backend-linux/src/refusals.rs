@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use selvedge_core::Loss;
+use selvedge_core::{Address, Loss};
 use selvedge_core::link::handshake::Refusal;
 
 use crate::{os, report};
@@ -43,6 +43,22 @@ impl Refusals {
             _ => "",
         };
         self.tell(peer, refusal.into(), format_args!("{refusal}{remedy}"));
+    }
+
+    /// Notes that whoever answered at `address` has failed the handshake.
+    pub(crate) fn not_trusted(&mut self, address: &Address, refusal: Refusal) {
+        if refusal == Refusal::NeedsKey && self.is_news((Loss::Refused, false)) {
+            report!("not connecting to {address:?}: {refusal}");
+        }
+    }
+
+    /// Notes that bytes from `peer` were not what it sealed.
+    pub(crate) fn altered(&mut self, peer: impl Display) {
+        let text = format!("dropped traffic from {peer} that was altered on its way: check the network");
+        match self.is_news((Loss::Nonsense, false)) {
+            true => report!("{text}"),
+            false => log::warn!("{text}"),
+        }
     }
 
     /// Notes that `peer` cannot be admitted for now. False once peers have waited long enough.

@@ -268,6 +268,8 @@ pub enum Limit {
     QuestionBytes,
     /// Bytes in one reply of a server.
     ReplyBytes,
+    /// Different host names of over 52 bytes in one process.
+    LongHostNames,
 }
 
 impl fmt::Display for Limit {
@@ -297,6 +299,7 @@ impl fmt::Display for Limit {
             Self::Window => "datagrams per window (1024)",
             Self::QuestionBytes => "bytes per question (16 MiB)",
             Self::ReplyBytes => "bytes per reply (16 MiB)",
+            Self::LongHostNames => "host names of over 52 bytes (4096)",
         })
     }
 }

@@ -278,6 +278,14 @@ pub enum Event {
         /// What the link can carry.
         traits: LinkTraits,
     },
+    /// A link that this side asked for is given up, since the well-known port that it dialled is
+    /// on this host. Only a transport that was told its host says this, and not to the engine.
+    Referred {
+        /// The link, which no longer exists.
+        link: LinkId,
+        /// The incarnation that holds the port.
+        holder: u64,
+    },
     /// A link that refused a frame or a segment may have room now, or one that could not
     /// [revoke](Reach::revoke) a loan may be able to.
     Writable(LinkId),

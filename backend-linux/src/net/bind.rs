@@ -2,12 +2,13 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use selvedge_core::address::{Address, Form, Life};
 use selvedge_core::link::handshake::Identity;
 
-use super::{BadSetting, Kind, Settings, Socket};
-use crate::os;
+use super::{BadSetting, Kind, Settings, Socket, Trusted, source_for};
+use crate::{os, report};
 
 /// Which of an endpoint's listeners a socket is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,54 +34,84 @@ impl Role {
     }
 }
 
-/// Where a socket of this role finds `address`, or why it cannot.
-pub(crate) fn destination(role: Role, address: &Address) -> Result<SocketAddr, &'static str> {
-    match address.form() {
+/// Where a socket of this role may find `address`, or why it cannot.
+pub(crate) fn destinations(role: Role, address: &Address) -> Result<Vec<SocketAddr>, &'static str> {
+    let port = match address.form() {
         Form::Exact(mut life) => match *role.port_in(&mut life) {
-            0 => Err("the peer has not enabled this transport"),
-            port => Ok(SocketAddr::new(life.ip, port)),
+            0 => return Err("the peer has not enabled this transport"),
+            port => port,
         },
-        Form::Socket(_) if role == Role::Verbs => {
-            Err("a well-known port belongs to TCP while that is enabled")
+        Form::Socket(_) | Form::Host(..) if role == Role::Verbs => {
+            return Err("a well-known port belongs to TCP while that is enabled");
         }
-        Form::Socket(socket) => Ok(SocketAddr::new(loopback_for_any(socket.ip()), socket.port())),
-        _ => Err("a well-known name is found only through shared memory"),
-    }
+        Form::Socket(socket) => socket.port(),
+        Form::Host(_, port) => port,
+        _ => return Err("a well-known name is found only through shared memory"),
+    };
+    Ok(address.ips().map(|ip| SocketAddr::new(loopback_for_any(ip), port)).collect())
 }
 
-/// Makes an endpoint's listener for `role`, and writes its IP address and port into
-/// `identity.life`. The first listener chooses the IP address and the others follow it.
-pub(crate) fn bind(role: Role, settings: &Settings, identity: &mut Identity) -> io::Result<Socket> {
+/// Puts trusted paths first. A peer that has an address that this host lacks is on another, and
+/// any that both have are left out, since they would lead here.
+pub(crate) fn worth_dialling(places: Vec<SocketAddr>, trusted: &Trusted) -> Vec<SocketAddr> {
+    if places.len() < 2 {
+        return places;
+    }
+    let mut paths = Vec::from_iter(places.into_iter().map(|to| (source_for(to.ip()), to)));
+    let is_own = |&(from, to): &(Option<IpAddr>, SocketAddr)| from == Some(to.ip());
+    if !paths.iter().all(is_own) {
+        paths.retain(|path| !is_own(path) || path.1.ip().is_loopback());
+    }
+    paths.sort_by_cached_key(|(from, to)| !from.is_some_and(|it| trusted.covers_path(it, to.ip())));
+    paths.into_iter().map(|(_, to)| to).collect()
+}
+
+/// An endpoint's listener.
+#[derive(Debug)]
+pub(crate) struct Bound {
+    pub(crate) socket: Socket,
+    /// Where peers may find it, which can be more than its address has room for.
+    pub(crate) ips: Vec<IpAddr>,
+    /// It listens at every address, and must turn away whoever comes by another than those.
+    pub(crate) is_picky: bool,
+}
+
+/// Makes an endpoint's listener for `role`, and writes its IP addresses and port into
+/// `identity.life`.
+pub(crate) fn bind(role: Role, settings: &Settings, identity: &mut Identity) -> io::Result<Bound> {
     let well_known = identity.well_known.and_then(|address| match address.form() {
         Form::Socket(socket) => Some(socket),
         _ => None,
     });
     let asked = well_known.map(|socket| allowed_ip(socket, settings, identity)).transpose()?;
-    let ip = match asked {
-        _ if !identity.life.ip.is_unspecified() => identity.life.ip,
-        Some(ip) if !ip.is_unspecified() => ip,
-        _ => settings.interfaces.choose()?,
+    let ips = match asked {
+        Some(ip) if !ip.is_unspecified() => vec![ip],
+        _ => settings.interfaces.offered()?.into_iter().map(|it| it.ip).collect(),
+    };
+    let is_restricted = settings.interfaces != Default::default();
+    let well_known = well_known.filter(|_| role != Role::Verbs);
+    let wildcard = asked.filter(|ip| ip.is_unspecified() && well_known.is_some() && !is_restricted);
+    identity.life.offer(&ips);
+    let ip = match wildcard {
+        None if ips.len() == 1 => ips[0],
+        // A datagram does not say which address it came to.
+        None if is_restricted && role == Role::Udp => identity.life.ip,
+        // Only the IPv6 wildcard covers both families.
+        _ if ips.iter().chain(&wildcard).any(IpAddr::is_ipv6) => Ipv6Addr::UNSPECIFIED.into(),
+        _ => Ipv4Addr::UNSPECIFIED.into(),
     };
     let kind = if role == Role::Udp { Kind::Datagram } else { Kind::Stream };
-    let socket = match (asked, well_known) {
-        (Some(asked), Some(socket)) if role != Role::Verbs => {
-            // Only the IPv6 wildcard covers an advertised IPv6 address.
-            let any = asked.is_unspecified() && ip.is_ipv6();
-            let asked = if any { Ipv6Addr::UNSPECIFIED.into() } else { asked };
-            match socket.port() {
-                0 => listen_in_range(kind, asked, settings)?,
-                port => os::once_vacant(|| listen_at(kind, SocketAddr::new(asked, port)))?,
-            }
-        }
-        _ => listen_in_range(kind, ip, settings)?,
+    let socket = match well_known.map_or(0, |socket| socket.port()) {
+        0 => listen_in_range(kind, ip, settings)?,
+        port => os::once_vacant(|| listen_at(kind, SocketAddr::new(ip, port)))?,
     };
     *role.port_in(&mut identity.life) = socket.local_address()?.port();
-    identity.life.ip = ip;
-    Ok(socket)
+    Ok(Bound { socket, ips, is_picky: is_restricted && ip.is_unspecified() })
 }
 
 /// The IP address that the well-known `socket` may really be bound to.
 fn allowed_ip(socket: SocketAddr, settings: &Settings, identity: &Identity) -> io::Result<IpAddr> {
+    static IS_TOLD: AtomicBool = AtomicBool::new(false);
     let refuse = |why: String| Err(io::Error::other(BadSetting(why)));
     let (ip, port, ports) = (socket.ip(), socket.port(), settings.ports);
     if port != 0 && ports.range().is_some_and(|range| !range.contains(&port)) {
@@ -88,15 +119,18 @@ fn allowed_ip(socket: SocketAddr, settings: &Settings, identity: &Identity) -> i
     }
     match identity.job_key {
         None if ip.is_unspecified() => {
-            log::warn!("listening on loopback alone, not on {socket}: SELVEDGE_KEY is not set");
+            let is_meant = settings.interfaces == Settings::loopback().interfaces;
+            if !is_meant && !IS_TOLD.swap(true, Ordering::Relaxed) {
+                report!(
+                    "listening on loopback alone, not on {socket}, since there is no job key. To \
+                     admit other hosts, set SELVEDGE_KEY on both sides: `selvedge keygen` makes one"
+                );
+            }
             Ok(loopback_for_any(ip))
         }
         None if !ip.is_loopback() => refuse(format!(
             "cannot listen on {socket} without a job key: set SELVEDGE_KEY on both sides"
         )),
-        Some(_) if ip.is_unspecified() && settings.interfaces != Default::default() => {
-            settings.interfaces.choose()
-        }
         _ => Ok(ip),
     }
 }
@@ -157,8 +191,8 @@ mod tests {
     fn every_listener_of_an_endpoint_shares_one_ip_address() {
         let mut me = identity(Some("127.0.0.9:0"));
         for role in [Role::Verbs, Role::Tcp, Role::Udp] {
-            let socket = bind(role, &Settings::loopback(), &mut me).unwrap();
-            assert_eq!(destination(role, &me.life.into()), Ok(socket.local_address().unwrap()));
+            let socket = bind(role, &Settings::loopback(), &mut me).unwrap().socket;
+            assert_eq!(destinations(role, &me.life.into()), Ok(vec![socket.local_address().unwrap()]));
             assert_eq!(me.life.ip, Ipv4Addr::new(127, 0, 0, 9));
         }
     }
@@ -166,9 +200,9 @@ mod tests {
     #[test]
     fn a_well_known_port_stays_on_loopback_without_a_key_or_when_the_interface_says_so() {
         let settings = Settings::loopback();
-        for job_key in [None, Some(JobKey::new(b"key"))] {
+        for job_key in [None, Some(JobKey::from_random([1; 32]))] {
             let mut me = Identity { job_key, ..identity(Some("0.0.0.0:0")) };
-            let socket = bind(Role::Tcp, &settings, &mut me).unwrap();
+            let socket = bind(Role::Tcp, &settings, &mut me).unwrap().socket;
             assert!(socket.local_address().unwrap().ip().is_loopback());
         }
         let error = bind(Role::Tcp, &settings, &mut identity(Some("203.0.113.1:7000")));
@@ -182,7 +216,7 @@ mod tests {
         let ip = Ipv4Addr::from_bits(127 << 24 | 1 << 23 | std::process::id());
         let listen =
             |port| bind(Role::Tcp, &settings, &mut identity(Some(&format!("{ip}:{port}"))));
-        let sockets = [0; 3].map(|port| listen(port).unwrap());
+        let sockets = [0; 3].map(|port| listen(port).unwrap().socket);
         let mut ports = sockets.each_ref().map(|socket| socket.local_address().unwrap().port());
         ports.sort();
         assert_eq!(ports, [21001, 21002, 21003]);

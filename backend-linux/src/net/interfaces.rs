@@ -1,32 +1,33 @@
-//! The host's addresses, and the choice of the one that an endpoint advertises.
+//! The host's addresses: those that an endpoint offers, and those that its user trusts.
+//!
+//! No interface is judged by its name. An endpoint offers all that it may use, the likeliest first,
+//! and a dialler races them.
 
 use std::ffi::CStr;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
-use super::{BadSetting, Interfaces, RawAddress};
+use super::{BadSetting, Interfaces, Kind, RawAddress, Socket, Trusted};
 use crate::os::check;
 
-/// How the names of bridges and tunnels that container and VM managers make begin. Each host has
-/// the same addresses on them, or ones that other hosts cannot reach.
-const CONTAINER_BRIDGES: [&str; 12] = [
-    "docker", "br-", "virbr", "lxcbr", "lxdbr", "incusbr", "podman", "cni", "flannel", "cali",
-    "cilium", "kube-",
-];
+/// The most addresses that an endpoint tells a peer of.
+pub(crate) const MOST_PATHS: usize = 16;
 
 /// One address of an interface that is up.
-#[derive(Debug)]
-struct Candidate {
-    name: String,
-    ip: IpAddr,
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Interface {
+    /// The interface's name.
+    pub name: String,
+    /// The address.
+    pub ip: IpAddr,
     has_carrier: bool,
 }
 
-impl Candidate {
-    fn is_skipped_by_default(&self) -> bool {
-        !self.has_carrier
-            || matches!(self.ip, IpAddr::V4(ip) if ip.is_link_local())
-            || CONTAINER_BRIDGES.iter().any(|start| self.name.starts_with(start))
+impl Interface {
+    /// Other hosts seldom reach these. Load balancers put addresses on `lo` that many hosts share.
+    fn is_doubtful(&self) -> bool {
+        !self.has_carrier || self.name == "lo" || matches!(self.ip, IpAddr::V4(ip) if ip.is_link_local())
     }
 
     /// An IPv6 link-local address means nothing without a scope, which no other host shares.
@@ -36,39 +37,103 @@ impl Candidate {
 }
 
 impl Interfaces {
-    /// The address that an endpoint advertises: the first that the list matches, IPv4 before
-    /// IPv6, and loopback last.
+    /// The first address that an endpoint offers.
     pub fn choose(&self) -> io::Result<IpAddr> {
-        let candidates = candidates()?;
-        self.choose_among(&candidates).ok_or_else(|| {
-            let have: Vec<_> = candidates.iter().map(|c| format!("{} {}", c.name, c.ip)).collect();
-            let have = if have.is_empty() { "none that is up".into() } else { have.join(", ") };
-            let why = format!("SELVEDGE_IFACE={self} matches no address; this host has {have}");
-            // A host with no network at all is nobody's mistake.
-            match *self == Self::default() {
-                true => io::Error::new(io::ErrorKind::AddrNotAvailable, why),
-                false => io::Error::other(BadSetting(why)),
-            }
+        self.offered().map(|all| all[0].ip)
+    }
+
+    /// The addresses that an endpoint offers, the most preferred first. There is at least one.
+    pub fn offered(&self) -> io::Result<Vec<Interface>> {
+        let all = interfaces()?;
+        let offered = self.offered_among(&all, &with_default_route());
+        if !offered.is_empty() {
+            return Ok(offered);
+        }
+        let have: Vec<_> = all.iter().map(|it| format!("{} {}", it.name, it.ip)).collect();
+        let have = if have.is_empty() { "none that is up".into() } else { have.join(", ") };
+        let why = format!("SELVEDGE_IFACE={self} matches no address; this host has {have}");
+        // A host with no network at all is nobody's mistake.
+        Err(match *self == Self::default() {
+            true => io::Error::new(io::ErrorKind::AddrNotAvailable, why),
+            false => io::Error::other(BadSetting(why)),
         })
     }
 
-    fn choose_among(&self, candidates: &[Candidate]) -> Option<IpAddr> {
-        let rank = |c: &Candidate| {
-            let preference = match self.wanted.as_slice() {
-                [] => (!c.is_skipped_by_default()).then_some(0)?,
-                wanted => wanted.iter().position(|pattern| pattern.matches(&c.name, c.ip))?,
-            };
-            let excluded = self.excluded.iter().any(|pattern| pattern.matches(&c.name, c.ip));
-            // Load balancers put addresses on `lo` that many hosts share.
-            let local = (c.name == "lo", !c.ip.is_loopback());
-            (c.is_usable() && !excluded).then_some((preference, local, c.ip.is_ipv6()))
+    fn offered_among(&self, all: &[Interface], gateways: &[String]) -> Vec<Interface> {
+        let rank = |it: &Interface| {
+            let preference = if self.wanted.is_empty() { 0 } else { self.place_of(&it.name, it.ip)? };
+            let is_excluded = self.excluded.iter().any(|pattern| pattern.matches(&it.name, it.ip));
+            let likelihood = (it.ip.is_loopback(), it.is_doubtful(), !gateways.contains(&it.name));
+            (it.is_usable() && !is_excluded).then_some((preference, likelihood, it.ip.is_ipv6()))
         };
-        let ranked = candidates.iter().filter_map(|c| Some((rank(c)?, c.ip)));
-        ranked.min_by_key(|&(rank, _)| rank).map(|(_, ip)| ip)
+        let mut ranked = Vec::from_iter(all.iter().filter(|it| rank(it).is_some()).cloned());
+        ranked.sort_by_key(rank);
+        // Where an address has room for one family's further addresses only, IPv4's come first.
+        let is_second_v4 = |it: &Interface| it.ip.is_ipv4() && !it.is_doubtful();
+        if let [first, rest @ ..] = &mut ranked[..]
+            && first.ip.is_ipv4()
+            && let Some(place) = rest.iter().position(is_second_v4)
+        {
+            rest[..=place].rotate_right(1);
+        }
+        // Loopback leads to the dialler's own host, so it is offered alone or not at all.
+        match ranked.first() {
+            Some(first) if first.ip.is_loopback() => ranked.truncate(1),
+            _ => ranked.retain(|it| !it.ip.is_loopback()),
+        }
+        ranked.truncate(MOST_PATHS);
+        ranked
+    }
+
+    fn place_of(&self, name: &str, ip: IpAddr) -> Option<usize> {
+        self.wanted.iter().position(|pattern| pattern.matches(name, ip))
     }
 }
 
-fn candidates() -> io::Result<Vec<Candidate>> {
+impl Trusted {
+    /// Whether it covers traffic that leaves by the interface `name`, from `own` to `peer`. A
+    /// subnet must hold both ends.
+    pub fn covers(&self, name: &str, own: IpAddr, peer: IpAddr) -> bool {
+        [own, peer].into_iter().all(|ip| {
+            self.0.place_of(name, ip).is_some()
+                && !self.0.excluded.iter().any(|pattern| pattern.matches(name, ip))
+        })
+    }
+
+    /// Whether it covers traffic between this host's address `own` and `peer`.
+    pub fn covers_path(&self, own: IpAddr, peer: IpAddr) -> bool {
+        *self != Self::default() && self.covers(&name_of(own).unwrap_or_default(), own, peer)
+    }
+}
+
+/// The interface that has the address `own`.
+pub(crate) fn name_of(own: IpAddr) -> Option<String> {
+    let is_it = |it: &Interface| it.ip == own || (it.ip.is_loopback() && own.is_loopback());
+    interfaces().ok()?.into_iter().find(is_it).map(|it| it.name)
+}
+
+/// The address from which this host would send to `peer`. Asking sends nothing.
+pub(crate) fn source_for(peer: IpAddr) -> Option<IpAddr> {
+    let socket = Socket::new(Kind::Datagram, peer).ok()?;
+    socket.connect(SocketAddr::new(peer, 1)).ok()?;
+    Some(socket.local_address().ok()?.ip())
+}
+
+/// The interfaces that have a default route, of either family.
+fn with_default_route() -> Vec<String> {
+    let table = |name| std::fs::read_to_string(format!("/proc/thread-self/net/{name}"));
+    let tables = ["route", "ipv6_route"].map(|name| table(name).unwrap_or_default());
+    let defaults = tables.iter().flat_map(|table| table.lines()).filter_map(|line| {
+        match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [name, "00000000", _, _, _, _, _, "00000000", _, _, _] => Some(name.into()),
+            [_, "00", _, _, _, _, _, _, _, name] => Some(name.into()),
+            _ => None,
+        }
+    });
+    defaults.collect()
+}
+
+fn interfaces() -> io::Result<Vec<Interface>> {
     let mut list = std::ptr::null_mut();
     // SAFETY: `list` is a valid place for the result.
     check(unsafe { libc::getifaddrs(&mut list) })?;
@@ -82,7 +147,7 @@ fn candidates() -> io::Result<Vec<Candidate>> {
         let has = |flag: i32| entry.ifa_flags & flag as u32 != 0;
         if let Some(address) = address.filter(|_| has(libc::IFF_UP)) {
             let name = name.to_string_lossy().into_owned();
-            found.push(Candidate { name, ip: address.ip(), has_carrier: has(libc::IFF_RUNNING) });
+            found.push(Interface { name, ip: address.ip(), has_carrier: has(libc::IFF_RUNNING) });
         }
     }
     // SAFETY: the list came from `getifaddrs` and is not used again.
@@ -94,7 +159,7 @@ fn candidates() -> io::Result<Vec<Candidate>> {
 mod tests {
     use super::*;
 
-    fn chosen(setting: &str) -> Option<String> {
+    fn offered(setting: &str) -> String {
         let host = [
             ("lo", "127.0.0.1"),
             ("lo", "::1"),
@@ -106,34 +171,51 @@ mod tests {
             ("eth0", "10.1.0.2"),
             ("ib0", "10.2.0.2"),
         ];
-        let host = host.map(|(name, ip)| Candidate {
+        let host = host.map(|(name, ip)| Interface {
             name: name.into(),
             ip: ip.parse().unwrap(),
             has_carrier: name != "unplugged",
         });
-        setting.parse::<Interfaces>().unwrap().choose_among(&host).map(|ip| ip.to_string())
+        let offered = setting.parse::<Interfaces>().unwrap().offered_among(&host, &["eth0".into()]);
+        Vec::from_iter(offered.iter().map(|it| it.ip.to_string())).join(" ")
     }
 
     #[test]
-    fn the_default_skips_bridges_link_local_addresses_and_dead_cables() {
-        assert_eq!(chosen("").unwrap(), "10.1.0.2");
-        assert_eq!(chosen("^eth0").unwrap(), "10.2.0.2");
-        assert_eq!(chosen("^10.0.0.0/8").unwrap(), "fd00::2");
-        assert_eq!(chosen("^eth*,^ib0").unwrap(), "127.0.0.1");
+    fn the_default_route_comes_first_and_dead_cables_last() {
+        assert_eq!(offered(""), "10.1.0.2 172.17.0.1 fd00::2 10.2.0.2 169.254.3.1 10.9.0.1");
+        assert_eq!(offered("^10.0.0.0/8"), "fd00::2 172.17.0.1 169.254.3.1");
+        assert_eq!(offered("^docker0,^ib0,^usb0"), "10.1.0.2 fd00::2 10.9.0.1");
+        assert_eq!(offered("^eth*,^ib0,^d*,^u*"), "127.0.0.1");
     }
 
     #[test]
-    fn the_list_is_an_order_of_preference_and_overrides_the_default() {
-        assert_eq!(chosen("hsn0,IB*,eth0").unwrap(), "10.2.0.2");
-        assert_eq!(chosen("docker0").unwrap(), "172.17.0.1");
-        assert_eq!(chosen("10.2.0.0/15,lo").unwrap(), "10.2.0.2");
-        assert_eq!(chosen("::/0").unwrap(), "fd00::2");
-        assert_eq!([chosen("eth"), chosen("fe80::/10"), chosen("ib0,^ib0")], [None, None, None]);
+    fn the_list_is_an_order_of_preference() {
+        assert_eq!(offered("hsn0,IB*,eth0"), "10.2.0.2 10.1.0.2 fd00::2");
+        assert_eq!([offered("10.2.0.0/15,lo"), offered("lo,ib0")], ["10.2.0.2", "127.0.0.1"]);
+        assert_eq!(offered("::/0"), "fd00::2");
+        assert_eq!([offered("eth"), offered("fe80::/10"), offered("ib0,^ib0")], [""; 3]);
     }
 
     #[test]
     fn a_list_that_matches_nothing_says_what_the_host_has() {
         let error = "nosuch9".parse::<Interfaces>().unwrap().choose().unwrap_err().to_string();
         assert!(error.contains("SELVEDGE_IFACE=nosuch9") && error.contains("lo 127.0.0.1"));
+    }
+
+    #[test]
+    fn a_trusted_subnet_must_hold_both_ends() {
+        let covers = |setting: &str, peer: &str| {
+            let own = "10.1.0.2".parse().unwrap();
+            setting.parse::<Trusted>().unwrap().covers("ib0", own, peer.parse().unwrap())
+        };
+        for setting in ["IB*", "10.0.0.0/8", "10.1.0.0/16, 10.2.0.0/16", "all"] {
+            assert!(covers(setting, "10.2.0.9"), "{setting}");
+        }
+        for setting in ["", "none", "Off", "eth0", "10.1.0.0/16", "all,^10.2.0.0/16", "*,^ib0"] {
+            assert!(!covers(setting, "10.2.0.9"), "{setting}");
+        }
+        for setting in ["^eth0", "auto", "on", "1"] {
+            assert!(setting.parse::<Trusted>().is_err(), "{setting}");
+        }
     }
 }

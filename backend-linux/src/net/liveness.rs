@@ -34,25 +34,50 @@ pub(super) fn limit_waiting(socket: &Socket, timeout: Option<Duration>) -> io::R
     socket.set_option(IPPROTO_TCP, libc::TCP_USER_TIMEOUT, millis as i32)
 }
 
-/// Whether the host has ignored output for `timeout`. Keep-alive is off while output waits, so
-/// the owner of a socket must ask this from time to time.
-pub(crate) fn is_silent(socket: &Socket, timeout: Duration) -> bool {
-    let mut info = [0; size_of::<tcp_info>()];
-    if socket.option_bytes(IPPROTO_TCP, libc::TCP_INFO, &mut info).is_err() {
-        return false;
-    }
-    let word = |at: usize| u32::from_ne_bytes(std::array::from_fn(|i| info[at + i]));
-    let quiet = word(offset_of!(tcp_info, tcpi_last_ack_recv))
-        .min(word(offset_of!(tcp_info, tcpi_last_data_recv)));
-    // Window probes may be further apart than the timeout, so quiet alone proves nothing.
-    let ignored = info[offset_of!(tcp_info, tcpi_retransmits)] >= 2
-        || info[offset_of!(tcp_info, tcpi_probes)] >= 3;
-    ignored && Duration::from_millis(quiet.into()) >= timeout
-}
+/// What the kernel knows of a connection.
+pub(crate) struct Vitals([u8; 184]);
 
-/// How many segments the kernel has sent again.
-pub(crate) fn retransmissions(socket: &Socket) -> u32 {
-    let mut info = [0; size_of::<tcp_info>()];
-    let _ = socket.option_bytes(IPPROTO_TCP, libc::TCP_INFO, &mut info);
-    u32::from_ne_bytes(std::array::from_fn(|i| info[offset_of!(tcp_info, tcpi_total_retrans) + i]))
+/// Where `tcp_info` has figures that the `libc` crate leaves out. All are there since Linux 4.10.
+const BYTES_ACKED: usize = 120;
+const BUSY_TIME: usize = 168;
+const WINDOW_LIMITED_TIME: usize = 176;
+
+impl Vitals {
+    pub(crate) fn of(socket: &Socket) -> Self {
+        let mut info = [0; 184];
+        let _ = socket.option_bytes(IPPROTO_TCP, libc::TCP_INFO, &mut info);
+        Self(info)
+    }
+
+    fn word(&self, at: usize) -> u32 {
+        u32::from_ne_bytes(std::array::from_fn(|i| self.0[at + i]))
+    }
+
+    fn long(&self, at: usize) -> u64 {
+        u64::from_ne_bytes(std::array::from_fn(|i| self.0[at + i]))
+    }
+
+    /// For how long the host has ignored output, if it does. Keep-alive is off while output waits,
+    /// so the owner of a socket must ask this from time to time.
+    pub(crate) fn silence(&self) -> Option<Duration> {
+        let quiet = self
+            .word(offset_of!(tcp_info, tcpi_last_ack_recv))
+            .min(self.word(offset_of!(tcp_info, tcpi_last_data_recv)));
+        // Window probes may be further apart than the timeout, so quiet alone proves nothing.
+        let is_ignored = self.0[offset_of!(tcp_info, tcpi_retransmits)] >= 2
+            || self.0[offset_of!(tcp_info, tcpi_probes)] >= 3;
+        is_ignored.then(|| Duration::from_millis(quiet.into()))
+    }
+
+    /// How many segments the kernel has sent again.
+    pub(crate) fn retransmissions(&self) -> u32 {
+        self.word(offset_of!(tcp_info, tcpi_total_retrans))
+    }
+
+    /// The bytes that the path has carried in a microsecond, while the path was what held them up.
+    /// The kernel counts that time in ticks, so a new connection is taken to be at 0.5 Gbit/s.
+    pub(crate) fn speed(&self) -> f64 {
+        let busy = self.long(BUSY_TIME).saturating_sub(self.long(WINDOW_LIMITED_TIME));
+        (self.long(BYTES_ACKED) + 250_000) as f64 / (busy + 4_000) as f64
+    }
 }

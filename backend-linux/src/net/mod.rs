@@ -5,6 +5,7 @@ mod admission;
 mod bind;
 mod interfaces;
 pub(crate) mod liveness;
+pub(crate) mod owner;
 mod settings;
 mod socket;
 
@@ -14,8 +15,11 @@ pub use admission::{Admission, Outcome};
 pub use admission::{Failure, Step, probe};
 #[doc(hidden)]
 pub use bind::Role;
-pub(crate) use bind::{bind, destination};
-pub use settings::{BadSetting, Interfaces, Ports, Settings};
+pub(crate) use admission::Rail;
+pub(crate) use bind::{bind, destinations, worth_dialling};
+pub use interfaces::Interface;
+pub(crate) use interfaces::{MOST_PATHS, name_of, source_for};
+pub use settings::{BadSetting, Interfaces, Ports, Settings, Trusted};
 #[doc(hidden)]
 pub use socket::Socket;
 pub(crate) use socket::{Kind, RawAddress};

@@ -13,13 +13,15 @@ pub struct Settings {
     pub interfaces: Interfaces,
     /// Which ports it may listen on: `SELVEDGE_PORTS`.
     pub ports: Ports,
+    /// Where traffic may go in the clear: `SELVEDGE_TRUSTED`.
+    pub trusted: Trusted,
 }
 
 impl Settings {
     /// Settings that keep every listener on the loopback interface.
     pub fn loopback() -> Self {
         let wanted = vec![Pattern::Name("lo".into())];
-        Self { interfaces: Interfaces { wanted, excluded: Vec::new() }, ports: Ports::default() }
+        Self { interfaces: Interfaces { wanted, excluded: Vec::new() }, ..Self::default() }
     }
 }
 
@@ -70,6 +72,37 @@ impl fmt::Display for Interfaces {
         let wanted = self.wanted.iter().map(Pattern::to_string);
         let entries: Vec<_> = wanted.chain(self.excluded.iter().map(|p| format!("^{p}"))).collect();
         if entries.is_empty() { f.write_str("auto") } else { f.write_str(&entries.join(",")) }
+    }
+}
+
+/// The interfaces, RDMA devices and subnets on which traffic may go in the clear, written as
+/// [`Interfaces`] are, or `all`. The default is `none`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Trusted(pub(super) Interfaces);
+
+impl FromStr for Trusted {
+    type Err = BadSetting;
+
+    fn from_str(text: &str) -> Result<Self, BadSetting> {
+        let is_any = |words: &[&str]| words.iter().any(|it| it.eq_ignore_ascii_case(text.trim()));
+        if is_any(&["", "none", "off", "no", "false", "0"]) {
+            return Ok(Self::default());
+        }
+        let vague = || {
+            let why = "names no network: list interfaces or subnets, or say `all` or `none`";
+            BadSetting(format!("`{text}` {why}"))
+        };
+        let is_switch = is_any(&["on", "yes", "true", "1"]);
+        let mut list: Interfaces = if is_switch { Interfaces::default() } else { text.parse()? };
+        let all = list.wanted.iter_mut().filter(|it| **it == Pattern::Name("all".into()));
+        all.for_each(|pattern| *pattern = Pattern::Name("*".into()));
+        if list.wanted.is_empty() { Err(vague()) } else { Ok(Self(list)) }
+    }
+}
+
+impl fmt::Display for Trusted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if *self == Self::default() { f.write_str("none") } else { self.0.fmt(f) }
     }
 }
 

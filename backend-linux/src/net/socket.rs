@@ -5,8 +5,6 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::ptr;
 
-use selvedge_core::Span;
-
 use crate::os::{Descriptor, check};
 
 const FLAGS: i32 = libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
@@ -145,9 +143,21 @@ impl Socket {
 
     /// The address that it is bound to.
     pub(crate) fn local_address(&self) -> io::Result<SocketAddr> {
+        self.address(libc::getsockname)
+    }
+
+    /// The address that it is connected to.
+    pub(crate) fn peer_address(&self) -> io::Result<SocketAddr> {
+        self.address(libc::getpeername)
+    }
+
+    fn address(
+        &self,
+        call: unsafe extern "C" fn(i32, *mut libc::sockaddr, *mut libc::socklen_t) -> i32,
+    ) -> io::Result<SocketAddr> {
         let (mut raw, mut len) = (RawAddress::default(), RawAddress::LEN);
         // SAFETY: `raw` is writable for `len` bytes.
-        check(unsafe { libc::getsockname(self.as_raw_fd(), (&raw mut raw).cast(), &mut len) })?;
+        check(unsafe { call(self.as_raw_fd(), (&raw mut raw).cast(), &mut len) })?;
         Ok(raw.get().ok_or(io::ErrorKind::InvalidData)?)
     }
 
@@ -183,39 +193,30 @@ impl Socket {
     /// Writes what fits of `bytes`.
     #[inline]
     pub fn send(&self, bytes: &[u8]) -> io::Result<usize> {
-        // SAFETY: the span is only read, and only while `bytes` is borrowed.
-        self.send_span(unsafe { Span::new(bytes.as_ptr().cast_mut(), bytes.len()) })
-    }
-
-    #[inline]
-    pub(crate) fn send_span(&self, bytes: Span) -> io::Result<usize> {
         let (fd, start) = (self.as_raw_fd(), bytes.as_ptr().cast());
-        // SAFETY: a span is readable for its length.
+        // SAFETY: `bytes` is readable for its length.
         check(unsafe { libc::send(fd, start, bytes.len(), libc::MSG_NOSIGNAL) }).map(|n| n as usize)
     }
 
     /// Reads what has come. Zero is the end of a stream.
     #[inline]
     pub fn receive(&self, to: &mut [u8]) -> io::Result<usize> {
-        // SAFETY: the span is used only while `to` is borrowed.
-        self.receive_span(unsafe { Span::new(to.as_mut_ptr(), to.len()) })
-    }
-
-    #[inline]
-    pub(crate) fn receive_span(&self, to: Span) -> io::Result<usize> {
-        // SAFETY: a span that is passed as a destination is writable for its length.
-        check(unsafe { libc::recv(self.as_raw_fd(), to.as_ptr().cast(), to.len(), 0) })
+        // SAFETY: `to` is writable for its length.
+        check(unsafe { libc::recv(self.as_raw_fd(), to.as_mut_ptr().cast(), to.len(), 0) })
             .map(|count| count as usize)
     }
 
     /// Writes what fits of `parts`, in their order.
-    pub(crate) fn send_parts(&self, parts: [Span; 3]) -> io::Result<usize> {
-        let mut parts =
-            parts.map(|part| libc::iovec { iov_base: part.as_ptr().cast(), iov_len: part.len() });
+    #[inline]
+    pub(crate) fn send_parts<const N: usize>(&self, parts: [&[u8]; N]) -> io::Result<usize> {
+        if parts[1..].iter().all(|part| part.is_empty()) {
+            return self.send(parts[0]);
+        }
+        let mut parts = parts.map(io::IoSlice::new);
         // SAFETY: zeroes are a message with no address and no control data.
         let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
-        (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr(), 3);
-        // SAFETY: every part is readable for its length.
+        (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr().cast(), N as _);
+        // SAFETY: an `IoSlice` is an `iovec`, and every part is readable for its length.
         check(unsafe { libc::sendmsg(self.as_raw_fd(), &message, libc::MSG_NOSIGNAL) })
             .map(|count| count as usize)
     }

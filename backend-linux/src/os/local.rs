@@ -21,6 +21,13 @@ pub(crate) struct Credentials {
 }
 
 impl Credentials {
+    /// Whether that process numbers processes as this one does.
+    pub(crate) fn shares_ids(self) -> bool {
+        let space = |process| std::fs::read_link(format!("/proc/{process}/ns/pid")).ok();
+        let (theirs, own) = (space(self.pid.to_string()), space("self".into()));
+        self.pid != 0 && theirs.is_some() && theirs == own
+    }
+
     /// The process, if copies may be aimed at it. Another user's could pass its socket on and
     /// become a program that it has no right to write to, which a privileged copier would do for it.
     pub(crate) fn copy_target(self) -> Option<i32> {

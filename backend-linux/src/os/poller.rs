@@ -16,6 +16,8 @@ pub enum Interest {
     Read,
     /// Bytes to read, or room to write.
     ReadWrite,
+    /// Room to write.
+    Write,
     /// Bytes to read, reported once for each [`modify`](Poller::modify).
     ReadOnce,
     /// Bytes to read, reported each time that more come.
@@ -96,6 +98,7 @@ impl Poller {
         let events = match want {
             Interest::Read => libc::EPOLLIN,
             Interest::ReadWrite => libc::EPOLLIN | libc::EPOLLOUT,
+            Interest::Write => libc::EPOLLOUT,
             Interest::ReadOnce => libc::EPOLLIN | libc::EPOLLONESHOT,
             Interest::Edges => libc::EPOLLIN | libc::EPOLLET,
             Interest::Nothing => 0,

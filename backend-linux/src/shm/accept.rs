@@ -10,7 +10,9 @@ use std::io;
 
 use selvedge_core::Loss;
 use selvedge_core::link::connector::Crossing;
-use selvedge_core::link::handshake::{Channel, GREETING_BYTES, Greeting, Handshake, Next};
+use selvedge_core::link::handshake::{
+    Channel, GREETING_BYTES, Greeting, Handshake, Next, PARAMETER_BYTES, is_opening,
+};
 use selvedge_core::transport::{Event, PortId};
 
 use super::greeting::{self, Heard, RETRY, TOO_MANY_IN_FLIGHT, is_passing, loss_of_greeting};
@@ -23,6 +25,8 @@ use crate::os::{self, Interest, LocalSocket};
 
 /// Sockets that may be connected without having greeted. The oldest makes way, and dials again.
 const MOST_STRANGERS: usize = 64;
+/// Likewise, those that have been challenged and have not answered.
+const MOST_CHALLENGED: usize = 1024;
 /// Sockets taken from one listener at a time.
 const MOST_ACCEPTS: usize = 8192;
 
@@ -36,7 +40,7 @@ impl Shm {
         for nth in 0..2 {
             for _ in 0..MOST_ACCEPTS {
                 if self.room.descriptors.fill().is_err() {
-                    self.displace_strangers(0);
+                    self.displace_strangers(false, 0);
                     if !self.arrivals.is_empty() {
                         return;
                     }
@@ -47,7 +51,7 @@ impl Shm {
                     break;
                 };
                 match self.room.descriptors.spend(|| listener.socket.accept()) {
-                    Ok(socket) => self.hear(Stranger { port: PortId(port), socket }, true),
+                    Ok(socket) => self.hear(Stranger { port: PortId(port), socket, handshake: None }, true),
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                     Err(error) => {
                         self.refusals.may_wait("a peer on this host", os::loss_of(&error));
@@ -56,17 +60,19 @@ impl Shm {
                 }
             }
         }
-        self.displace_strangers(MOST_STRANGERS);
+        self.displace_strangers(false, MOST_STRANGERS);
+        self.displace_strangers(true, MOST_CHALLENGED);
         let _ = self.room.descriptors.fill();
     }
 
-    fn displace_strangers(&mut self, most: usize) {
-        for _ in most..self.strangers.len() {
-            let socket = &self.strangers[0].socket;
-            if socket.glance(&mut []).is_err() {
-                socket.stop_reading();
+    fn displace_strangers(&mut self, are_challenged: bool, most: usize) {
+        let is_such = |it: &&Stranger| it.handshake.is_some() == are_challenged;
+        for _ in most..self.strangers.iter().filter(is_such).count() {
+            let Some(oldest) = self.strangers.iter().find(is_such) else { return };
+            if oldest.socket.glance(&mut []).is_err() {
+                oldest.socket.stop_reading();
             }
-            self.hear_stranger(self.strangers[0].number(), false);
+            self.hear_stranger(oldest.number(), false);
         }
     }
 
@@ -82,7 +88,11 @@ impl Shm {
     fn hear(&mut self, stranger: Stranger, patient: bool) {
         let socket = &stranger.socket;
         match greeting::hear(socket, &mut self.room) {
-            Ok(Heard::Greeting(hello, inbound)) => return self.admit(stranger, &hello, *inbound),
+            Ok(Heard::Greeting(hello, inbound)) => {
+                return self.admit(stranger, &hello, Some(*inbound));
+            }
+            Ok(Heard::Opening(hello)) => return self.admit(stranger, &hello, None),
+            Ok(Heard::Other(_, 0)) => return,
             Ok(Heard::Other(..)) => return refuse(socket, Loss::Nonsense),
             Err(error) if is_passing(&error) && !patient => return,
             Err(error) if is_passing(&error) => {
@@ -107,16 +117,28 @@ impl Shm {
         self.strangers.push_back(stranger);
     }
 
-    fn admit(&mut self, Stranger { port, socket }: Stranger, hello: &Greeting, inbound: Inbound) {
+    fn admit(&mut self, stranger: Stranger, greeting: &Greeting, inbound: Option<Inbound>) {
+        let Stranger { port, socket, handshake } = stranger;
         let Some(own) = &self.ports[port.0 as usize] else { return };
-        let (peer, nonce) = match socket.credentials().and_then(|peer| Ok((peer, os::random()?))) {
+        let (peer, random) = match socket.credentials().and_then(|peer| Ok((peer, os::random()?))) {
             Ok(both) => both,
             Err(error) => return refuse(&socket, os::loss_of(&error)),
         };
-        let channel = Channel { private: true, trusted: peer.same_user };
-        let mut handshake = Handshake::listen(&own.identity, channel, nonce);
-        match handshake.receive(hello) {
-            Ok(Next::Decide(admitted)) => {
+        let vouched = peer.same_user.then_some(peer.pid as u64);
+        let channel = Channel { vouched, is_foreign: !peer.same_user, ..Channel::UNKNOWN };
+        let mut handshake =
+            handshake.map_or_else(|| Handshake::listen(&own.identity, channel, random), |it| *it);
+        match (handshake.receive(greeting, || peer.same_user), inbound) {
+            (Ok(Next::Reply(_)), None) => {
+                let challenge = handshake.reply(&[0; PARAMETER_BYTES]).expect("it is owed");
+                let stranger = Stranger { port, socket, handshake: Some(Box::new(handshake)) };
+                let (socket, token) = (&stranger.socket, Watched::Stranger(stranger.number()).token());
+                // If either fails, the dialler sees the socket end and tries again.
+                if socket.send(&challenge, None).is_ok() && self.poller.add(socket, token, Interest::Read).is_ok() {
+                    self.strangers.push_back(stranger);
+                }
+            }
+            (Ok(Next::Decide(admitted)), Some(inbound)) => {
                 let (pid, is_extra) = (peer.copy_target(), self.room.descriptors.fill().is_err());
                 let out = None;
                 let arrival =
@@ -124,8 +146,8 @@ impl Shm {
                 self.arrivals.push_back(arrival);
                 self.stir();
             }
-            Ok(_) => refuse(&socket, Loss::Nonsense),
-            Err(refusal) => {
+            (Ok(_), _) => refuse(&socket, Loss::Nonsense),
+            (Err(refusal), _) => {
                 self.refusals.not_admitted(process_name(&socket), refusal);
                 refuse(&socket, refusal.into());
             }
@@ -212,7 +234,7 @@ impl Shm {
             // If the peer has answered this side's attempt, its own is a later one.
             let mut greeting = [0; GREETING_BYTES];
             let answer = link.socket.as_ref().and_then(|socket| socket.glance(&mut greeting).ok());
-            !matches!(link.state, State::Closed(_)) && answer != Some(GREETING_BYTES)
+            !matches!(link.state, State::Closed(_)) && (answer != Some(GREETING_BYTES) || is_opening(&greeting))
         })
     }
 

@@ -1,12 +1,14 @@
 //! Making a link from this side.
 //!
-//! The first greeting carries this side's ring, so messages to an exact address can be written
-//! before the peer has run, and survive this process's exit.
+//! To a process of the same user, the first greeting carries this side's ring, so messages to an
+//! exact address can be written before the peer has run, and survive this process's exit. Any other
+//! listener must first prove the secret.
 
 use std::io;
 
-use selvedge_core::link::connector::{Medium, Setback};
-use selvedge_core::link::handshake::{Channel, Handshake, Next};
+use selvedge_core::link::connector::{Medium, Setback, Stage};
+use selvedge_core::address::Life;
+use selvedge_core::link::handshake::{Channel, Greeting, Handshake, Next, PARAMETER_BYTES};
 use selvedge_core::transport::{Event, LinkId, LinkTraits, PortId};
 use selvedge_core::{Address, Loss};
 
@@ -25,20 +27,28 @@ impl Shm {
         id: u32,
         port: PortId,
         address: &Address,
+        holder: u64,
     ) -> Result<Option<LinkTraits>, Loss> {
         // A link must not take the place of what is set aside.
         let made = self.room.descriptors.fill().and_then(|()| self.room.create());
         let (out, file) = made.map_err(|error| os::loss_of(&error))?;
         let connector = self.timeouts.connector(Medium::Local, address);
-        self.dials.insert(id, port, connector, Attempt::default());
+        self.dials.insert(id, port, connector, Attempt { holder, ..Attempt::default() });
         self.install(id, Link::new(out, file));
         self.try_dial(id);
         Ok(at(&mut self.links, id).takes_frames().then_some(EARLY_TRAITS))
     }
 
     fn try_dial(&mut self, id: u32) {
-        let Err(error) = self.greet(id) else { return };
+        if let Err(error) = self.greet(id) {
+            self.on_greeting_failed(id, error);
+        }
+    }
+
+    fn on_greeting_failed(&mut self, id: u32, error: io::Error) {
+        let is_referred = self.dials.get(id).is_some_and(|dial| dial.attempt.holder != 0);
         let setback = match error.raw_os_error() {
+            Some(libc::ECONNREFUSED | libc::ENOENT) if is_referred => Setback::Fatal(Loss::HungUp),
             Some(libc::ECONNREFUSED | libc::ENOENT) => Setback::Unreachable(Loss::HungUp),
             // The listener is alive, but it dropped a slow stranger or its backlog is full.
             Some(libc::EPIPE | libc::ECONNRESET) => Setback::Busy,
@@ -55,26 +65,62 @@ impl Shm {
         dial.connector.begin(os::now());
         let address = *dial.connector.address();
         let port = self.ports[dial.port.0 as usize].as_ref().ok_or(io::ErrorKind::NotConnected)?;
-        let name = names::socket_name(self.settings.folder.as_deref(), &address);
+        let holder = dial.attempt.holder;
+        let listener = if holder == 0 { address } else { Life::new(holder, [0; 16]).into() };
+        let name = names::socket_name(self.settings.folder.as_deref(), &listener);
         let socket = LocalSocket::connect(&name.ok_or(io::ErrorKind::InvalidInput)?)?;
-        let channel = Channel { private: true, trusted: socket.credentials()?.same_user };
+        let peer = socket.credentials()?;
+        let vouched = (peer.same_user && peer.shares_ids()).then(|| std::process::id().into());
+        let channel = Channel { vouched, is_foreign: !peer.same_user, holder, ..Channel::UNKNOWN };
         let mut handshake = Handshake::dial(&port.identity, channel, os::random()?, &address)
             .map_err(|refusal| {
                 report!("not connecting to {address:?}: {refusal}");
                 io::Error::from_raw_os_error(libc::EACCES)
             })?;
         self.poller.add(&socket, Watched::Link(id).token(), Interest::Read)?;
-        let hello = handshake.reply(&capabilities).expect("a dialler speaks first");
-        let file = link.file.as_ref().expect("the peer has no greeting yet");
-        let sent = greeting::send(&socket, &hello, &link.out, file)?;
-        link.socket = Some(socket);
-        dial.attempt = Attempt { handshake: Some(handshake), obstacle: None };
-        dial.connector.greeted();
-        // A well-known name may have to be dialled again, if its holder dies before it answers.
-        if address.life().is_some() && sent == Sent::Passed {
+        let parameters = if vouched.is_some() { capabilities } else { [0; PARAMETER_BYTES] };
+        let first = handshake.reply(&parameters).expect("a dialler speaks first");
+        let socket = link.socket.insert(socket);
+        dial.attempt = Attempt { handshake: Some(handshake), holder, obstacle: None };
+        if vouched.is_some() {
+            return self.prove(id, &first);
+        }
+        socket.send(&first, None).map(|()| dial.connector.greeted())
+    }
+
+    /// Sends the greeting that admits this side, with its ring.
+    fn prove(&mut self, id: u32, proof: &Greeting) -> io::Result<()> {
+        let link = at(&mut self.links, id);
+        let (Some(dial), Some(socket), Some(file)) = (self.dials.get_mut(id), &link.socket, &link.file)
+        else {
+            return Ok(());
+        };
+        let sent = greeting::send(socket, proof, &link.out, file)?;
+        // A well-known name may have to be dialled again, if its holder dies before it answers. And
+        // after a hello, the engine has been told to wait.
+        let is_early = dial.connector.stage() == Stage::Connecting && sent == Sent::Passed;
+        if is_early && dial.connector.address().life().is_some() {
             link.file = None;
         }
+        dial.connector.proved();
         Ok(())
+    }
+
+    fn on_challenge(&mut self, id: u32, challenge: &Greeting) {
+        let (capabilities, socket) = (self.capabilities(), &at(&mut self.links, id).socket);
+        let Some(dial) = self.dials.get_mut(id) else { return };
+        let (Some(handshake), Some(socket)) = (&mut dial.attempt.handshake, socket) else { return };
+        let is_same_user = || socket.credentials().is_ok_and(|peer| peer.same_user);
+        let proof = match handshake.receive(challenge, is_same_user) {
+            Ok(Next::Reply(_)) => handshake.reply(&capabilities).ok_or(Loss::Nonsense),
+            Ok(_) => Err(Loss::Nonsense),
+            Err(refusal) => Err(refusal.into()),
+        };
+        match proof.map(|proof| self.prove(id, &proof)) {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => self.on_greeting_failed(id, error),
+            Err(loss) => self.fail_attempt(id, Setback::Fatal(loss), None),
+        }
     }
 
     fn fail_attempt(&mut self, id: u32, setback: Setback, obstacle: Option<io::Error>) {
@@ -86,7 +132,7 @@ impl Shm {
             self.accept_all(port.0);
             return self.hang_up(id, loss);
         }
-        (dial.attempt, self.armed) = (Attempt { handshake: None, obstacle }, false);
+        (dial.attempt.handshake, dial.attempt.obstacle, self.armed) = (None, obstacle, false);
         if let Some(socket) = at(&mut self.links, id).socket.take() {
             self.poller.remove(&socket);
         }
@@ -138,15 +184,20 @@ impl Shm {
                 }
                 loss => loss,
             },
+            // A listener may drop a caller that has proved nothing yet. The next attempt finds a death.
+            (Ok(Heard::Other(_, 0)), _) if connector.stage() == Stage::Greeted => {
+                return self.fail_attempt(id, Setback::Busy, None);
+            }
             (Ok(Heard::Other(_, 0)), _) => {
                 return self.fail_attempt(id, Setback::Dropped(Loss::HungUp), None);
             }
+            (Ok(Heard::Opening(challenge)), _) => return self.on_challenge(id, &challenge),
             (Ok(Heard::Other(bytes, len)), _) => match Signal::parse(&bytes[..len]) {
                 Some(Signal::Refused(loss)) => loss,
                 _ => Loss::Nonsense,
             },
             (Ok(Heard::Greeting(welcome, inbound)), Some(handshake)) => {
-                match (handshake.receive(&welcome), socket.credentials()) {
+                match (handshake.receive(&welcome, || false), socket.credentials()) {
                     (Ok(Next::Open(admitted)), Ok(peer)) => {
                         link.file = None;
                         self.refusals.admitted();

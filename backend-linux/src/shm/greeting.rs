@@ -1,4 +1,4 @@
-//! Passing a greeting, with the file of its sender's half.
+//! Passing a greeting. One that admits its sender brings the file of that side's half.
 //!
 //! The file travels as a descriptor. The kernel caps those that one user has in flight at the
 //! sender's `ulimit -n`, and dials that wait at busy peers use that up for all of the user's
@@ -59,6 +59,8 @@ pub(super) enum Sent {
 /// What was found on a socket.
 pub(super) enum Heard {
     Greeting(Greeting, Box<Inbound>),
+    /// A hello or a challenge, which brings no file.
+    Opening(Greeting),
     /// Any other message, and its length, which is zero at the end.
     Other([u8; NAMING_BYTES], usize),
 }
@@ -96,6 +98,7 @@ pub(super) fn hear(socket: &LocalSocket, room: &mut Room) -> io::Result<Heard> {
     })?;
     let heard = match (file.filter(|_| len == GREETING_BYTES), bytes.first_chunk()) {
         (Some(file), Some(&greeting)) => Heard::Greeting(greeting, Box::new(room.map(&file)?)),
+        (None, Some(&greeting)) if len == GREETING_BYTES => Heard::Opening(greeting),
         _ => Heard::Other(bytes, len),
     };
     socket.skip();

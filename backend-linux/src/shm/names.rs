@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use selvedge_core::Address;
-use selvedge_core::address::Form;
+use selvedge_core::address::{Form, SHORT_ID};
 use selvedge_core::link::handshake::keyed_hash;
 
 use crate::os::{self, LocalSocket};
@@ -39,7 +39,7 @@ pub(super) fn host_hash(folder: Option<&Path>) -> io::Result<u64> {
         boot => boot.unwrap_or_default(),
     };
     let hash = keyed_hash(b"selvedge host id", &[&boot, place.as_flattened()]);
-    Ok((u128::from_le_bytes(hash) as u64).max(1))
+    Ok((u128::from_le_bytes(hash) as u64 & SHORT_ID).max(1))
 }
 
 pub(super) struct Listener {

@@ -15,6 +15,8 @@ use crate::os::{Descriptor, LocalSocket};
 pub(super) struct Stranger {
     pub(super) port: PortId,
     pub(super) socket: LocalSocket,
+    /// Present once it has been challenged.
+    pub(super) handshake: Option<Box<Handshake>>,
 }
 
 /// A peer that has been admitted and has no link yet.
@@ -56,6 +58,8 @@ impl Stranger {
 pub(super) struct Attempt {
     /// Present once the greeting has been sent.
     pub(super) handshake: Option<Handshake>,
+    /// The incarnation that holds the port that is dialled, or zero.
+    pub(super) holder: u64,
     /// Why the last one failed, or why this one's answer cannot be read.
     pub(super) obstacle: Option<io::Error>,
 }

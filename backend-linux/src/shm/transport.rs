@@ -17,13 +17,24 @@ use super::half::Outbound;
 use super::loans::LOOK_EVERY;
 use super::names::{self, Listener};
 use super::{Port, Shm, Watched, at};
-use crate::Backend;
+use crate::{Backend, Protection};
 use crate::backend::NOT_ACCEPTED;
 use crate::id_set::IdSet;
 use crate::net::BadSetting;
 use crate::os::{Interest, Poller, process};
 
 impl Shm {
+    /// Starts a link to the incarnation `holder`, which has the well-known port `address`.
+    pub fn connect_to_holder(
+        &mut self,
+        link: LinkId,
+        port: PortId,
+        address: &Address,
+        holder: u64,
+    ) -> Result<(), Loss> {
+        self.dial(link.0, port, address, holder).map(drop)
+    }
+
     #[inline(never)]
     fn find_event(&mut self) -> Option<Event> {
         if self.events.is_empty() && self.paused_until.is_none() {
@@ -71,7 +82,7 @@ unsafe impl Connect for Shm {
         port: PortId,
         address: &Address,
     ) -> Result<Option<LinkTraits>, Loss> {
-        self.dial(link.0, port, address)
+        self.dial(link.0, port, address, 0)
     }
 
     fn accept(&mut self, link: Option<LinkId>) {
@@ -213,12 +224,16 @@ impl Backend for Shm {
                 Err("the peer is on another host or in another network namespace")
             }
             Form::Exact(_) | Form::Name(_) => Ok(()),
-            _ => Err("the address is a network port"),
+            _ => Err("the port is held by no endpoint that shares memory with this one"),
         }
     }
 
     fn why_waiting(&self, link: LinkId) -> String {
         self.dials.get(link.0).map_or(NOT_ACCEPTED.into(), |dial| dial.attempt.why_waiting())
+    }
+
+    fn protection(&self, _: LinkId) -> Protection {
+        Protection::Local
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {

@@ -1,36 +1,34 @@
-//! One admitted connection, and what ends it.
+//! One link: its session, the rails that carry it, and how far it is from its end.
 
 use std::io;
-use std::net::Shutdown;
+use std::net::{IpAddr, SocketAddr};
 
-use selvedge_core::address::Life;
+use selvedge_core::address::{Form, Life};
+use selvedge_core::link::handshake::Admitted;
+use selvedge_core::link::seal::TAG_BYTES;
+use selvedge_core::link::session::{Fault, HEAD_BYTES, Intake, Kind, Record, Session, Turn};
 use selvedge_core::transport::{LinkId, PortId};
 use selvedge_core::{Address, Loss};
 
-use super::buffer::Pools;
-use super::reader::Reader;
+use super::pool::{PIECE, Piece, Pool};
+use super::rail::{Break, Rail};
 use super::writer::Writer;
-use crate::net::Socket;
-use crate::os::{self, Interest, Poller};
+use crate::cipher::Aes;
+use crate::os::{Interest, Poller};
 
-/// Which connection this is, and between whom.
+/// Which link this is, and between whom.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Ends {
     pub(super) port: PortId,
     pub(super) peer: u64,
     peer_port: u16,
-    /// The number that the handshake gave it.
+    /// The number that its first handshake gave it.
     pub(super) connection: u32,
 }
 
 impl Ends {
-    pub(super) fn new(port: PortId, peer: &Life, connection: u32) -> Self {
-        Self { port, peer: peer.id, peer_port: peer.tcp, connection }
-    }
-
     /// Whether a dial from `port` to `address` may lead to the same peer.
     pub(super) fn may_be(&self, port: PortId, address: &Address) -> bool {
-        use selvedge_core::address::Form;
         self.port == port
             && match address.form() {
                 Form::Exact(life) => life.id == self.peer,
@@ -43,22 +41,32 @@ impl Ends {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
     Open,
-    /// Nothing more can be sent. What has arrived is still read, to its end.
+    /// Nothing more is sent, and no rail is made. What has arrived is still read, to its end.
     Broken(Loss),
     /// What was taken is still sent, until the deadline. What arrives is dropped.
     Closing {
         until: u64,
+        /// The record that says so is in the log.
+        has_said: bool,
     },
 }
 
+/// What the audit remembers of a link.
+#[derive(Default)]
+pub(super) struct Health {
+    /// Bytes have come since the last audit.
+    pub(super) has_heard: bool,
+    /// Since when a record has been incomplete or early, with no bytes coming.
+    pub(super) stuck_since: Option<u64>,
+    /// Since when rails have broken with no record acknowledged: the time, and the oldest record.
+    pub(super) failing_since: Option<(u64, u32)>,
+    /// Bytes of long records since further rails were last sought, and when they next may be.
+    pub(super) bulk: usize,
+    pub(super) widen_at: u64,
+}
+
 pub(super) struct Link {
-    pub(super) socket: Socket,
-    pub(super) ends: Ends,
     pub(super) state: State,
-    pub(super) reader: Reader,
-    pub(super) writer: Writer,
-    /// What the poller watches it for.
-    watched: Option<Interest>,
     /// It is read at every poll, so the poller would only slow its packets down.
     pub(super) is_spun: bool,
     /// It is in the queue of links to read.
@@ -67,71 +75,136 @@ pub(super) struct Link {
     pub(super) is_dirty: bool,
     /// The engine waits for [`Event::Writable`](selvedge_core::transport::Event::Writable).
     pub(super) has_refused: bool,
-    /// It has been written to since the peer's host had last acknowledged everything.
-    pub(super) is_unconfirmed: bool,
+    /// A rail has broken. Nothing is written, and the rails are dropped once they have been read.
+    pub(super) cause: Option<Break>,
+    /// Why it last had to resume.
+    pub(super) last_break: Break,
+    pub(super) writer: Writer,
+    /// None while the link is resuming.
+    pub(super) rails: Vec<Rail>,
+    pub(super) ends: Ends,
+    pub(super) peer: Life,
+    /// All the peer's addresses, if it has more than `peer` holds.
+    pub(super) paths: Vec<IpAddr>,
+    /// Where this side first reached the peer, which a translator may have made differ from those.
+    pub(super) dialled: Option<SocketAddr>,
+    /// This side dialled first, and is the one to add rails.
+    pub(super) is_leader: bool,
+    /// One bit for each dial of a rail that is under way.
+    pub(super) dials: u32,
+    pub(super) health: Health,
     /// Dials to the same peer that wait for it to finish closing.
     pub(super) successors: Vec<LinkId>,
+    pub(super) session: Session<Piece, Aes>,
 }
 
 impl Link {
-    pub(super) fn new(socket: Socket, ends: Ends) -> Self {
+    pub(super) fn new(port: PortId, peer: &Admitted) -> Self {
+        let (life, connection) = (peer.life, peer.connection);
         Self {
-            socket,
-            ends,
             state: State::Open,
-            reader: Reader::default(),
-            writer: Writer::default(),
-            watched: None,
             is_spun: false,
             is_ready: false,
             is_dirty: false,
             has_refused: false,
-            is_unconfirmed: false,
+            cause: None,
+            last_break: Break::Reset,
+            writer: Writer::default(),
+            rails: Vec::with_capacity(1),
+            ends: Ends { port, peer: life.id, peer_port: life.tcp, connection },
+            peer: life,
+            paths: Vec::new(),
+            dialled: None,
+            is_leader: peer.is_dialler,
+            dials: 0,
+            health: Health::default(),
             successors: Vec::new(),
+            session: Session::new(peer),
         }
     }
 
-    /// Makes the poller watch for what the link now waits for.
+    /// Where the peer listens.
+    pub(super) fn places(&self) -> Vec<SocketAddr> {
+        let ips = if self.paths.is_empty() { self.peer.ips().collect() } else { self.paths.clone() };
+        ips.into_iter().map(|ip| SocketAddr::new(ip, self.peer.tcp)).collect()
+    }
+
+    #[inline]
+    pub(super) fn can_write(&self) -> bool {
+        self.cause.is_none() && !self.rails.is_empty()
+    }
+
+    /// Makes the poller watch for what each rail now waits for.
     #[inline]
     pub(super) fn watch(&mut self, poller: &Poller, id: LinkId) -> io::Result<()> {
-        let wanted = match self.writer.is_blocked() {
-            true => Some(Interest::ReadWrite),
-            false => (!self.is_spun).then_some(Interest::Read),
-        };
-        match (self.watched, wanted) {
-            _ if self.watched == wanted => {}
-            (_, None) => poller.remove(&self.socket),
-            (None, Some(interest)) => poller.add(&self.socket, id.0.into(), interest)?,
-            (Some(_), Some(interest)) => poller.modify(&self.socket, id.0.into(), interest)?,
+        let blocked = self.writer.blocked_rail().filter(|_| self.cause.is_none());
+        for (nth, rail) in self.rails.iter_mut().enumerate() {
+            let wanted = match (rail.is_readable(), blocked == Some(nth)) {
+                (true, true) => Some(Interest::ReadWrite),
+                (true, false) => (!self.is_spun).then_some(Interest::Read),
+                (false, true) => Some(Interest::Write),
+                (false, false) => None,
+            };
+            match (rail.watched, wanted) {
+                _ if rail.watched == wanted => {}
+                (_, None) => poller.remove(&rail.socket),
+                (None, Some(interest)) => poller.add(&rail.socket, id.0.into(), interest)?,
+                (Some(_), Some(interest)) => poller.modify(&rail.socket, id.0.into(), interest)?,
+            }
+            rail.watched = wanted;
         }
-        self.watched = wanted;
         Ok(())
     }
 
-    /// Stops sending, and makes reading end once the socket is empty.
-    #[cold]
-    pub(super) fn sever(&mut self, pools: &mut Pools, loss: Loss) {
-        if self.state == State::Open {
-            self.state = State::Broken(loss);
+    /// The next record in order, among those that have been read, and its rail. It stays at the
+    /// start of that rail's input.
+    #[inline]
+    pub(super) fn next_record(&mut self, pool: &mut Pool) -> Result<Option<(usize, Record)>, Fault> {
+        for (nth, Rail { input, .. }) in self.rails.iter_mut().enumerate() {
+            loop {
+                let record = match input.early.take() {
+                    Some(record) => record,
+                    None => match self.session.open(input.bytes(), PIECE, pool)? {
+                        Intake::Whole(record) => record,
+                        Intake::Short(needed) => {
+                            input.needed = needed;
+                            input.rest(pool);
+                            break;
+                        }
+                    },
+                };
+                match self.session.take(&record) {
+                    Turn::Now => return Ok(Some((nth, record))),
+                    Turn::Past => input.consume(record.len),
+                    Turn::Early => {
+                        input.early = Some(record);
+                        break;
+                    }
+                }
+            }
         }
-        self.writer.discard(pools);
-        self.socket.shut_down(Shutdown::Both);
+        Ok(None)
     }
 
-    /// Ends the stream of a closing link, once its last byte is written.
-    pub(super) fn finish_closing(&self) {
-        if matches!(self.state, State::Closing { .. }) && self.writer.is_empty() {
-            self.socket.shut_down(Shutdown::Write);
+    /// Puts the record that ends a closing link in its log, once there is room.
+    pub(super) fn say_last(&mut self, pool: &mut Pool) {
+        if let State::Closing { has_said: has_said @ false, .. } = &mut self.state {
+            *has_said = self.session.add(Kind::Last, &[], pool);
         }
     }
-}
 
-/// What an error on an established connection means.
-#[cold]
-pub(super) fn loss_of(error: &io::Error) -> Loss {
-    match os::loss_of(error) {
-        // A timeout is reported as the last routing error, if there was one.
-        Loss::NoRoute | Loss::Refused => Loss::Silent,
-        loss => loss,
+    /// Whether more than the last record of a closing link has yet to reach the peer's host.
+    pub(super) fn may_lose_frames(&self) -> bool {
+        let unconfirmed: usize = self.rails.iter().map(|rail| rail.socket.unacknowledged()).sum();
+        self.session.backlog() + unconfirmed > HEAD_BYTES + TAG_BYTES
+    }
+
+    /// Whether the peer, or at least its host, has everything that a closing link has taken.
+    pub(super) fn is_delivered(&self) -> bool {
+        let is_with_host = self.can_write()
+            && self.session.backlog() == 0
+            && self.rails.iter().all(|rail| rail.socket.unacknowledged() == 0);
+        matches!(self.state, State::Closing { has_said: true, .. })
+            && (self.session.outstanding().is_none() || is_with_host)
     }
 }

@@ -1,14 +1,17 @@
 //! The TCP transport.
 //!
-//! [`Admission`] makes the connections. This module carries frames over them (`traffic`), and
-//! opens, watches and ends them (`upkeep`). A link that is idle holds no buffer and costs no
-//! system call.
+//! [`Admission`] makes the connections, and a link's [session](selvedge_core::link::session) seals,
+//! orders and keeps its records. This module carries frames in those (`traffic`), opens and ends
+//! links (`upkeep`), replaces and adds connections (`rails`), and watches them (`audit`). A link
+//! that is idle holds no buffer and costs no system call.
 
-mod buffer;
+mod audit;
 mod heat;
 mod history;
 mod link;
-mod reader;
+mod pool;
+mod rail;
+mod rails;
 mod traffic;
 mod upkeep;
 mod wire;
@@ -19,18 +22,19 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use selvedge_core::Address;
-use selvedge_core::link::handshake::Identity;
+use selvedge_core::link::handshake::{Admitted, Identity};
+use selvedge_core::{Address, Span};
 use selvedge_core::transport::{Event, LinkId, LinkTraits, PortId};
 
-use self::buffer::Pools;
 use self::heat::Heat;
 use self::history::History;
-use self::link::{Ends, Link};
+use self::link::Link;
+use self::pool::Pool;
+use self::rail::Input;
 use crate::id_set::IdSet;
 use crate::net::{Admission, Role, Settings};
 use crate::os::{Interest, Poller};
-use crate::{Backend, Timeouts};
+use crate::{Backend, Protection, Timeouts};
 
 /// The poller's token for the admission's descriptor. A link's token is its id.
 const ADMISSION: u64 = u64::MAX;
@@ -39,11 +43,13 @@ const TRAITS: LinkTraits = LinkTraits::new(wire::FRAME_LIMIT, 64 << 10);
 /// Links over TCP, for every endpoint of one domain.
 pub struct Tcp {
     links: Links,
-    pools: Pools,
+    pool: Pool,
     poller: Poller,
     heat: Heat,
-    /// The link whose buffer frames are being taken from.
-    reading: Option<LinkId>,
+    reading: Option<Reading>,
+    /// What holds that record if its rail has gone, and whether a piece is set aside for that.
+    parked: Input,
+    has_parking: bool,
     /// Links to read in this round. It is over when the engine is told that no frame is left.
     ready: VecDeque<LinkId>,
     is_in_round: bool,
@@ -55,17 +61,25 @@ pub struct Tcp {
 
     admission: Admission,
     /// The connection that the last [`Event::Incoming`] announced.
-    knocking: Option<Ends>,
+    knocking: Option<(PortId, Admitted)>,
     /// Dials that wait for an earlier link to the same peer to finish closing.
     deferred: BTreeMap<u32, (PortId, Address)>,
     closing: IdSet,
     history: History,
     timeouts: Timeouts,
-    /// Whether any link is unconfirmed, and when they are next checked.
-    needs_audit: bool,
+    /// Links that have had traffic, and when they are next checked.
+    audited: IdSet,
     audit_at: Option<u64>,
     linger_at: Option<u64>,
     trim_at: Option<u64>,
+}
+
+/// The record whose frames the engine is being given.
+struct Reading {
+    link: LinkId,
+    /// The rail whose input holds it.
+    rail: Option<usize>,
+    frames: Span,
 }
 
 /// Links by id. Ids that other transports use are gaps.
@@ -81,6 +95,10 @@ impl Links {
     #[inline]
     fn get(&mut self, id: LinkId) -> Option<&mut Link> {
         self.slots.get_mut(id.0 as usize)?.as_deref_mut()
+    }
+
+    fn peek(&self, id: LinkId) -> Option<&Link> {
+        self.slots.get(id.0 as usize)?.as_deref()
     }
 
     fn insert(&mut self, id: LinkId, link: Link) {
@@ -102,11 +120,6 @@ impl Links {
     fn between(&self, port: PortId, peer: u64) -> Vec<u32> {
         self.by_peer.range((port.0, peer, 0)..=(port.0, peer, u32::MAX)).map(|key| key.2).collect()
     }
-
-    fn iter(&mut self) -> impl Iterator<Item = (LinkId, &mut Link)> {
-        let slots = (0..).zip(&mut self.slots);
-        slots.filter_map(|(id, slot)| Some((LinkId(id), slot.as_deref_mut()?)))
-    }
 }
 
 impl Tcp {
@@ -116,10 +129,12 @@ impl Tcp {
         poller.add(&admission, ADMISSION, Interest::Read)?;
         Ok(Self {
             links: Links::default(),
-            pools: Pools::new(),
+            pool: Pool::default(),
             poller,
             heat: Heat::default(),
             reading: None,
+            parked: Input::default(),
+            has_parking: false,
             ready: VecDeque::new(),
             is_in_round: false,
             is_polling: false,
@@ -131,7 +146,7 @@ impl Tcp {
             closing: IdSet::default(),
             history: History::default(),
             timeouts,
-            needs_audit: false,
+            audited: IdSet::default(),
             audit_at: None,
             linger_at: None,
             trim_at: None,
@@ -173,6 +188,14 @@ impl Backend for Tcp {
     fn why_waiting(&self, link: LinkId) -> String {
         let closing = "it has yet to read an earlier link to its end: have it make progress";
         self.admission.why_waiting(link).unwrap_or_else(|| closing.into())
+    }
+
+    fn protection(&self, link: LinkId) -> Protection {
+        Protection::of_network(self.links.peek(link).map(|link| link.session.is_sealed()))
+    }
+
+    fn rails(&self, link: LinkId) -> usize {
+        self.links.peek(link).map_or(0, |link| link.rails.len())
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {

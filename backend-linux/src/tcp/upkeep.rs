@@ -1,23 +1,18 @@
-//! Opening links, watching over them, and ending them.
+//! Opening links, and ending them.
 
 use std::io;
 
 use selvedge_core::link::handshake::{Admitted, PARAMETER_BYTES};
+use selvedge_core::link::session::Kind;
 use selvedge_core::transport::{Event, LinkId, PortId};
 use selvedge_core::{Address, Loss};
 
 use super::history::History;
-use super::link::{Ends, Link, State};
-use super::{TRAITS, Tcp};
-use crate::net::{Outcome, Socket, liveness};
+use super::link::{Link, State};
+use super::rails::link_of;
+use super::{TRAITS, Tcp, wire};
+use crate::net::{Outcome, Socket};
 use crate::os;
-
-/// How often closing links are asked whether everything has been acknowledged.
-const LINGER_PERIOD: u64 = 2_000_000;
-/// How many times within the peer timeout unconfirmed links are checked.
-const AUDITS: u64 = 8;
-/// How long after a burst its buffers are given back.
-const TRIM_DELAY: u64 = 1_000_000_000;
 
 impl Tcp {
     pub(super) fn dial(&mut self, id: LinkId, port: PortId, address: &Address) -> Result<(), Loss> {
@@ -39,29 +34,34 @@ impl Tcp {
     }
 
     pub(super) fn next_admitted(&mut self) -> Option<Event> {
-        loop {
-            match self.admission.next_outcome()? {
+        while let Some(outcome) = self.admission.next_outcome() {
+            match outcome {
+                Outcome::Failed(dial, loss) if self.links.get(link_of(dial)).is_some() => {
+                    self.on_rail_dialled(dial, Err(loss));
+                }
                 Outcome::Failed(link, loss) => return Some(Event::Lost(link, loss)),
+                Outcome::Referred(link, holder) => return Some(Event::Referred { link, holder }),
+                Outcome::Open { link, socket, peer, .. } if peer.is_rail => {
+                    self.on_rail_dialled(link, Ok((socket, &peer)));
+                }
                 Outcome::Open { link, port, socket, peer } => {
-                    let ends = Ends::new(port, &peer.life, peer.connection);
-                    return Some(match self.add(link, socket, ends) {
+                    return Some(match self.add(link, port, socket, &peer) {
                         Ok(()) => Event::Opened { link, address: peer.life.into(), traits: TRAITS },
                         Err(error) => Event::Lost(link, os::loss_of(&error)),
                     });
                 }
+                Outcome::Knock { port, peer } if peer.is_rail => self.on_rail_knock(port, &peer),
                 Outcome::Knock { port, peer } if self.retire_links(port, &peer) => {
-                    self.admission.put_off()
+                    self.admission.dismiss(None);
                 }
                 Outcome::Knock { port, peer } => {
-                    self.knocking = Some(Ends::new(port, &peer.life, peer.connection));
-                    return Some(Event::Incoming {
-                        port,
-                        address: peer.life.into(),
-                        traits: TRAITS,
-                    });
+                    self.knocking = Some((port, peer));
+                    let address = peer.life.into();
+                    return Some(Event::Incoming { port, address, traits: TRAITS });
                 }
             }
         }
+        self.events.pop_front()
     }
 
     /// Severs the links that `peer` says it has given up. True if any is still to be read.
@@ -77,10 +77,10 @@ impl Tcp {
     }
 
     pub(super) fn answer_knock(&mut self, link: Option<LinkId>) {
-        let Some(ends) = self.knocking.take() else { return };
+        let Some((port, peer)) = self.knocking.take() else { return };
         let Some(id) = link else { return self.admission.refuse(Loss::TooManyPeers) };
         let added = match self.admission.welcome(&[0; PARAMETER_BYTES]) {
-            Some(socket) => self.add(id, socket, ends).map_err(|error| os::loss_of(&error)),
+            Some(socket) => self.add(id, port, socket, &peer).map_err(|error| os::loss_of(&error)),
             None => Err(Loss::HungUp),
         };
         if let Err(loss) = added {
@@ -89,15 +89,29 @@ impl Tcp {
     }
 
     /// Makes every allocation that the link's traffic will need.
-    fn add(&mut self, id: LinkId, socket: Socket, ends: Ends) -> io::Result<()> {
+    fn add(&mut self, id: LinkId, port: PortId, socket: Socket, peer: &Admitted) -> io::Result<()> {
         let count = self.links.count + 1;
-        self.pools.reserve_for(count)?;
+        if !self.has_parking {
+            self.pool.promise()?;
+            self.has_parking = true;
+        }
+        self.pool.promise()?;
         self.ready.reserve(count - self.ready.len());
         self.dirty.reserve(count - self.dirty.len());
         self.events.reserve(2 * count);
-        let mut link = Link::new(socket, ends);
-        link.watch(&self.poller, id)?;
+        self.audited.cover(id.0 as usize + 1);
+        let mut link = Link::new(port, peer);
+        link.dialled = socket.peer_address().ok().filter(|_| peer.is_dialler);
+        let (ips, offered) = self.admission.ips(port);
+        let has_paths = ips.len() > offered;
+        if has_paths {
+            link.session.add(Kind::Paths, &wire::emit_paths(ips), &mut self.pool);
+        }
         self.links.insert(id, link);
+        self.add_rail(id, socket).inspect_err(|_| _ = self.remove(id))?;
+        if has_paths {
+            self.mark_dirty(id);
+        }
         Ok(())
     }
 
@@ -110,41 +124,39 @@ impl Tcp {
         }
         let Some(link) = self.links.get(id) else { return };
         let now = os::now();
-        link.state =
-            State::Closing { until: now.saturating_add(self.timeouts.linger.as_nanos() as u64) };
+        let linger = if link.state == State::Open { self.timeouts.linger.as_nanos() } else { 0 };
+        link.state = State::Closing { until: now.saturating_add(linger as u64), has_said: false };
         link.has_refused = false;
+        link.writer.halt();
+        if let Some(reading) = self.reading.as_mut().filter(|it| it.link == id) {
+            reading.frames = reading.frames.take(0);
+        }
         self.closing.insert(id.0);
+        self.audited.insert(id.0);
         self.linger_at = Some(now);
-        self.write(id, |link, pools| {
-            link.writer.flush(&link.socket, pools).map(|()| link.finish_closing())
+        self.write(id, |link, pool| {
+            link.say_last(pool);
+            link.flush(pool)
         });
     }
 
-    /// Breaks a link, which is reported lost once what has arrived is read.
+    /// Gives a link up. It is reported lost once what has arrived is read.
     #[cold]
     pub(super) fn sever(&mut self, id: LinkId, loss: Loss) {
-        if let Some(link) = self.links.get(id) {
-            link.sever(&mut self.pools, loss);
-            self.mark_ready(id);
+        let Some(link) = self.links.get(id) else { return };
+        match link.state {
+            State::Open => link.state = State::Broken(loss),
+            State::Broken(_) => {}
+            State::Closing { .. } => return self.end(id, loss),
         }
+        link.writer.halt();
+        self.mark_ready(id);
     }
 
     /// Drops a link, and reports `loss` unless an earlier cause is known.
     #[cold]
     pub(super) fn end(&mut self, id: LinkId, loss: Loss) {
-        let Some(mut link) = self.links.remove(id) else { return };
-        link.reader.discard(&mut self.pools);
-        link.writer.discard(&mut self.pools);
-        self.poller.remove(&link.socket);
-        self.heat.forget(id);
-        self.reading.take_if(|reading| *reading == id);
-        if link.is_ready {
-            self.ready.retain(|&other| other != id);
-        }
-        if link.is_dirty {
-            self.dirty.retain(|&other| other != id);
-        }
-        self.closing.remove(id.0);
+        let Some(link) = self.remove(id) else { return };
         self.history.record(link.ends);
         let loss = match link.state {
             State::Open => loss,
@@ -161,57 +173,23 @@ impl Tcp {
         }
     }
 
-    pub(super) fn run_timers(&mut self, now: u64) -> Option<u64> {
-        let is_due = |timer: &mut Option<u64>| timer.take_if(|at| *at <= now).is_some();
-        if is_due(&mut self.linger_at) {
-            self.end_lingering(now);
-            self.linger_at = (!self.closing.is_empty()).then_some(now + LINGER_PERIOD);
+    fn remove(&mut self, id: LinkId) -> Option<Box<Link>> {
+        self.close_rails(id);
+        let mut link = self.links.remove(id)?;
+        link.session.discard(&mut self.pool);
+        self.pool.end_promise();
+        self.heat.forget(id);
+        if self.reading.take_if(|reading| reading.link == id).is_some() {
+            self.parked.discard(&mut self.pool);
         }
-        if is_due(&mut self.audit_at) {
-            self.audit();
+        if link.is_ready {
+            self.ready.retain(|&other| other != id);
         }
-        if self.needs_audit && self.audit_at.is_none() {
-            self.audit_at = Some(now + self.timeouts.peer.as_nanos() as u64 / AUDITS);
+        if link.is_dirty {
+            self.dirty.retain(|&other| other != id);
         }
-        if is_due(&mut self.trim_at) {
-            self.pools.small.trim();
-        } else if self.trim_at.is_none() && self.pools.small.has_surplus() {
-            self.trim_at = Some(now + TRIM_DELAY);
-        }
-        [self.linger_at, self.audit_at, self.trim_at].into_iter().flatten().min()
-    }
-
-    fn end_lingering(&mut self, now: u64) {
-        for index in (0..self.closing.len()).rev() {
-            let id = LinkId(self.closing[index]);
-            let Some(link) = self.links.get(id) else { continue };
-            // The end of the stream may go unacknowledged.
-            let is_delivered = link.writer.is_empty() && link.socket.unacknowledged() <= 1;
-            let is_late = matches!(link.state, State::Closing { until } if until <= now);
-            if is_late && !is_delivered {
-                let peer = link.ends.peer;
-                self.admission.refusals.undelivered(format_args!("endpoint {peer:016x}"));
-            }
-            if is_late || is_delivered {
-                self.end(id, Loss::Removed);
-            }
-        }
-    }
-
-    /// Finds the hosts that ignore output. Keep-alive finds those of idle links.
-    fn audit(&mut self) {
-        let (mut silent, mut needs_audit) = (Vec::new(), false);
-        for (id, link) in self.links.iter().filter(|(_, link)| link.is_unconfirmed) {
-            link.is_unconfirmed =
-                link.is_dirty || !link.writer.is_empty() || link.socket.unacknowledged() > 0;
-            needs_audit |= link.is_unconfirmed;
-            if link.is_unconfirmed && liveness::is_silent(&link.socket, self.timeouts.peer) {
-                // A reset in place of an orderly close, so that the kernel stops trying too.
-                link.socket.reset_on_close();
-                silent.push(id);
-            }
-        }
-        self.needs_audit = needs_audit;
-        silent.into_iter().for_each(|id| self.sever(id, Loss::Silent));
+        self.closing.remove(id.0);
+        self.audited.remove(id.0);
+        Some(link)
     }
 }

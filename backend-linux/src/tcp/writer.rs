@@ -1,222 +1,179 @@
-//! A link's outgoing bytes: small frames gathered into one write, long segments written from
-//! where they lie, and whatever the socket did not take.
+//! When a link's records are sealed and written, and by which rail.
 //!
-//! Bytes that are taken count as sent, and must not wait for this process. So it takes only what
-//! the socket has room for. The socket leaves some only if the kernel is short of memory.
+//! Bytes that are taken count as sent, and must not wait for this process. So a link takes only what
+//! its socket has room for. The socket leaves some only if the kernel is short of memory.
 
 use std::io;
 
 use selvedge_core::Span;
+use selvedge_core::link::session::RUN;
 use selvedge_core::transport::{Header, Outgoing};
 
-use super::buffer::{Buffer, Pools};
-use super::wire::{FRAME_LIMIT, HEAD_BYTES, Head, SEGMENT_LIMIT};
-use crate::net::Socket;
+use super::link::Link;
+use super::pool::{PIECE, Pool};
+use super::wire::{FRAME_LIMIT, HEAD_BYTES, emit_frame};
+use crate::net::liveness::Vitals;
 
-/// A shorter segment costs less to copy than to write by itself.
-const LONG_SEGMENT: usize = 16 << 10;
+/// How much is gathered for one write, and so goes by one rail.
+const BATCH: usize = RUN * PIECE;
+/// A segment is not cut shorter than this, to fill a piece.
+const SLIVER: usize = 4 << 10;
 /// After a batch of this many frames, the next frame is taken for the start of another.
 const BURST: u32 = 4;
 
 #[derive(Debug, Default)]
 pub(super) struct Writer {
-    buffer: Buffer,
-    /// The socket was full at the last write.
-    is_blocked: bool,
     /// Bytes that may be taken before the socket is asked for its room again.
     allowance: usize,
     /// Frames that the program has posted since the last flush, and in the batch before it.
     batch: u32,
     last_batch: u32,
+    /// The rail that is written to.
+    rail: usize,
+    /// Its socket was full at the last write.
+    is_blocked: bool,
 }
 
 impl Writer {
-    pub(super) fn is_blocked(&self) -> bool {
-        self.is_blocked
+    pub(super) fn blocked_rail(&self) -> Option<usize> {
+        self.is_blocked.then_some(self.rail)
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.buffer.is_empty()
+    /// Takes nothing more without asking again.
+    pub(super) fn halt(&mut self) {
+        self.allowance = 0;
     }
+}
 
+impl Link {
     /// Adds a frame to those that are held already, if that is all there is to do.
     #[inline(always)]
     pub(super) fn gather(&mut self, frame: &Outgoing<'_>, is_polling: bool) -> bool {
-        let (room, &[body]) = (self.buffer.room(), frame.spans) else { return false };
-        let len = HEAD_BYTES + body.len();
-        let most = room.len().min(FRAME_LIMIT).min(self.allowance);
-        if !frame.may_hold || !frame.prefix.is_empty() || len > most {
+        let (room, &[body]) = (self.session.room(), frame.spans) else { return false };
+        let (len, writer) = (HEAD_BYTES + body.len(), &mut self.writer);
+        if !frame.may_hold || !frame.prefix.is_empty() || len > room.len().min(writer.allowance) {
             return false;
         }
-        self.allowance -= len;
-        Head { header: frame.header, len: body.len(), is_segment: false }.emit(room);
-        self.buffer.grow(len);
-        self.batch = self.batch.saturating_add((!is_polling).into());
-        room.skip(HEAD_BYTES).copy_from(body);
+        writer.allowance -= len;
+        writer.batch = writer.batch.saturating_add((!is_polling).into());
+        emit_frame(room, frame.header, body.len()).copy_from(body);
+        self.session.fill(len);
         true
     }
 
-    /// Takes a whole frame, or is blocked. `is_polling` says that a flush is about to follow.
+    /// Takes a whole frame, or refuses. `is_polling` says that a flush is about to follow.
     #[inline]
     pub(super) fn send(
         &mut self,
-        socket: &Socket,
-        pools: &mut Pools,
+        pool: &mut Pool,
         frame: &Outgoing<'_>,
         is_polling: bool,
     ) -> io::Result<bool> {
-        let head = Head { header: frame.header, len: frame.body_len(), is_segment: false };
-        assert!(head.len <= FRAME_LIMIT, "the frame is longer than the link's limit");
-        let Some(body) = self.begin(socket, pools, head)? else { return Ok(false) };
-        frame.write_body(body, Span::copy_from);
+        let len = frame.body_len();
+        assert!(len <= FRAME_LIMIT, "the frame is longer than the link's limit");
+        if !self.make_room(pool, HEAD_BYTES + len)? {
+            return Ok(false);
+        }
+        frame.write_body(self.place(frame.header, len), Span::copy_from);
         // A frame by itself is most likely awaited. One that starts a burst would only cost the
         // burst a second write.
-        self.batch = self.batch.saturating_add((!is_polling).into());
-        let is_alone = !is_polling && self.batch == 1 && self.last_batch < BURST;
-        if (is_alone || !frame.may_hold) && !self.is_blocked {
-            self.write_out(socket, pools)?;
+        let writer = &mut self.writer;
+        writer.batch = writer.batch.saturating_add((!is_polling).into());
+        let is_alone = !is_polling && writer.batch == 1 && writer.last_batch < BURST;
+        if (is_alone || !frame.may_hold) && self.write_out(pool).is_err() {
+            // The frame is in the log, so it is taken. The flush that follows meets the error too.
+            self.writer.halt();
         }
         Ok(true)
     }
 
-    /// Takes some of `body`, or is blocked.
+    /// Takes some of `body`, or refuses.
     pub(super) fn send_segment(
         &mut self,
-        socket: &Socket,
-        pools: &mut Pools,
+        pool: &mut Pool,
         header: Header,
         body: Span,
     ) -> io::Result<usize> {
-        let head = |len| Head { header, len, is_segment: true };
-        if body.len() < LONG_SEGMENT {
-            let room = self.begin(socket, pools, head(body.len()))?;
-            return Ok(room.map_or(0, |room| room.copy_from(body)));
-        }
-        if self.buffer.bytes().len() > FRAME_LIMIT && !self.is_blocked {
-            self.write_out(socket, pools)?;
-        }
-        let least =
-            body.len().min((Pools::SMALL - HEAD_BYTES).saturating_sub(self.buffer.bytes().len()));
-        if self.is_blocked || !self.afford(socket, pools, HEAD_BYTES + least)? {
+        if !self.make_room(pool, HEAD_BYTES + body.len().min(SLIVER))? {
             return Ok(0);
         }
-        // The head promises a length, so what the socket leaves of it must be copied. Promise
-        // no more than it will take, or than there is a buffer for.
-        let held = self.buffer.bytes();
-        let mut spare = Buffer::default();
-        let mut len = least;
-        if len < body.len() {
-            spare = pools.large.take();
-            let insured =
-                spare.capacity().min(SEGMENT_LIMIT).saturating_sub(HEAD_BYTES + held.len());
-            let room = (socket.room() / 8 * 7).saturating_sub(held.len());
-            (len, self.allowance) = (body.len().min(insured).min(room).max(len), 0);
+        let len = body.len().min(self.session.room().len().min(self.writer.allowance) - HEAD_BYTES);
+        self.health.bulk += len;
+        Ok(self.place(header, len).copy_from(body))
+    }
+
+    #[inline]
+    fn place(&mut self, header: Header, len: usize) -> Span {
+        let body = emit_frame(self.session.room(), header, len);
+        self.session.fill(HEAD_BYTES + len);
+        self.writer.allowance -= HEAD_BYTES + len;
+        body
+    }
+
+    /// Finds `len` bytes in the socket and in the log.
+    #[inline]
+    fn make_room(&mut self, pool: &mut Pool, len: usize) -> io::Result<bool> {
+        let is_full = self.session.backlog() > BATCH - PIECE / 2;
+        if is_full || self.writer.allowance < len {
+            self.write_out(pool)?;
         }
-        let mut bytes = [0; HEAD_BYTES];
-        // SAFETY: `bytes` outlives the span, and is reached only through it.
-        let start = unsafe { Span::new(bytes.as_mut_ptr(), HEAD_BYTES) };
-        head(len).emit(start);
-        let body = body.take(len);
-        let sent =
-            self.count(socket.send_parts([held, start, body]), held.len() + HEAD_BYTES + len);
-        let taken = sent.map(|sent| self.buffer.consume(sent));
-        if let Ok(taken @ 1..) = taken
-            && self.is_blocked
-        {
-            pools.put(&mut self.buffer);
-            let fits_small = HEAD_BYTES + len - taken <= Pools::SMALL;
-            self.buffer = if fits_small { pools.small.take() } else { std::mem::take(&mut spare) };
-            self.buffer.append(start.skip(taken));
-            self.buffer.append(body.skip(taken.saturating_sub(HEAD_BYTES)));
+        if self.writer.allowance < len && !self.writer.is_blocked {
+            self.ask_socket(len);
         }
-        pools.put(&mut spare);
-        self.rest_buffer(pools);
-        taken.map(|taken| if taken == 0 { 0 } else { len })
+        Ok(self.writer.allowance >= len && self.session.reserve(len, pool))
+    }
+
+    /// Picks the rail that would deliver a batch soonest, and learns how much it takes.
+    #[cold]
+    fn ask_socket(&mut self, len: usize) {
+        let (writer, mut most) = (&mut self.writer, usize::MAX);
+        if self.rails.len() > 1 {
+            let times = self.rails.iter().map(|rail| {
+                (rail.socket.unacknowledged() + BATCH) as f64 / Vitals::of(&rail.socket).speed()
+            });
+            let soonest = times.enumerate().min_by(|(_, a), (_, b)| a.total_cmp(b));
+            (writer.rail, most) = (soonest.map_or(0, |(nth, _)| nth), BATCH);
+        }
+        // The kernel counts its own records too. A socket that is writable takes one packet.
+        let socket = &self.rails[writer.rail].socket;
+        writer.allowance = most.min(socket.room() / 2);
+        if writer.allowance < PIECE / 2 + len {
+            writer.is_blocked = !socket.is_writable();
+            writer.allowance = if writer.is_blocked { 0 } else { PIECE / 2 + len };
+        }
     }
 
     /// Ends a batch.
     #[inline]
-    pub(super) fn flush(&mut self, socket: &Socket, pools: &mut Pools) -> io::Result<()> {
-        if self.batch > 0 {
-            self.last_batch = std::mem::take(&mut self.batch);
+    pub(super) fn flush(&mut self, pool: &mut Pool) -> io::Result<()> {
+        if self.writer.batch > 0 {
+            self.writer.last_batch = std::mem::take(&mut self.writer.batch);
         }
-        if self.is_blocked || self.is_empty() { Ok(()) } else { self.write_out(socket, pools) }
+        self.write_out(pool)
     }
 
-    /// Writes what waits, whether or not the socket was full before.
+    /// Tries the socket again, though it was full.
+    pub(super) fn unblock(&mut self, pool: &mut Pool) -> io::Result<()> {
+        self.writer.is_blocked = false;
+        self.write_out(pool)
+    }
+
+    /// Writes what waits, until the socket is full.
     #[inline]
-    pub(super) fn write_out(&mut self, socket: &Socket, pools: &mut Pools) -> io::Result<()> {
-        let bytes = self.buffer.bytes();
-        let sent = if bytes.is_empty() { Ok(0) } else { socket.send_span(bytes) };
-        let sent = self.count(sent, bytes.len())?;
-        self.buffer.consume(sent);
-        self.rest_buffer(pools);
+    pub(super) fn write_out(&mut self, pool: &mut Pool) -> io::Result<()> {
+        self.session.seal();
+        while self.session.has_output() && !self.writer.is_blocked && self.can_write() {
+            let parts = self.session.output();
+            let wanted: usize = parts.iter().map(|part| part.len()).sum();
+            let sent = match self.rails[self.writer.rail].socket.send_parts(parts) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
+                sent => sent?,
+            };
+            self.session.wrote(sent, pool);
+            if sent < wanted {
+                (self.writer.is_blocked, self.writer.allowance) = (true, 0);
+            }
+        }
         Ok(())
-    }
-
-    /// Drops whatever waits.
-    pub(super) fn discard(&mut self, pools: &mut Pools) {
-        pools.put(&mut self.buffer);
-        *self = Self::default();
-    }
-
-    /// Sets `len` bytes of the socket's room aside, or is blocked.
-    #[inline]
-    fn afford(&mut self, socket: &Socket, pools: &mut Pools, len: usize) -> io::Result<bool> {
-        if self.allowance < len && !self.is_blocked {
-            self.write_out(socket, pools)?;
-            // The kernel counts its own records too. A socket that is writable takes one packet.
-            self.allowance = socket.room() / 2;
-            if self.allowance < len && socket.is_writable() {
-                self.allowance = len;
-            }
-            self.is_blocked |= self.allowance < len;
-        }
-        Ok(self.allowance.checked_sub(len).map(|left| self.allowance = left).is_some())
-    }
-
-    /// Queues `head` and returns the place for its body, unless there is no room.
-    #[inline]
-    fn begin(
-        &mut self,
-        socket: &Socket,
-        pools: &mut Pools,
-        head: Head,
-    ) -> io::Result<Option<Span>> {
-        let len = HEAD_BYTES + head.len;
-        if !self.afford(socket, pools, len)? {
-            return Ok(None);
-        }
-        if self.buffer.room().len() < len {
-            if !self.is_blocked {
-                self.write_out(socket, pools)?;
-            }
-            if !self.is_empty() {
-                return Ok(None);
-            }
-            self.buffer = pools.small.take();
-        }
-        let room = self.buffer.room().take(len);
-        head.emit(room);
-        self.buffer.grow(len);
-        Ok(Some(room.skip(HEAD_BYTES)))
-    }
-
-    /// How much of `wanted` a write took.
-    #[inline]
-    fn count(&mut self, written: io::Result<usize>, wanted: usize) -> io::Result<usize> {
-        let sent = match written {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
-            written => written?,
-        };
-        self.is_blocked = sent < wanted;
-        Ok(sent)
-    }
-
-    #[inline]
-    fn rest_buffer(&mut self, pools: &mut Pools) {
-        if self.buffer.is_empty() {
-            pools.put(&mut self.buffer);
-        }
     }
 }

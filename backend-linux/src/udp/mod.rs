@@ -4,12 +4,13 @@ mod calls;
 mod sockets;
 
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 use std::slice::from_raw_parts_mut;
 use std::sync::Arc;
 use std::time::Duration;
 
-use selvedge_core::link::datagram::{Config, Datagrams};
+use selvedge_core::link::datagram::{BATCH, Config, Datagrams};
 use selvedge_core::link::handshake::Identity;
 use selvedge_core::transport::{
     Carry, Connect, Event, Frame, Header, LinkId, LinkTraits, Outgoing, PortId, Reach,
@@ -17,14 +18,14 @@ use selvedge_core::transport::{
 use selvedge_core::{Address, Loss, Span};
 
 use self::sockets::Sockets;
+use crate::cipher::Aes;
 use crate::net::{self, Role, Settings};
 use crate::os::{self, Mapping, Poller};
-use crate::{Backend, Timeouts};
+use crate::{Backend, Protection, Timeouts};
 
 /// Links over UDP, for every endpoint of one domain.
 pub struct Udp {
-    links: Datagrams<'static, Sockets>,
-    settings: Settings,
+    links: Datagrams<'static, Sockets, Aes>,
     /// Closed ports whose links are still delivering.
     closing: Vec<PortId>,
     had_event: bool,
@@ -46,12 +47,12 @@ impl Udp {
         let mut config = Config::new(connections);
         (config.ports, config.link_ids, config.strangers) = (endpoints, connections, 1024);
         (config.window, config.send_buffers, config.reorder_buffers) = (512, 4096, 2048);
-        config.eager_limit = 64 << 10;
+        (config.eager_limit, config.batch) = (64 << 10, BATCH as u8);
         config.connect = nanos(timeouts.calling());
         config.liveness = nanos(timeouts.peer);
         config.linger = nanos(timeouts.linger);
 
-        let memory = Mapping::private(calls::INBOX_BYTES + config.storage_bytes())?;
+        let memory = Mapping::private(calls::INBOX_BYTES + config.storage_bytes_with::<Aes>())?;
         memory.avoid_huge_pages();
         // SAFETY: the two parts are zeroed and apart. Only `links` uses them, and it is dropped
         // before `memory`.
@@ -60,16 +61,25 @@ impl Udp {
             let inbox = from_raw_parts_mut(memory.span().as_ptr(), calls::INBOX_BYTES);
             (inbox, from_raw_parts_mut(rest.as_ptr().cast(), rest.len()))
         };
-        let links = Datagrams::new(Sockets::new()?, config, storage, inbox, os::random()?);
+        let links = Datagrams::with_cipher(Sockets::new(settings)?, config, storage, inbox, os::random()?);
         let links = links.map_err(io::Error::other)?;
         Ok(Self {
             links,
-            settings,
             closing: Vec::new(),
             had_event: false,
             deadline: None,
             _memory: memory,
         })
+    }
+
+    /// Where `port`'s socket may find `address`.
+    fn places(&self, port: PortId, address: &Address) -> Result<Vec<SocketAddr>, &'static str> {
+        let mut places = net::destinations(Role::Udp, address)?;
+        let mut verdict = Ok(());
+        places.retain(|to| {
+            self.links.network().reaches(port, to.ip()).map_err(|why| verdict = Err(why)).is_ok()
+        });
+        if places.is_empty() { verdict.map(|()| places) } else { Ok(places) }
     }
 
     fn close_unused_sockets(&mut self) {
@@ -90,8 +100,9 @@ impl Backend for Udp {
 
     fn open_port(&mut self, port: PortId, identity: &mut Identity) -> io::Result<()> {
         self.close_unused_sockets();
-        let socket = net::bind(Role::Udp, &self.settings, identity)?;
-        self.links.network_mut().open(port, socket)
+        let bound = net::bind(Role::Udp, &self.links.network().settings, identity)?;
+        // Transports open a port in order of preference.
+        self.links.network_mut().open(port, bound.socket, identity.life.host)
     }
 
     fn publish(&mut self, port: PortId, identity: &Identity) {
@@ -107,7 +118,11 @@ impl Backend for Udp {
     }
 
     fn reaches(&self, port: PortId, address: &Address) -> Result<(), &'static str> {
-        self.links.network().reaches(port, net::destination(Role::Udp, address)?.ip())
+        self.places(port, address).map(drop)
+    }
+
+    fn protection(&self, link: LinkId) -> Protection {
+        Protection::of_network(self.links.is_sealed(link))
     }
 
     fn why_waiting(&self, _: LinkId) -> String {
@@ -152,14 +167,18 @@ unsafe impl Connect for Udp {
         port: PortId,
         address: &Address,
     ) -> Result<Option<LinkTraits>, Loss> {
-        self.reaches(port, address).map_err(|_| Loss::NoRoute)?;
-        self.links.network_mut().warm();
-        match net::destination(Role::Udp, address) {
-            Ok(socket) if address.life().is_none() => {
-                self.links.connect(link, port, &socket.into())
+        let places = self.places(port, address).map_err(|_| Loss::NoRoute)?;
+        let places = net::worth_dialling(places, &self.links.network().settings.trusted);
+        let ips = Vec::from_iter(places.iter().map(SocketAddr::ip));
+        let address = match address.life() {
+            Some(mut life) => {
+                life.offer(&ips);
+                Some(life.into())
             }
-            _ => self.links.connect(link, port, address),
-        }
+            None => places.first().and_then(|first| Address::at_any(&ips, first.port())),
+        };
+        self.links.network_mut().warm();
+        self.links.connect(link, port, &address.ok_or(Loss::NoRoute)?)
     }
 
     fn accept(&mut self, link: Option<LinkId>) {

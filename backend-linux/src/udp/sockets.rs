@@ -13,7 +13,7 @@ use selvedge_core::link::datagram::{Arrival, Discard, Network};
 use selvedge_core::transport::PortId;
 
 use super::calls::{self, PACKETS, Packet};
-use crate::net::Socket;
+use crate::net::{Kind, Settings, Socket, owner, source_for};
 use crate::os::{Interest, Poller};
 use crate::refusals::Refusals;
 
@@ -29,6 +29,8 @@ const LOGGED: u64 = 10;
 struct Port {
     socket: Socket,
     ip: IpAddr,
+    /// Its host, if shared memory is preferred to this transport.
+    host: u64,
     has_offload: bool,
     /// It is in `Sockets::active`.
     is_active: bool,
@@ -44,6 +46,7 @@ struct Port {
 }
 
 pub(super) struct Sockets {
+    pub(super) settings: Settings,
     ports: Vec<Option<Port>>,
     pub(super) poller: Poller,
     /// The ports to read, in turn.
@@ -62,8 +65,9 @@ pub(super) struct Sockets {
 }
 
 impl Sockets {
-    pub(super) fn new() -> io::Result<Self> {
+    pub(super) fn new(settings: Settings) -> io::Result<Self> {
         Ok(Self {
+            settings,
             ports: Vec::new(),
             poller: Poller::new()?,
             active: VecDeque::new(),
@@ -78,7 +82,7 @@ impl Sockets {
         })
     }
 
-    pub(super) fn open(&mut self, id: PortId, socket: Socket) -> io::Result<()> {
+    pub(super) fn open(&mut self, id: PortId, socket: Socket, host: u64) -> io::Result<()> {
         let (ip, index) = (socket.local_address()?.ip(), id.0 as usize);
         self.poller.add(&socket, id.0.into(), Interest::Read)?;
         self.ports.resize_with(self.ports.len().max(index + 1), || None);
@@ -87,6 +91,7 @@ impl Sockets {
             has_offload: calls::configure(&socket, ip.is_ipv6()),
             socket,
             ip,
+            host,
             is_active: false,
             is_watched: true,
             was_used: false,
@@ -308,6 +313,23 @@ impl Network for Sockets {
         hasher.finalize()
     }
 
+    fn is_trusted(&self, id: PortId, peer: SocketAddr) -> bool {
+        let trusted = &self.settings.trusted;
+        let bound = self.ports.get(id.0 as usize).and_then(Option::as_ref).map(|port| port.ip);
+        // The route decides which interface a datagram leaves by, whatever its source.
+        let is_covered = |own: IpAddr| own.is_unspecified() || trusted.covers_path(own, peer.ip());
+        *trusted != Default::default()
+            && [bound, source_for(peer.ip())].into_iter().all(|own| own.is_some_and(is_covered))
+    }
+
+    fn is_same_user(&self, peer: SocketAddr) -> bool {
+        owner::is_same_user(Kind::Datagram, SocketAddr::new(peer.ip(), 0), peer)
+    }
+
+    fn host(&self, id: PortId) -> u64 {
+        self.ports.get(id.0 as usize).and_then(Option::as_ref).map_or(0, |port| port.host)
+    }
+
     fn discarded(&mut self, from: SocketAddr, why: Discard) {
         if why == Discard::Undelivered {
             return self.refusals.undelivered(from);
@@ -316,6 +338,7 @@ impl Network for Sockets {
         match why {
             _ if self.discards > LOGGED => {}
             Discard::Refused(refusal) => self.refusals.not_admitted(from, refusal),
+            Discard::Forged => self.refusals.altered(from),
             Discard::Full => self.refusals.refused(from, Loss::TooManyPeers),
             _ => log::warn!("dropped a datagram from {from}: {why}"),
         }

@@ -20,7 +20,7 @@ use selvedge_core::transport::{
 use selvedge_core::{Address, Loss, Span};
 
 use crate::os::{self, Bell, Descriptor, Mapping, check};
-use crate::{Backend, Timeouts};
+use crate::{Backend, Protection, Timeouts};
 
 /// How often a sleeping host looks at the window, in nanoseconds.
 const LOOK: u64 = 500_000;
@@ -134,6 +134,10 @@ impl Backend for Window {
             (_, false) => Err("the peer is not the card behind the window"),
             _ => Ok(()),
         }
+    }
+
+    fn protection(&self, _: LinkId) -> Protection {
+        Protection::Local
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {

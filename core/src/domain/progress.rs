@@ -360,6 +360,7 @@ impl<'s> Domain<'s> {
                 direct::on_copied(&mut self.channel(link.0, transport), ok)
             }
             Event::Lost(link, loss) => self.on_lost(transport, link.0, loss),
+            Event::Referred { link, .. } => self.on_lost(transport, link.0, Loss::NoRoute),
         }
     }
 

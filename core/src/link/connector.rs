@@ -14,7 +14,7 @@ const MILLI: u32 = 1_000_000;
 /// What carries the greetings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Medium {
-    /// A socket within one host. The first greeting proves the secret and brings half of the link.
+    /// A socket within one host. The greeting that proves the secret brings half of the link.
     Local,
     /// A connection for each attempt, which becomes the link.
     Stream,
@@ -125,10 +125,10 @@ impl Connector {
 
     /// The attempt's hello has left.
     pub fn greeted(&mut self) {
-        self.stage = if self.medium == Medium::Local { Stage::Committed } else { Stage::Greeted };
+        self.stage = Stage::Greeted;
     }
 
-    /// The attempt's proof has left.
+    /// The attempt's proof has left, or its call.
     pub fn proved(&mut self) {
         self.stage = Stage::Committed;
     }

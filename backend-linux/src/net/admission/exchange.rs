@@ -10,7 +10,7 @@ use selvedge_core::link::handshake::{
 };
 use selvedge_core::{Address, Loss};
 
-use crate::net::{Kind, Socket, liveness};
+use crate::net::{Kind, Socket, Trusted, liveness, owner};
 use crate::os;
 
 /// Starts a notice, which has the length of a greeting. It is not sealed, since the two sides may
@@ -103,14 +103,14 @@ impl Exchange {
     /// Starts to connect, for at most `patience`. A `prompt` connection takes the hello at once,
     /// and the kernel sends it with no further call.
     pub(super) fn dial(
-        identity: &Identity,
+        (identity, channel, trusted): (&Identity, Channel, &Trusted),
         address: &Address,
         to: SocketAddr,
         patience: Duration,
         prompt: bool,
     ) -> Result<Self, Broken> {
-        let handshake = Handshake::dial(identity, channel(to), os::random()?, address);
-        let handshake = handshake.map_err(Broken::Refused)?;
+        let handshake = Handshake::dial(identity, toward(to, channel), os::random()?, address);
+        let mut handshake = handshake.map_err(Broken::Refused)?;
         let socket = Socket::new(Kind::Stream, to.ip())?;
         liveness::limit_waiting(&socket, Some(patience))?;
         // Should the kernel pick a port that a listener wants, this lets the listener have it too.
@@ -121,9 +121,11 @@ impl Exchange {
             prompt && enable(libc::TCP_FASTOPEN_NO_COOKIE) && enable(libc::TCP_FASTOPEN_CONNECT);
         socket.connect(to)?;
         // Dialling a free local port often enough connects the socket to itself.
-        if socket.local_address()? == to {
+        let own = socket.local_address()?;
+        if own == to {
             return Err(io::Error::from_raw_os_error(libc::ECONNREFUSED).into());
         }
+        handshake.trust(trusted.covers_path(own.ip(), to.ip()));
         Ok(Self {
             socket,
             handshake,
@@ -139,7 +141,7 @@ impl Exchange {
         socket: Socket,
         from: SocketAddr,
     ) -> io::Result<Self> {
-        let handshake = Handshake::listen(identity, channel(from), os::random()?);
+        let handshake = Handshake::listen(identity, toward(from, Channel::UNKNOWN), os::random()?);
         let greeting = [0; GREETING_BYTES];
         Ok(Self { socket, handshake, peer: from, greeting, filled: 0, is_prompt: false })
     }
@@ -162,7 +164,8 @@ impl Exchange {
             // Nothing is congested there, so a cleverer algorithm would only add to each packet.
             let _ = self.socket.set_option_to(libc::IPPROTO_TCP, libc::TCP_CONGESTION, b"reno");
         }
-        liveness::keep_alive(&self.socket, liveness)?;
+        // The other half is for finding the peer again.
+        liveness::keep_alive(&self.socket, liveness / 2)?;
         liveness::limit_waiting(&self.socket, Some(liveness))
     }
 
@@ -186,7 +189,11 @@ impl Exchange {
             let notice = NOTICES.get(usize::from(self.greeting[NOTICE.len()]));
             return Err(notice.unwrap_or(&NOTICES[1]).map_or(Broken::Again, Broken::TurnedAway));
         }
-        self.handshake.receive(&self.greeting).map(Some).map_err(Broken::Refused)
+        let is_same_user = || {
+            let own = self.socket.local_address();
+            own.is_ok_and(|own| owner::is_same_user(Kind::Stream, own, self.peer))
+        };
+        self.handshake.receive(&self.greeting, is_same_user).map(Some).map_err(Broken::Refused)
     }
 
     /// Sends the greeting that this side owes.
@@ -222,6 +229,6 @@ impl Exchange {
     }
 }
 
-fn channel(other: SocketAddr) -> Channel {
-    Channel { private: false, trusted: other.ip().is_loopback() }
+fn toward(other: SocketAddr, channel: Channel) -> Channel {
+    Channel { is_foreign: !other.ip().is_loopback(), ..channel }
 }

@@ -103,7 +103,12 @@ impl Admission {
         from: SocketAddr,
         now: u64,
     ) -> io::Result<()> {
-        let exchange = Exchange::listen(&self.ports[&port.0].identity, socket, from)?;
+        let (own, at) = (&self.ports[&port.0], socket.local_address()?.ip());
+        if own.is_picky && !own.ips.contains(&at) {
+            return Err(io::Error::other(format!("SELVEDGE_IFACE leaves {at} out")));
+        }
+        let mut exchange = Exchange::listen(&own.identity, socket, from)?;
+        exchange.handshake.trust(self.settings.trusted.covers_path(at, from.ip()));
         exchange.configure(self.timeouts.peer)?;
         let number = self.guests_seen;
         self.guests_seen += 1;

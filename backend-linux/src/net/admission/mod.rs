@@ -8,9 +8,11 @@ mod dial;
 mod exchange;
 mod guest;
 mod probe;
+mod race;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
+use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
@@ -20,10 +22,12 @@ use selvedge_core::transport::{LinkId, PortId};
 use selvedge_core::{Address, Loss};
 
 use self::dial::Attempt;
+pub(crate) use self::dial::Rail;
 use self::exchange::Exchange;
 use self::guest::Guest;
 pub use self::probe::{Failure, Step, probe};
-use super::{Role, Settings, Socket, bind, destination};
+use super::bind::Bound;
+use super::{Role, Settings, Socket, bind, destinations};
 use crate::Timeouts;
 use crate::dials::Dials;
 use crate::os::{Bell, Interest, Poller, Reserve};
@@ -58,11 +62,17 @@ pub enum Outcome {
     },
     /// A dial has failed.
     Failed(LinkId, Loss),
+    /// A dial has found its well-known port on this host, held by this incarnation.
+    Referred(LinkId, u64),
 }
 
 struct Port {
     listener: Socket,
+    ips: Vec<IpAddr>,
+    is_picky: bool,
     identity: Identity,
+    /// Its host, if shared memory is preferred to this transport.
+    host: u64,
     /// When to accept again, while the process is out of descriptors.
     paused_until: Option<u64>,
 }
@@ -79,7 +89,7 @@ impl Drop for Port {
 /// [`service`](Self::service) has something to do.
 pub struct Admission {
     role: Role,
-    settings: Settings,
+    pub(crate) settings: Settings,
     timeouts: Timeouts,
     poller: Poller,
     ports: BTreeMap<u32, Port>,
@@ -125,10 +135,11 @@ impl Admission {
     /// As [`Backend::open_port`](crate::Backend::open_port).
     pub fn open_port(&mut self, port: PortId, identity: &mut Identity) -> io::Result<()> {
         self.reserve.fill()?;
-        let listener = bind(self.role, &self.settings, identity)?;
+        let Bound { socket: listener, ips, is_picky } = bind(self.role, &self.settings, identity)?;
         self.poller.add(&listener, LISTENER | u64::from(port.0), Interest::Read)?;
-        let identity = *identity;
-        self.ports.insert(port.0, Port { listener, identity, paused_until: None });
+        // Transports open a port in order of preference.
+        let (identity, host) = (*identity, identity.life.host);
+        self.ports.insert(port.0, Port { listener, ips, is_picky, identity, host, paused_until: None });
         Ok(())
     }
 
@@ -155,7 +166,12 @@ impl Admission {
         if !self.ports.contains_key(&port.0) {
             return Err("this endpoint has not enabled this transport");
         }
-        destination(self.role, address).map(drop)
+        destinations(self.role, address).map(drop)
+    }
+
+    /// All the addresses that an endpoint may use, and how many of them its own address holds.
+    pub(crate) fn ips(&self, port: PortId) -> (&[IpAddr], usize) {
+        self.ports.get(&port.0).map_or((&[], 0), |it| (&it.ips, it.identity.life.ips().count()))
     }
 
     /// Forgets a dial. True if there was one; no outcome follows for it.
@@ -166,7 +182,7 @@ impl Admission {
         }
         let before = self.outcomes.len();
         self.outcomes.retain(|outcome| match outcome {
-            Outcome::Open { link: other, .. } | Outcome::Failed(other, _) => *other != link,
+            Outcome::Open { link: other, .. } | Outcome::Failed(other, _) | Outcome::Referred(other, _) => *other != link,
             Outcome::Knock { .. } => true,
         });
         self.outcomes.len() != before
@@ -224,10 +240,10 @@ impl Admission {
         }
     }
 
-    /// Makes the peer that knocked dial again shortly, unnoticed by its owner.
-    pub(crate) fn put_off(&mut self) {
+    /// The same with no report. Without a loss, the peer dials again shortly, unnoticed by its owner.
+    pub(crate) fn dismiss(&mut self, loss: Option<Loss>) {
         if let Some(exchange) = self.knocking.take() {
-            exchange.turn_away(None);
+            exchange.turn_away(loss);
         }
     }
 
@@ -236,7 +252,14 @@ impl Admission {
         let guest = self.guests.get(&number)?;
         let (port, peer) = (guest.port, guest.admitted()?);
         let own = self.ports.get(&port.0)?.identity.life;
-        let crossed = self.dials.crossed_by(&peer, port, &own).next();
+        // Two dials for rails cross only if they are of one link, which their first bytes name.
+        let is_alike = |it: &Attempt| match it.rail {
+            Some(_) => peer.is_rail && it.parameters[..16] == peer.parameters[..16],
+            None => !peer.is_rail,
+        };
+        let crossed = self.dials.crossed_by(&peer, port, &own);
+        let is_it = |link| self.dials.get(link).is_some_and(|dial| is_alike(&dial.attempt));
+        let crossed = { crossed }.find(|&(link, _)| is_it(link));
         if let Some((link, Crossing::Hold)) = crossed {
             self.held.insert((link, number));
             return None;

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use selvedge_core::Address;
 use selvedge_core::address::Life;
-use selvedge_core::link::handshake::{Identity, JobKey, PARAMETER_BYTES};
+use selvedge_core::link::handshake::{Channel, Identity, JobKey, PARAMETER_BYTES};
 
 use super::exchange::{Broken, Exchange};
-use crate::net::{Role, destination};
+use crate::net::{Role, Trusted, destinations, worth_dialling};
 
 /// A step of a connection over TCP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +57,7 @@ impl fmt::Display for Failure {
 impl std::error::Error for Failure {}
 
 /// Makes one attempt to connect to the listener of `role` at `address`, and tells `passed` of
-/// each step that succeeds. It blocks for at most `timeout`, and hangs up before it is admitted,
+/// each step that succeeds, at whichever of its IP addresses gets furthest. It blocks for at most `timeout`, and hangs up before it is admitted,
 /// so the peer's program sees nothing of it.
 pub fn probe(
     role: Role,
@@ -66,15 +66,40 @@ pub fn probe(
     timeout: Duration,
     mut passed: impl FnMut(Step),
 ) -> Result<(), Failure> {
+    let places = destinations(role, address).map_err(|why| fail(Step::Address, &why))?;
+    let places = worth_dialling(places, &Trusted::default());
+    let (share, mut best) = (timeout / places.len().max(1) as u32, None::<(Vec<Step>, _)>);
+    for to in places {
+        let mut steps = Vec::new();
+        let result = probe_at(to, address, job_key, share, |step| steps.push(step));
+        let is_done = result.is_ok();
+        best = best.filter(|(most, _)| most.len() >= steps.len()).or(Some((steps, result)));
+        if is_done {
+            break;
+        }
+    }
+    let (steps, result) = best.ok_or(fail(Step::Address, &"it has no IP address"))?;
+    [Step::Address].into_iter().chain(steps).for_each(&mut passed);
+    result
+}
+
+fn fail(step: Step, cause: &dyn fmt::Display) -> Failure {
+    Failure { step, cause: cause.to_string() }
+}
+
+fn probe_at(
+    to: SocketAddr,
+    address: &Address,
+    job_key: Option<JobKey>,
+    timeout: Duration,
+    mut passed: impl FnMut(Step),
+) -> Result<(), Failure> {
     use selvedge_core::Loss::Refused;
-    let fail = |step, cause: &dyn fmt::Display| Failure { step, cause: cause.to_string() };
     let began = Instant::now();
     let left = || timeout.saturating_sub(began.elapsed());
-    let to = destination(role, address).map_err(|why| fail(Step::Address, &why))?;
-    passed(Step::Address);
-
     let identity = Identity { life: Life::new(1, [0; 16]), well_known: None, job_key };
-    let connected = Exchange::dial(&identity, address, to, timeout, false).and_then(|exchange| {
+    let side = (&identity, Channel::UNKNOWN, &Trusted::default());
+    let connected = Exchange::dial(side, address, to, timeout, false).and_then(|exchange| {
         while !exchange.is_connected()? {
             wait(&exchange, libc::POLLOUT, left(), "no answer: check the route and firewalls")?;
         }

@@ -13,14 +13,14 @@ use super::wire::{Earlier, Kind, Route, Terms};
 use super::{Datagrams, Discard, NONE, Network};
 use crate::address::{Address, Form};
 use crate::error::Loss;
+use crate::link::seal::Cipher;
 use crate::link::connector::{Connector, Crossing, Medium, Setback};
 use crate::link::handshake::{
-    Admitted, Channel, Greeting, Handshake, Identity, Next, Refusal, keyed_hash, parameters_of,
-    sender_of,
+    Admitted, Channel, Greeting, Handshake, Identity, Next, Refusal, sender_of,
 };
 use crate::transport::{Event, LinkId, PortId};
 
-impl<N: Network> Datagrams<'_, N> {
+impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
     pub(super) fn dial(&mut self, link: LinkId, port: PortId, to: &Address) -> Result<(), Loss> {
         let (peer, life) = match to.form() {
             Form::Exact(life) if life.udp != 0 => (SocketAddr::new(life.ip, life.udp), life.id),
@@ -43,6 +43,17 @@ impl<N: Network> Datagrams<'_, N> {
         self.call(slot, attempt);
         self.repeat(slot);
         Ok(())
+    }
+
+    /// One of the dialled addresses has failed. The attempt fails with the last of them.
+    pub(super) fn fail_at(&mut self, slot: u32, peer: SocketAddr, setback: Setback) {
+        let connection = &mut self.connections[slot];
+        // The answer of an address that has lost the race says nothing about the winner.
+        let is_loser = connection.is_proving() && connection.route.peer != peer;
+        let is_race = connection.connector.is_some_and(|it| it.address().ips().count() > 1);
+        if !(is_loser && is_race) && connection.strike_off(peer.ip()) {
+            self.fail_attempt(slot, setback);
+        }
     }
 
     /// Ends the dial, or goes on with a hello that leaves when the retry timer runs out.
@@ -70,9 +81,9 @@ impl<N: Network> Datagrams<'_, N> {
 
     fn attempt(&mut self, route: &Route, to: &Address) -> Result<(Handshake, u32), Loss> {
         let identity = self.identity(route.port).ok_or(Loss::NoRoute)?;
-        let handshake = Handshake::dial(&identity, channel(route), self.nonce(), to)
+        let handshake = Handshake::dial(&identity, self.channel(route), self.random.bytes(), to)
             .inspect_err(|&why| self.network.discarded(route.peer, Discard::Refused(why)))?;
-        Ok((handshake, u128::from_le_bytes(self.nonce()) as u32))
+        Ok((handshake, self.random.word()))
     }
 
     fn call(&mut self, slot: u32, attempt: u32) {
@@ -91,27 +102,41 @@ impl<N: Network> Datagrams<'_, N> {
         let Some(slot) = known else {
             return match kind {
                 Kind::Hello => self.challenge(back, greeting),
-                _ => back.reset(&mut self.network, false),
+                _ => back.reset(&mut self.network),
             };
         };
         let connection = &mut self.connections[slot];
         if (kind, connection.state) != (Kind::Proof, State::Stranger) {
+            // Its hellos may come by several ways, and only some of them lead back.
+            if connection.state == State::Stranger {
+                connection.route.peer = back.peer;
+            }
             let _ = connection.greet(&mut self.network);
-        } else if let Ok(Next::Decide(admitted)) = connection.handshake.receive(greeting) {
-            connection.route.peer = back.peer;
-            self.end_given_up(slot, &admitted);
-            self.admitted = Some((slot, admitted));
-        } else {
+            return;
+        }
+        connection.handshake.trust(self.network.is_trusted(back.port, back.peer));
+        match connection.handshake.receive(greeting, || self.network.is_same_user(back.peer)) {
+            Ok(Next::Decide(admitted)) => {
+                connection.route.peer = back.peer;
+                self.end_given_up(slot, &admitted);
+                self.admitted = Some((slot, admitted));
+            }
+            Err(Refusal::NeedsKey) => {
+                self.network.discarded(back.peer, Discard::Refused(Refusal::NeedsKey));
+                back.refuse(&mut self.network, Loss::Refused);
+            }
             // From a real peer, this answers a challenge that has since been forgotten.
-            self.network.discarded(back.peer, Discard::Refused(Refusal::WrongSecret));
-            back.reset(&mut self.network, false);
+            _ => {
+                self.network.discarded(back.peer, Discard::Refused(Refusal::WrongSecret));
+                back.reset(&mut self.network);
+            }
         }
     }
 
     fn challenge(&mut self, back: Route, hello: &Greeting) {
         let Some(identity) = self.identity(back.port) else { return };
-        let mut handshake = Handshake::listen(&identity, channel(&back), self.nonce());
-        if let Err(refusal) = handshake.receive(hello) {
+        let mut handshake = Handshake::listen(&identity, self.channel(&back), self.random.bytes());
+        if let Err(refusal) = handshake.receive(hello, || false) {
             self.network.discarded(back.peer, Discard::Refused(refusal));
             return back.refuse(&mut self.network, refusal.into());
         }
@@ -141,8 +166,8 @@ impl<N: Network> Datagrams<'_, N> {
     fn given_up(&self, port: PortId, peer: Option<u64>, mut slots: Earlier) -> Option<Earlier> {
         for slot in slots.iter_mut().filter(|slot| **slot != 0) {
             let is_other_end =
-                |it: &Connection| it.route.peer_slot == *slot - 1 && it.handshake.peer() == peer;
-            let is = |wanted: fn(&Connection) -> bool| {
+                |it: &Connection<C>| it.route.peer_slot == *slot - 1 && it.handshake.peer() == peer;
+            let is = |wanted: fn(&Connection<C>) -> bool| {
                 self.find(port, peer, |it| wanted(it) && is_other_end(it)).is_some()
             };
             if is(|it| it.state == State::Draining) {
@@ -159,7 +184,7 @@ impl<N: Network> Datagrams<'_, N> {
         let Connection { route, born, .. } = self.connections[caller];
         for slot in Terms::parse(&admitted.parameters).earlier.map(|slot| slot.wrapping_sub(1)) {
             // A slot that was filled after the challenge holds another connection.
-            let is_meant = |it: &Connection| {
+            let is_meant = |it: &Connection<C>| {
                 it.is_open_to(route.port, Some(admitted.life.id)) && it.born < born
             };
             if self.connections.get(slot).is_some_and(is_meant) {
@@ -171,9 +196,9 @@ impl<N: Network> Datagrams<'_, N> {
     /// Takes the listener's greeting for a connection that is dialling.
     pub(super) fn on_answer(&mut self, back: Route, greeting: &Greeting) {
         let (slot, mut handshake) = (back.slot, self.connections[back.slot].handshake.clone());
-        match handshake.receive(greeting) {
-            Ok(Next::Reply) => {
-                let open = Terms::parse(&parameters_of(greeting)).earlier;
+        match handshake.receive(greeting, || self.network.is_same_user(back.peer)) {
+            Ok(Next::Reply(parameters)) => {
+                let open = Terms::parse(&parameters).earlier;
                 let earlier = self.given_up(back.port, handshake.peer(), open);
                 let connection = &mut self.connections[slot];
                 connection.silence = 0;
@@ -181,6 +206,10 @@ impl<N: Network> Datagrams<'_, N> {
                 let Some(earlier) = earlier else { return };
                 connection.connector.iter_mut().for_each(Connector::proved);
                 connection.route.peer_slot = back.peer_slot;
+                if connection.connector.is_some_and(|it| it.address().ips().count() > 1) {
+                    connection.route.peer = back.peer;
+                }
+                handshake.trust(self.network.is_trusted(back.port, connection.route.peer));
                 self.directory.file(slot, handshake.peer());
                 connection.handshake = handshake;
                 let life = connection.life;
@@ -192,11 +221,25 @@ impl<N: Network> Datagrams<'_, N> {
                 );
                 self.repeat(slot);
             }
-            Ok(Next::Open(admitted)) => self.admitted = Some((slot, admitted)),
+            Ok(Next::Open(admitted)) => {
+                self.connections[slot].handshake = handshake;
+                self.admitted = Some((slot, admitted));
+            }
+            Ok(Next::Referred(holder)) => {
+                back.reset(&mut self.network);
+                let connection = &mut self.connections[slot];
+                (connection.state, connection.life) = (State::Referred, holder);
+                self.notices.push(slot);
+            }
             Ok(_) => self.fail_attempt(slot, Setback::Yielded),
             // A repeat of the challenge.
             Err(Refusal::NotSelvedge) => {}
-            Err(refusal) => self.network.discarded(back.peer, Discard::Refused(refusal)),
+            Err(refusal) => {
+                self.network.discarded(back.peer, Discard::Refused(refusal));
+                if refusal == Refusal::NeedsKey {
+                    self.lose(slot, Loss::Refused);
+                }
+            }
         }
     }
 
@@ -210,7 +253,7 @@ impl<N: Network> Datagrams<'_, N> {
         if state == State::Dialling {
             // Or a late proof of the dropped attempt would open a link that the peer lacks.
             let dropped =
-                |it: &Connection| it.state == State::Stranger && Some(it.attempt) == terms.dropped;
+                |it: &Connection<C>| it.state == State::Stranger && Some(it.attempt) == terms.dropped;
             if let Some(stranger) = self.find(route.port, Some(admitted.life.id), dropped) {
                 self.vacate(stranger);
             }
@@ -218,7 +261,7 @@ impl<N: Network> Datagrams<'_, N> {
             return Some(Event::Opened { link, address, traits });
         }
         let own = self.identity(route.port)?.life;
-        let cross = |it: &Connection| {
+        let cross = |it: &Connection<C>| {
             let connector = it.connector.as_ref().filter(|_| it.state == State::Dialling)?;
             connector.cross(&own, &admitted.life, admitted.exact).filter(|_| terms.may_join)
         };
@@ -274,7 +317,7 @@ impl<N: Network> Datagrams<'_, N> {
     fn open(&mut self, slot: u32, admitted: &Admitted) {
         let window = Terms::parse(&admitted.parameters).window.min(self.config.window);
         let window = window.max(1).into();
-        self.connections[slot].open(admitted.connection, admitted.life.id, window);
+        self.connections[slot].open(admitted, window);
     }
 
     fn bind(&mut self, slot: u32, link: LinkId) {
@@ -294,7 +337,8 @@ impl<N: Network> Datagrams<'_, N> {
 
     fn occupy(&mut self, state: State, route: Route, handshake: Handshake) -> Option<u32> {
         let slot = self.vacant.pop().unwrap_or(self.connections.len());
-        let connection = Connection::new(state, Route { slot, ..route }, handshake, self.nonces);
+        self.births += 1;
+        let connection = Connection::new(state, Route { slot, ..route }, handshake, self.births);
         match self.connections.get_mut(slot) {
             Some(vacant) => *vacant = connection,
             None => _ = self.connections.push(connection)?,
@@ -307,9 +351,9 @@ impl<N: Network> Datagrams<'_, N> {
         &self,
         port: PortId,
         peer: Option<u64>,
-        wanted: impl Fn(&Connection) -> bool,
+        wanted: impl Fn(&Connection<C>) -> bool,
     ) -> Option<u32> {
-        let is_it = |it: &Connection| it.is_live_at(port) && wanted(it);
+        let is_it = |it: &Connection<C>| it.is_live_at(port) && wanted(it);
         self.directory.slots_of(peer?).find(|&slot| is_it(&self.connections[slot]))
     }
 
@@ -317,12 +361,9 @@ impl<N: Network> Datagrams<'_, N> {
         *self.ports.get(port.0)?
     }
 
-    fn nonce(&mut self) -> [u8; 16] {
-        self.nonces += 1;
-        keyed_hash(&self.seed, &[&self.nonces.to_le_bytes()])
+    /// Whether the network is trusted is asked later, of the address that wins the race.
+    fn channel(&self, route: &Route) -> Channel {
+        let (is_foreign, host) = (!route.peer.ip().is_loopback(), self.network.host(route.port));
+        Channel { is_foreign, host, ..Channel::UNKNOWN }
     }
-}
-
-fn channel(route: &Route) -> Channel {
-    Channel { private: false, trusted: route.peer.ip().is_loopback() }
 }

@@ -3,7 +3,9 @@
 use super::connection::Connection;
 use super::directory::Directory;
 use super::pool::Buffer;
+use super::wire::DATAGRAM_BYTES;
 use crate::link::handshake::Identity;
+use crate::link::seal::Portable;
 use crate::storage::room_for;
 
 const SECOND: u64 = 1_000_000_000;
@@ -28,6 +30,9 @@ pub struct Config {
     /// one. The smaller side's value holds, so a device with a short receive queue can slow its
     /// peers here.
     pub window: u16,
+    /// The most datagrams that are sealed and sent at once, from 1 to [`BATCH`](super::BATCH).
+    /// Each takes a buffer.
+    pub batch: u8,
     /// Longer messages wait for their receive before the payload moves.
     pub eager_limit: usize,
     /// How long a well-known address that nobody holds is retried.
@@ -49,6 +54,7 @@ impl Config {
             send_buffers: 16,
             reorder_buffers: 8,
             window: 16,
+            batch: 1,
             eager_limit: 4096,
             connect: 30 * SECOND,
             liveness: 30 * SECOND,
@@ -58,9 +64,15 @@ impl Config {
 
     /// How much storage this configuration needs, at any alignment.
     pub const fn storage_bytes(&self) -> usize {
+        self.storage_bytes_with::<Portable>()
+    }
+
+    /// The same for [`Datagrams::with_cipher`](super::Datagrams::with_cipher).
+    pub const fn storage_bytes_with<C>(&self) -> usize {
         let bytes = room_for(self.buffers(), size_of::<Buffer>())
+            + room_for(self.batch(), DATAGRAM_BYTES)
             + room_for(self.ports, size_of::<Option<Identity>>())
-            + room_for(self.slots(), size_of::<Connection>())
+            + room_for(self.slots(), size_of::<Connection<C>>())
             + room_for(self.link_ids, size_of::<u32>())
             + room_for(Directory::chains_for(self.slots()), size_of::<u32>())
             + room_for(self.slots(), size_of::<[u32; 2]>())
@@ -70,6 +82,14 @@ impl Config {
 
     pub(super) const fn buffers(&self) -> u32 {
         self.links.saturating_add(self.send_buffers).saturating_add(self.reorder_buffers)
+    }
+
+    pub(super) const fn batch(&self) -> u32 {
+        match self.batch as usize {
+            0 => 1,
+            batch @ ..super::BATCH => batch as u32,
+            _ => super::BATCH as u32,
+        }
     }
 
     pub(super) const fn slots(&self) -> u32 {

@@ -1,13 +1,18 @@
 //! One connection: its state, its two halves, and what it sends.
 
+use core::net::IpAddr;
+
 use super::Network;
+use super::doubt::Doubt;
 use super::pool::Pool;
 use super::receiver::{Bits, Receiver};
 use super::sender::Sender;
 use super::wire::{Kind, Preamble, Receipt, Route};
+use crate::address::Address;
 use crate::error::Loss;
 use crate::link::connector::{Connector, Stage};
-use crate::link::handshake::{GREETING_BYTES, Greeting, Handshake};
+use crate::link::handshake::{Admitted, GREETING_BYTES, Greeting, Handshake};
+use crate::link::seal::{Cipher, Keys};
 use crate::transport::{LinkId, PortId};
 
 /// ```text
@@ -29,9 +34,15 @@ pub enum State {
     Closing,
     /// The engine has yet to be told.
     Lost(Loss),
+    /// Likewise, that the port that it dialled is on its own host.
+    Referred,
 }
 
 impl State {
+    pub fn is_over(self) -> bool {
+        matches!(self, Self::Vacant | Self::Lost(_) | Self::Referred)
+    }
+
     pub fn carries_frames(self) -> bool {
         matches!(self, Self::Open | Self::Draining)
     }
@@ -58,7 +69,7 @@ impl Timer {
     }
 }
 
-pub struct Connection {
+pub struct Connection<C> {
     pub state: State,
     pub link: LinkId,
     pub route: Route,
@@ -84,12 +95,19 @@ pub struct Connection {
     pub life: u64,
     /// The dial, if it was this side that dialled.
     pub connector: Option<Connector>,
+    /// Which of the dialled IP addresses have failed, by their places.
+    pub failed: u8,
+    /// The peer's exact address, once it is admitted.
+    pub peer: Option<Address>,
+    /// None before the link is open, and on a trusted network.
+    pub keys: Option<Keys<C>>,
+    pub doubt: Doubt,
     pub handshake: Handshake,
     /// This side's latest greeting, kept to be repeated.
     pub greeting: Greeting,
 }
 
-impl Connection {
+impl<C: Cipher> Connection<C> {
     pub fn new(state: State, route: Route, handshake: Handshake, born: u64) -> Self {
         Self {
             state,
@@ -107,20 +125,27 @@ impl Connection {
             born,
             life: 0,
             connector: None,
+            failed: 0,
+            peer: None,
+            keys: None,
+            doubt: Doubt::NONE,
             handshake,
             greeting: [0; GREETING_BYTES],
         }
     }
 
     /// Ends the handshake. Counting starts at the connection's random number.
-    pub fn open(&mut self, number: u32, life: u64, window: u32) {
+    pub fn open(&mut self, peer: &Admitted, window: u32) {
+        let (number, life) = (peer.connection, peer.life.id);
+        self.peer = Some(peer.life.into());
+        self.keys = (!peer.is_trusted).then(|| Keys::new(&peer.secrets));
         (self.state, self.route.number, self.life) = (State::Open, number, life);
         (self.sender, self.receiver) = (Sender::new(number, window), Receiver::new(number));
         (self.retry, self.retries, self.silence) = (Timer::Off, 0, 0);
     }
 
     pub fn is_live_at(&self, port: PortId) -> bool {
-        self.route.port == port && !matches!(self.state, State::Vacant | State::Lost(_))
+        self.route.port == port && !self.state.is_over()
     }
 
     pub fn is_open_to(&self, port: PortId, life: Option<u64>) -> bool {
@@ -138,21 +163,66 @@ impl Connection {
             && self.connector.as_ref().is_some_and(|it| it.stage() == Stage::Committed)
     }
 
-    /// Sends the latest greeting.
-    pub fn greet(&self, network: &mut impl Network) -> Result<usize, Loss> {
+    /// Notes that a hello to `ip` has failed, and returns whether every address has.
+    pub fn strike_off(&mut self, ip: IpAddr) -> bool {
+        let Some(connector) = self.connector.filter(|_| self.is_calling()) else { return true };
+        let mut all = 0;
+        for (nth, offered) in connector.address().ips().enumerate() {
+            all |= 1 << nth;
+            self.failed |= u8::from(offered == ip) << nth;
+        }
+        let is_hopeless = self.failed == all || all == 1;
+        if is_hopeless {
+            self.failed = 0;
+        }
+        is_hopeless
+    }
+
+    /// Sends the latest greeting. A hello goes to each of the peer's addresses.
+    pub fn greet(&mut self, network: &mut impl Network) -> Result<usize, Loss> {
         let kind = match self.state {
             State::Dialling if self.is_proving() => Kind::Proof,
             State::Dialling => Kind::Hello,
             _ => Kind::Answer,
         };
         let preamble = Preamble { number: self.attempt, ..self.route.preamble(kind) };
-        self.route.send(network, preamble, &self.greeting)
+        let Some(connector) = self.connector.filter(|_| kind == Kind::Hello) else {
+            return self.route.send(network, preamble, &self.greeting);
+        };
+        for ip in connector.address().ips() {
+            if let Err(loss) = self.route.by(ip).send(network, preamble, &self.greeting)
+                && self.strike_off(ip)
+            {
+                return Err(loss);
+            }
+        }
+        Ok(1)
+    }
+
+    /// Says that this side is ending the connection. An `urgent` reset asks for another in return.
+    pub fn reset(&mut self, network: &mut impl Network, urgent: bool) {
+        let preamble = Preamble { urgent, ..self.route.preamble(Kind::Reset) };
+        let _ = self.route.send_with(network, preamble, &[], self.keys.as_mut());
+    }
+
+    /// Asks for an answer by each other address of the peer's. The link follows the answer, so
+    /// only a sealed one does this.
+    pub fn seek(&mut self, network: &mut impl Network) {
+        let (Some(peer), Some(keys)) = (self.peer, &mut self.keys) else { return };
+        let receipt = Receipt { whole: false, ..self.receiver.receipt() };
+        let (sequence, ack) = (self.receiver.copies, self.route.preamble(Kind::Ack));
+        let preamble = Preamble { receipt, sequence, urgent: true, ..ack };
+        for ip in peer.ips().filter(|&ip| ip != self.route.peer.ip()) {
+            let _ = self.route.by(ip).send_with(network, preamble, &[], Some(&mut *keys));
+        }
     }
 
     /// Sends the datagrams that are due, which carry any acknowledgement that has no gap.
     pub fn transmit(&mut self, pool: &mut Pool<'_>, network: &mut impl Network, urgent: bool) {
         let receipt = self.receiver.receipt();
-        if self.sender.transmit(pool, network, &self.route, receipt, urgent) && receipt.whole {
+        let way = (&self.route, self.keys.as_mut());
+        let has_left = self.sender.transmit(pool, network, way, receipt, urgent);
+        if has_left && receipt.whole && !self.receiver.has_news {
             self.ack = Timer::Off;
         }
     }
@@ -161,9 +231,11 @@ impl Connection {
     pub fn acknowledge(&mut self, pool: &Pool<'_>, network: &mut impl Network, urgent: bool) {
         let mut bits = [0; size_of::<Bits>()];
         let receipt = Receipt { whole: true, ..self.receiver.receipt() };
-        let preamble = Preamble { receipt, urgent, ..self.route.preamble(Kind::Ack) };
-        let _ = self.route.send(network, preamble, self.receiver.select(pool, &mut bits));
-        self.ack = Timer::Off;
+        let sequence = self.receiver.copies;
+        let preamble = Preamble { receipt, urgent, sequence, ..self.route.preamble(Kind::Ack) };
+        let bits = self.receiver.select(pool, &mut bits);
+        let _ = self.route.send_with(network, preamble, bits, self.keys.as_mut());
+        (self.ack, self.receiver.has_news) = (Timer::Off, false);
     }
 
     /// Starts the wait for an answer, unless it is running or nothing needs one.

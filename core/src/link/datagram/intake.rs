@@ -1,9 +1,11 @@
 //! What arrives: each datagram is checked, matched to its connection, and acted on.
 
 use super::connection::{State, Timer};
+use super::doubt::Doubt;
 use super::wire::{self, Kind, PREAMBLE_BYTES, Preamble, Route};
 use super::{Arrival, Datagrams, Discard, NONE, Network, Reading, receiver};
 use crate::error::Loss;
+use crate::link::seal::{Age, Cipher};
 use crate::link::connector::Setback;
 use crate::link::handshake::Greeting;
 use crate::memory::Span;
@@ -23,7 +25,7 @@ impl Reading {
     }
 }
 
-impl<N: Network> Datagrams<'_, N> {
+impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
     #[inline]
     pub(super) fn read_frame(&mut self) -> Option<Frame<'static>> {
         if self.reading.is_none() {
@@ -92,12 +94,36 @@ impl<N: Network> Datagrams<'_, N> {
             return self.network.discarded(from, Discard::Garbled);
         };
         let back = Route::back(port, from, &preamble);
-        match (preamble.kind, self.state_of(&back)) {
-            (Kind::Data | Kind::Ack, State::Open | State::Draining) => {
-                self.on_traffic(&preamble, bytes.start + PREAMBLE_BYTES..bytes.end);
+        let (state, mut end, mut age) = (self.state_of(&back), bytes.end, Age::Newest);
+        let is_ours = state != State::Vacant;
+        let connection = self.connections.get_mut(back.slot).filter(|_| is_ours);
+        match (connection.filter(|it| it.keys.is_some()), preamble.is_sealed, preamble.kind) {
+            (Some(connection), true, Kind::Data | Kind::Ack | Kind::Reset) => {
+                let keys = connection.keys.as_mut();
+                let opened = keys.and_then(|keys| wire::open(&mut self.inbox[bytes.clone()], keys));
+                let Some(opened) = opened else {
+                    return self.network.discarded(from, Discard::Forged);
+                };
+                (end, age) = (bytes.start + opened.0, opened.1);
+                if age == Age::Newest {
+                    (connection.route.peer, connection.doubt) = (from, Doubt::NONE);
+                }
             }
-            (_, state) => {
-                let payload = &datagram[PREAMBLE_BYTES..];
+            (Some(_), true, _) | (Some(_), false, Kind::Data | Kind::Ack) => {
+                return self.network.discarded(from, Discard::Forged);
+            }
+            (None, true, _) if is_ours && state != State::Dialling => {
+                return self.network.discarded(from, Discard::Forged);
+            }
+            _ => {}
+        }
+        let payload = bytes.start + PREAMBLE_BYTES..end;
+        match (preamble.kind, state) {
+            (Kind::Data | Kind::Ack, State::Open | State::Draining) => {
+                self.on_traffic(&preamble, payload, age);
+            }
+            _ => {
+                let payload = &self.inbox[payload];
                 let (greeting, reason) = (payload.try_into().ok(), wire::parse_refusal(payload));
                 self.on_control(&preamble, back, state, greeting, reason);
             }
@@ -112,18 +138,21 @@ impl<N: Network> Datagrams<'_, N> {
             .map_or(State::Vacant, |it| it.state)
     }
 
-    fn on_traffic(&mut self, preamble: &Preamble, payload: core::ops::Range<usize>) {
+    fn on_traffic(&mut self, preamble: &Preamble, payload: core::ops::Range<usize>, age: Age) {
         let (slot, pool, payload) = (preamble.to, &mut self.pool, &self.inbox[payload]);
         let connection = &mut self.connections[slot];
         let (sender, is_data) = (&mut connection.sender, preamble.kind == Kind::Data);
-        let bits = if is_data { &[] } else { payload };
-        let Ok(progress) = sender.acknowledge(pool, preamble.receipt, bits, connection.retries)
-        else {
+        let (bits, probes) = (if is_data { &[] } else { payload }, connection.retries);
+        let acknowledged = sender.acknowledge(pool, preamble.receipt, bits, probes, self.now);
+        let Some(progress) = acknowledged.ok().filter(|_| payload.len() <= wire::PAYLOAD_BYTES) else {
             return self.reject(slot);
         };
+        if !is_data {
+            sender.note_copies(preamble.sequence);
+        }
         sender.round_trip.echoed(preamble.receipt.echo, self.now);
         // Keep-alives alone do not count, since a path may carry them and drop longer datagrams.
-        if progress || sender.is_idle() {
+        if progress || (sender.is_idle() && age == Age::Newest) {
             connection.silence = 0;
         }
         if connection.refused && sender.may_grow(pool) {
@@ -170,14 +199,16 @@ impl<N: Network> Datagrams<'_, N> {
             }
             (Kind::Hello | Kind::Proof, Some(it)) => self.on_caller(preamble.kind, back, it),
             (Kind::Answer, Some(it)) if is_dialling => self.on_answer(back, it),
-            (Kind::Refusal, _) if is_dialling => self.fail_attempt(slot, Setback::Fatal(reason)),
+            (Kind::Refusal, _) if is_dialling => self.fail_at(slot, back.peer, Setback::Fatal(reason)),
             (Kind::Answer | Kind::Refusal, _) => {}
             (Kind::Data | Kind::Ack, _) => {
                 // The listener's first frames can overtake its welcome.
                 let early = connection
                     .is_some_and(|it| it.is_proving() && it.route.peer_slot == back.peer_slot);
-                if !early {
-                    back.reset(&mut self.network, false);
+                if state == State::Closing {
+                    self.connections[slot].reset(&mut self.network, false);
+                } else if !early {
+                    back.reset(&mut self.network);
                 }
             }
             (Kind::Reset, _) => {
@@ -186,11 +217,13 @@ impl<N: Network> Datagrams<'_, N> {
                     .is_some_and(|it| it.connector.is_none() && it.attempt == back.number);
                 if is_dialling && self.connections[slot].is_proving() {
                     self.fail_attempt(slot, Setback::Busy);
-                } else if gave_up || !matches!(state, State::Vacant | State::Dialling) {
+                } else if preamble.is_sealed && !matches!(state, State::Vacant | State::Dialling) {
                     self.lose(slot, Loss::HungUp);
+                } else if gave_up || !matches!(state, State::Vacant | State::Dialling) {
+                    self.on_hint(slot);
                 }
                 if preamble.urgent {
-                    back.reset(&mut self.network, false);
+                    back.reset(&mut self.network);
                 }
             }
         }
@@ -201,9 +234,20 @@ impl<N: Network> Datagrams<'_, N> {
     fn on_bounce(&mut self, sent: Route, loss: Loss) {
         match self.state_of(&sent) {
             State::Vacant => {}
-            State::Dialling => self.fail_attempt(sent.slot, Setback::Unreachable(loss)),
-            _ if loss == Loss::HungUp => self.lose(sent.slot, loss),
+            State::Dialling => self.fail_at(sent.slot, sent.peer, Setback::Unreachable(loss)),
+            _ if loss == Loss::HungUp && self.connections[sent.slot].route.peer == sent.peer => {
+                self.on_hint(sent.slot);
+            }
             _ => {}
         }
+    }
+
+    /// Something that is not sealed says that the peer has no such connection.
+    fn on_hint(&mut self, slot: u32) {
+        let connection = &mut self.connections[slot];
+        if connection.keys.is_none() || !connection.state.carries_frames() || connection.doubt.hint() {
+            return self.lose(slot, Loss::HungUp);
+        }
+        self.timed.push(slot);
     }
 }

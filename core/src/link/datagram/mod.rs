@@ -8,11 +8,13 @@ mod admission;
 mod config;
 mod connection;
 mod directory;
+mod doubt;
 mod intake;
 mod network;
 mod pace;
 mod pool;
 mod receiver;
+mod reordering;
 mod sender;
 mod table;
 mod timers;
@@ -30,7 +32,8 @@ use table::{Table, Worklist};
 pub use wire::DATAGRAM_BYTES;
 
 use crate::error::{Error, Limit, Loss};
-use crate::link::handshake::{Admitted, Identity};
+use crate::link::handshake::{Admitted, Identity, Random};
+use crate::link::seal::{Cipher, Portable};
 use crate::memory::Span;
 use crate::storage::{Arena, NONE};
 use crate::transport::{LinkId, LinkTraits, PortId};
@@ -45,14 +48,14 @@ struct Reading {
 }
 
 /// Every link of one domain over one [`Network`].
-pub struct Datagrams<'a, N> {
+pub struct Datagrams<'a, N, C = Portable> {
     network: N,
     config: Config,
     inbox: &'a mut [u8],
     pool: Pool<'a>,
     ports: Table<'a, Option<Identity>>,
     /// Indexed by slot, which datagrams carry, so that no arrival needs a search.
-    connections: Table<'a, Connection>,
+    connections: Table<'a, Connection<C>>,
     /// The slot of each link.
     slots: Table<'a, u32>,
     directory: Directory<'a>,
@@ -72,8 +75,9 @@ pub struct Datagrams<'a, N> {
     reading: Option<Reading>,
     /// Whether the network may have more datagrams at hand.
     backlog: bool,
-    seed: [u8; 16],
-    nonces: u64,
+    random: Random,
+    /// How many handshakes there have been.
+    births: u64,
     now: u64,
     next_beat: u64,
 }
@@ -83,6 +87,20 @@ impl<'a, N: Network> Datagrams<'a, N> {
     /// as it comes into use. `inbox` is where the network puts what arrives, and needs at least
     /// [`DATAGRAM_BYTES`]. `seed` must be random, and different after every restart.
     pub fn new(
+        network: N,
+        config: Config,
+        storage: &'a mut [MaybeUninit<u8>],
+        inbox: &'a mut [u8],
+        seed: [u8; 16],
+    ) -> Result<Self, Error> {
+        Self::with_cipher(network, config, storage, inbox, seed)
+    }
+}
+
+impl<'a, N: Network, C: Cipher> Datagrams<'a, N, C> {
+    /// As [`new`](Datagrams::new), with another way to do AES-GCM, such as a card's own engine.
+    /// `storage` needs [`Config::storage_bytes_with`].
+    pub fn with_cipher(
         network: N,
         config: Config,
         storage: &'a mut [MaybeUninit<u8>],
@@ -100,7 +118,7 @@ impl<'a, N: Network> Datagrams<'a, N> {
         }
         let (arena, slots) = (&mut Arena::new(storage, 0), config.slots());
         Ok(Self {
-            pool: Pool::new(arena, config.buffers(), config.send_buffers, config.reorder_buffers)?,
+            pool: Pool::new(arena, config.buffers(), config.batch(), config.send_buffers, config.reorder_buffers)?,
             ports: Table::carve(arena, config.ports)?,
             connections: Table::carve(arena, slots)?,
             slots: Table::carve(arena, config.link_ids)?,
@@ -118,8 +136,8 @@ impl<'a, N: Network> Datagrams<'a, N> {
             admitted: None,
             reading: None,
             backlog: false,
-            seed,
-            nonces: 0,
+            random: Random::new(seed),
+            births: 0,
             now: 0,
             next_beat: 0,
         })
@@ -168,6 +186,12 @@ impl<'a, N: Network> Datagrams<'a, N> {
             || !self.notices.is_empty()
     }
 
+    /// Whether an open link's traffic is encrypted.
+    pub fn is_sealed(&self, link: LinkId) -> Option<bool> {
+        let connection = &self.connections[self.slot_of(link)?];
+        connection.state.carries_frames().then_some(connection.keys.is_some())
+    }
+
     fn traits(&self) -> LinkTraits {
         LinkTraits::new(wire::FRAME_LIMIT, self.config.eager_limit)
     }
@@ -178,9 +202,9 @@ impl<'a, N: Network> Datagrams<'a, N> {
 
     /// Tells the peer, once, that the connection is over, and ends it.
     fn abort(&mut self, slot: u32, loss: Loss) {
-        let connection = &self.connections[slot];
-        if !matches!(connection.state, State::Vacant | State::Lost(_)) && !connection.is_calling() {
-            connection.route.reset(&mut self.network, false);
+        let connection = &mut self.connections[slot];
+        if !connection.state.is_over() && !connection.is_calling() {
+            connection.reset(&mut self.network, false);
         }
         self.lose(slot, loss);
     }
@@ -191,6 +215,7 @@ impl<'a, N: Network> Datagrams<'a, N> {
         let connection = &mut self.connections[slot];
         connection.state = match connection.state {
             State::Vacant | State::Lost(_) => return,
+            State::Referred => State::Lost(loss),
             State::Stranger => return self.vacate(slot),
             State::Draining | State::Closing => State::Lost(Loss::Removed),
             State::Dialling | State::Open => State::Lost(loss),
@@ -204,7 +229,7 @@ impl<'a, N: Network> Datagrams<'a, N> {
             State::Stranger => self.strangers -= 1,
             _ => self.links -= 1,
         }
-        connection.state = State::Vacant;
+        (connection.state, connection.keys) = (State::Vacant, None);
         connection.sender.clear(&mut self.pool);
         connection.receiver.clear(&mut self.pool);
         self.directory.file(slot, None);

@@ -18,14 +18,34 @@ pub trait Network {
     /// later. An error says that there is no way to `to`.
     fn send(&mut self, port: PortId, to: SocketAddr, datagrams: &[&[u8]]) -> Result<usize, Loss>;
 
-    /// Puts the next datagram anywhere in `inbox`. The inbox is the same at every call and only
-    /// the network writes to it, so a batch can be read at once and handed out over many calls.
+    /// Puts the next datagram anywhere in `inbox`. The inbox is the same at every call, and only
+    /// the datagram that was handed out is written to, so a batch can be read at once and handed out over many calls.
     fn receive(&mut self, inbox: &mut [u8]) -> Option<Arrival>;
 
     /// The CRC-32 of IEEE 802.3. Override it where the hardware has a faster way.
     fn checksum(&self, bytes: &[u8]) -> u32 {
         static CRC: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC);
         CRC.checksum(bytes)
+    }
+
+    /// Whether traffic with `peer` may go in the clear, if that side says so too.
+    fn is_trusted(&self, port: PortId, peer: SocketAddr) -> bool {
+        let _ = (port, peer);
+        false
+    }
+
+    /// Whether the socket at `peer`, which is on loopback, is this user's. Without a job key, no
+    /// other is admitted by a well-known port.
+    fn is_same_user(&self, peer: SocketAddr) -> bool {
+        let _ = peer;
+        false
+    }
+
+    /// This side's [`Life::host`](crate::address::Life::host), if a dial from `port` to a
+    /// well-known port on that host should end in [`Event::Referred`](crate::transport::Event).
+    fn host(&self, port: PortId) -> u64 {
+        let _ = port;
+        0
     }
 
     /// Tells of input that was dropped, for a log. Anybody can cause these calls, at any rate.
@@ -63,6 +83,8 @@ impl Arrival {
 pub enum Discard {
     /// Its length, checksum or kind is wrong.
     Garbled,
+    /// It names a link, and was not sealed with that link's keys.
+    Forged,
     /// The handshake refused it.
     Refused(Refusal),
     /// A caller did not finish its handshake in time, or before its place was needed.
@@ -79,6 +101,7 @@ impl fmt::Display for Discard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Garbled => f.write_str("it is damaged, oversized or of another protocol"),
+            Self::Forged => f.write_str("it was altered on its way, or is not from the peer"),
             Self::Refused(refusal) => refusal.fmt(f),
             Self::Unfinished => f.write_str("it did not finish its handshake"),
             Self::Nonsense => f.write_str("it has an impossible frame length or acknowledgement"),

@@ -76,11 +76,13 @@ pub struct Congestion {
     credit: u32,
     /// The last transmission before the window shrank. Losses up to it are old news.
     recovery: Option<u32>,
+    /// The window and the threshold before the last cut.
+    uncut: Option<(u32, u32)>,
 }
 
 impl Congestion {
     pub const fn new() -> Self {
-        Self { window: FIRST_WINDOW, threshold: u32::MAX, credit: 0, recovery: None }
+        Self { window: FIRST_WINDOW, threshold: u32::MAX, credit: 0, recovery: None, uncut: None }
     }
 
     /// `count` of `outstanding` datagrams have arrived, and `echo` is the latest transmission seen.
@@ -101,16 +103,27 @@ impl Congestion {
         }
     }
 
-    /// Transmission `serial` was lost, and `latest` is the last one made.
-    pub fn lost(&mut self, serial: u32, latest: u32) {
-        if self.recovery.is_none_or(|end| precedes(end, serial)) {
+    /// Transmission `serial` was lost, and `latest` is the last one made. Returns whether that
+    /// cuts the window.
+    pub fn lost(&mut self, serial: u32, latest: u32) -> bool {
+        let is_news = self.recovery.is_none_or(|end| precedes(end, serial));
+        if is_news {
+            self.uncut = Some((self.window, self.threshold));
             self.threshold = (self.window * 7 / 10).max(LEAST_WINDOW);
             (self.window, self.credit, self.recovery) = (self.threshold, 0, Some(latest));
         }
+        is_news
+    }
+
+    /// Takes the last cut back, and returns whether there was one to take.
+    pub fn undo(&mut self) -> bool {
+        let Some((window, threshold)) = self.uncut.take() else { return false };
+        (self.window, self.threshold, self.recovery) = (self.window.max(window), threshold, None);
+        true
     }
 
     /// The path was dead for a while, so nothing is known of it.
     pub fn restart(&mut self) {
-        self.window = LEAST_WINDOW;
+        (self.window, self.uncut) = (LEAST_WINDOW, None);
     }
 }

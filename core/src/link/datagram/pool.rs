@@ -2,7 +2,7 @@
 
 use super::NONE;
 use super::table::Table;
-use super::wire::DATAGRAM_BYTES;
+use super::wire::{DATAGRAM_BYTES, FILLED_BYTES};
 use crate::error::Error;
 use crate::storage::Arena;
 
@@ -13,12 +13,14 @@ pub struct Buffer {
     pub sequence: u32,
     /// The serial number of its latest transmission.
     pub serial: u32,
+    /// When a later transmission was first seen to have arrived, in wrapping nanoseconds.
+    pub overtaken_at: Option<u32>,
     pub len: u16,
     /// It is due to be transmitted.
     pub due: bool,
     /// It has been given up for lost at least once.
     pub repeated: bool,
-    pub bytes: [u8; DATAGRAM_BYTES],
+    pub bytes: [u8; FILLED_BYTES],
 }
 
 impl Buffer {
@@ -30,6 +32,8 @@ impl Buffer {
 /// Has a buffer for every link and for all of both quotas, so only the quotas can run out.
 pub struct Pool<'a> {
     pub buffers: Table<'a, Buffer>,
+    /// Where datagrams are sealed, since a repeat needs the plain bytes again.
+    pub outbox: Table<'a, [u8; DATAGRAM_BYTES]>,
     free: u32,
     /// What is left for sending, beyond each link's first buffer.
     pub send_quota: u32,
@@ -41,10 +45,12 @@ impl<'a> Pool<'a> {
     pub fn new(
         arena: &mut Arena<'a>,
         buffers: u32,
+        batch: u32,
         send_quota: u32,
         reorder_quota: u32,
     ) -> Result<Self, Error> {
-        Ok(Self { buffers: Table::carve(arena, buffers)?, free: NONE, send_quota, reorder_quota })
+        let (buffers, outbox) = (Table::carve(arena, buffers)?, Table::carve(arena, batch)?);
+        Ok(Self { buffers, outbox, free: NONE, send_quota, reorder_quota })
     }
 
     /// The buffer freed last, which is the likeliest to be in the cache, or else a new one.
@@ -61,9 +67,16 @@ impl<'a> Pool<'a> {
 
     #[cold]
     fn grow(&mut self) -> Option<u32> {
-        let bytes = [0; DATAGRAM_BYTES];
-        let (due, repeated) = (false, false);
-        self.buffers.push(Buffer { next: 0, sequence: 0, serial: 0, len: 0, due, repeated, bytes })
+        self.buffers.push(Buffer {
+            next: 0,
+            sequence: 0,
+            serial: 0,
+            overtaken_at: None,
+            len: 0,
+            due: false,
+            repeated: false,
+            bytes: [0; FILLED_BYTES],
+        })
     }
 
     pub fn give(&mut self, index: u32) {

@@ -12,12 +12,15 @@ pub struct Receiver {
     expected: u32,
     echo: u32,
     held: Chain,
+    /// How many datagrams have arrived again, and whether the sender has yet to hear of one.
+    pub copies: u32,
+    pub has_news: bool,
 }
 
 impl Receiver {
     /// A receiver for a sender made with the same `start`.
     pub fn new(start: u32) -> Self {
-        Self { expected: start, echo: start, held: Chain::EMPTY }
+        Self { expected: start, echo: start, held: Chain::EMPTY, copies: 0, has_news: false }
     }
 
     pub fn has_gap(&self) -> bool {
@@ -49,10 +52,16 @@ impl Receiver {
         let ahead = preamble.sequence.wrapping_sub(self.expected);
         if ahead == 0 {
             self.expected = self.expected.wrapping_add(1);
+        } else if (ahead as i32) < 0 {
+            self.note_copy();
         } else if ahead < MAX_WINDOW.into() && self.held.len < pool.reorder_quota {
             self.hold(pool, preamble.sequence, payload);
         }
         ahead == 0
+    }
+
+    fn note_copy(&mut self) {
+        (self.copies, self.has_news) = (self.copies.wrapping_add(1), true);
     }
 
     fn hold(&mut self, pool: &mut Pool<'_>, sequence: u32, payload: &[u8]) {
@@ -64,7 +73,7 @@ impl Receiver {
             (before, after) = (after, buffer.next);
         }
         if pool.buffers.get(after).is_some_and(|buffer| buffer.sequence == sequence) {
-            return;
+            return self.note_copy();
         }
         let Some(index) = pool.take(sequence, payload.len()) else { return };
         pool.reorder_quota -= 1;

@@ -1,13 +1,16 @@
 //! The sending half of a link: datagrams from when they are filled until they are acknowledged.
 //!
-//! A datagram is judged lost only when a later transmission has arrived, never by a timer. The
-//! timer sends a probe to provoke that evidence, so a peer that is merely slow costs one datagram.
+//! A datagram is judged lost only when a later transmission has arrived, and a
+//! [while](super::reordering) has passed since. The timer sends a probe to provoke that evidence, so a peer that is merely slow costs one datagram.
 
 use super::pace::{Congestion, RoundTrip};
 use super::pool::{Chain, Pool};
-use super::wire::{DATAGRAM_BYTES, Kind, PREAMBLE_BYTES, Preamble, Receipt, Route, precedes};
+use super::reordering::Reordering;
+use super::wire::{DATAGRAM_BYTES, FILLED_BYTES, Kind, PREAMBLE_BYTES, Preamble, Receipt, Route, precedes};
 use super::{BATCH, NONE, Network};
+use crate::link::seal::{Cipher, Keys};
 use crate::memory::Span;
+use crate::statistics::COUNTING;
 
 /// A transmission is lost once one this much later has arrived.
 const REORDERING: u32 = 3;
@@ -28,6 +31,7 @@ pub struct Sender {
     /// The widest spread of sequence numbers that the peer accepts.
     window: u32,
     congestion: Congestion,
+    reordering: Reordering,
     pub round_trip: RoundTrip,
     pub retransmissions: u32,
 }
@@ -47,6 +51,7 @@ impl Sender {
             serial: start,
             window,
             congestion: Congestion::new(),
+            reordering: Reordering::default(),
             round_trip: RoundTrip::default(),
             retransmissions: 0,
         }
@@ -67,7 +72,7 @@ impl Sender {
             return None;
         }
         let buffer = &mut pool.buffers[self.queue.tail];
-        let len = most.min(DATAGRAM_BYTES - usize::from(buffer.len));
+        let len = most.min(FILLED_BYTES - usize::from(buffer.len));
         if len < least {
             return None;
         }
@@ -118,7 +123,7 @@ impl Sender {
         &mut self,
         pool: &mut Pool<'_>,
         network: &mut impl Network,
-        route: &Route,
+        (route, mut keys): (&Route, Option<&mut Keys<impl Cipher>>),
         receipt: Receipt,
         urgent: bool,
     ) -> bool {
@@ -129,17 +134,19 @@ impl Sender {
         let urgent = urgent || self.queue.len * 2 >= limit;
         let mut sent = 0;
         while sent < total {
-            let mut batch = [NONE; BATCH];
-            let batch = &mut batch[..BATCH.min(total - sent)];
+            let mut batch = [(NONE, 0); BATCH];
+            let batch = &mut batch[..(pool.outbox.capacity() as usize).min(total - sent)];
+            let urgent = urgent && (batch.len() == BATCH || sent + batch.len() == total);
             let preamble = Preamble { receipt, urgent, ..route.preamble(Kind::Data) };
-            self.seal(pool, network, preamble, batch);
+            self.seal(pool, network, keys.as_deref_mut(), preamble, batch);
             let mut datagrams = [&[][..]; BATCH];
-            for (datagram, &index) in datagrams.iter_mut().zip(&*batch) {
-                *datagram = pool.buffers[index].filled();
+            for ((nth, datagram), &(index, len)) in (0..).zip(&mut datagrams).zip(&*batch) {
+                let place = if keys.is_some() { &pool.outbox[nth][..] } else { &pool.buffers[index].bytes };
+                *datagram = &place[..len.into()];
             }
             let taken =
                 network.send(route.port, route.peer, &datagrams[..batch.len()]).unwrap_or(0);
-            batch.iter().take(taken).for_each(|&index| self.note_sent(pool, index));
+            batch.iter().take(taken).for_each(|&(index, _)| self.note_sent(pool, index));
             sent += taken;
             if taken < batch.len() {
                 break;
@@ -148,8 +155,16 @@ impl Sender {
         sent > 0
     }
 
-    /// Fills `batch` with the first buffers that are due, and writes their preambles.
-    fn seal(&self, pool: &mut Pool<'_>, network: &impl Network, all: Preamble, batch: &mut [u32]) {
+    /// Fills `batch` with the first buffers that are due, and the lengths of their datagrams.
+    /// Those are finished in place or, if there are keys, in the outbox.
+    fn seal(
+        &self,
+        pool: &mut Pool<'_>,
+        network: &impl Network,
+        mut keys: Option<&mut Keys<impl Cipher>>,
+        all: Preamble,
+        batch: &mut [(u32, u16)],
+    ) {
         let (mut index, mut serial, mut urgent) = (self.resume, self.serial, all.urgent);
         let last = batch.len() - 1;
         for (at, place) in batch.iter_mut().enumerate() {
@@ -159,9 +174,19 @@ impl Sender {
             let buffer = &mut pool.buffers[index];
             serial = serial.wrapping_add(1);
             urgent |= buffer.repeated;
-            Preamble { sequence: buffer.sequence, serial, urgent: urgent && at == last, ..all }
-                .emit(&mut buffer.bytes[..buffer.len.into()], network);
-            (*place, index) = (index, buffer.next);
+            let (len, next) = (usize::from(buffer.len), buffer.next);
+            let preamble = Preamble { sequence: buffer.sequence, serial, urgent: urgent && at == last, ..all };
+            let mut room = &mut buffer.bytes[..];
+            if keys.is_some() {
+                if pool.outbox.len() as usize == at {
+                    pool.outbox.push([0; DATAGRAM_BYTES]);
+                }
+                let copy = &mut pool.outbox[at as u32];
+                copy[..len].copy_from_slice(&room[..len]);
+                room = copy;
+            }
+            let len = preamble.emit(room, len, network, keys.as_deref_mut());
+            (*place, index) = ((index, len as u16), next);
         }
     }
 
@@ -169,11 +194,12 @@ impl Sender {
         let buffer = &mut pool.buffers[index];
         self.serial = self.serial.wrapping_add(1);
         (buffer.serial, buffer.due, self.resume) = (self.serial, false, buffer.next);
-        self.due -= 1;
+        (self.due, buffer.overtaken_at) = (self.due - 1, None);
         if buffer.sequence == self.unsent {
             self.unsent = self.unsent.wrapping_add(1);
-        } else if crate::statistics::COUNTING {
-            self.retransmissions = self.retransmissions.saturating_add(1);
+        } else {
+            self.reordering.repeated();
+            self.retransmissions = self.retransmissions.saturating_add(COUNTING.into());
         }
         self.round_trip.sent(self.serial);
     }
@@ -186,6 +212,7 @@ impl Sender {
         Receipt { ack, echo, whole }: Receipt,
         bits: &[u8],
         probes: u8,
+        now: u64,
     ) -> Result<bool, Impossible> {
         if precedes(self.unsent, ack) || precedes(self.serial, echo) {
             return Err(Impossible);
@@ -204,10 +231,18 @@ impl Sender {
                 // Everything further on was transmitted later still.
                 break;
             } else {
-                if !buffer.due && !precedes(echo, buffer.serial.wrapping_add(margin)) {
+                // The answer to a probe has left a late datagram its time already.
+                let patience = if probes > 1 { 0 } else { self.reordering.patience };
+                if !buffer.due
+                    && !precedes(echo, buffer.serial.wrapping_add(margin))
+                    && (now as u32).wrapping_sub(*buffer.overtaken_at.get_or_insert(now as u32))
+                        >= patience
+                {
                     (buffer.due, buffer.repeated) = (true, true);
                     (self.due, self.resume) = (self.due + 1, self.queue.head);
-                    self.congestion.lost(buffer.serial, self.serial);
+                    if self.congestion.lost(buffer.serial, self.serial) {
+                        self.reordering.cut();
+                    }
                     if probes >= OUTAGE {
                         self.congestion.restart();
                     }
@@ -218,6 +253,13 @@ impl Sender {
         }
         self.congestion.delivered(outstanding - self.queue.len, outstanding, echo);
         Ok(self.queue.len < outstanding)
+    }
+
+    /// The peer has had this many copies so far.
+    pub fn note_copies(&mut self, copies: u32) {
+        if self.reordering.explain(copies) && self.congestion.undo() {
+            self.reordering.widen();
+        }
     }
 
     fn remove_after(&mut self, pool: &mut Pool<'_>, before: u32) {
@@ -246,6 +288,7 @@ mod tests {
     use crate::error::Loss;
     use crate::link::datagram::Arrival;
     use crate::link::datagram::receiver::{Receiver, release};
+    use crate::link::seal::Portable;
     use crate::storage::Arena;
     use crate::transport::PortId;
 
@@ -265,7 +308,7 @@ mod tests {
     /// Sends 200 datagrams through the same losses, and returns the order in which they left.
     fn exchange(start: u32) -> Vec<u8> {
         let mut storage = Box::new_uninit_slice(64 << 10);
-        let pool = &mut Pool::new(&mut Arena::new(&mut storage, 0), 25, 16, 8).unwrap();
+        let pool = &mut Pool::new(&mut Arena::new(&mut storage, 0), 25, 4, 16, 8).unwrap();
         let (mut sender, mut receiver) = (Sender::new(start, 16), Receiver::new(start));
         let peer = ([127, 0, 0, 1], 1).into();
         let route = Route { port: PortId(0), peer, slot: 0, peer_slot: 0, number: 0 };
@@ -276,9 +319,9 @@ mod tests {
                 sender.extend(pool, 1, 1).unwrap().write(&[numbers.next().unwrap()]);
             }
             let mut sent = Sent(Vec::new());
-            if !sender.transmit(pool, &mut sent, &route, Receipt::default(), false) {
+            if !sender.transmit(pool, &mut sent, (&route, None::<&mut Keys<Portable>>), Receipt::default(), false) {
                 sender.probe(pool);
-                sender.transmit(pool, &mut sent, &route, Receipt::default(), true);
+                sender.transmit(pool, &mut sent, (&route, None::<&mut Keys<Portable>>), Receipt::default(), true);
             }
             for datagram in sent.0 {
                 let (preamble, payload) = (Preamble::parse(&datagram), &datagram[PREAMBLE_BYTES..]);
@@ -294,7 +337,7 @@ mod tests {
             let mut bits = [0; 128];
             let bits = receiver.select(pool, &mut bits);
             let receipt = Receipt { whole: true, ..receiver.receipt() };
-            assert!(sender.acknowledge(pool, receipt, bits, 0).is_ok());
+            assert!(sender.acknowledge(pool, receipt, bits, 0, 0).is_ok());
         }
         assert_eq!(read, Vec::<u8>::from_iter(0..200));
         assert_eq!((pool.send_quota, pool.reorder_quota), (16, 8));

@@ -21,6 +21,10 @@ impl<'a, T> Table<'a, T> {
         self.0.len() as u32
     }
 
+    pub fn capacity(&self) -> u32 {
+        self.0.capacity()
+    }
+
     /// Adds an item and returns its index, unless the table is full.
     pub fn push(&mut self, item: T) -> Option<u32> {
         self.0.push(item)

@@ -5,14 +5,17 @@
 use super::connection::{State, Timer};
 use super::{Datagrams, Discard, Network};
 use crate::error::Loss;
+use crate::link::seal::Cipher;
 use crate::link::connector::Setback;
 
 /// The longest wait between two greetings.
 const LONGEST_REDIAL: u32 = 250_000_000;
 /// How often a reset is repeated. A peer that misses all learns from its next keep-alive.
 const RESET_RETRIES: u8 = 2;
+/// After this many unanswered probes, the peer's other addresses are tried too.
+const SEEK_AFTER: u8 = 6;
 
-impl<N: Network> Datagrams<'_, N> {
+impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
     /// Runs the timers, and returns when to call again at the latest. `now` is in nanoseconds on
     /// any clock that does not go back.
     ///
@@ -56,7 +59,7 @@ impl<N: Network> Datagrams<'_, N> {
     fn beat(&mut self, slot: u32) {
         let connection = &mut self.connections[slot];
         match connection.state {
-            State::Vacant | State::Lost(_) => return,
+            state if state.is_over() => return,
             // Nobody need hold a well-known address yet.
             _ if connection.is_calling() && connection.life == 0 => return,
             _ if connection.silence < self.config.liveness => {}
@@ -65,6 +68,9 @@ impl<N: Network> Datagrams<'_, N> {
         }
         if connection.silence > 0 && connection.state.carries_frames() {
             connection.acknowledge(&self.pool, &mut self.network, true);
+            if connection.silence > self.config.beat().into() {
+                connection.seek(&mut self.network);
+            }
         }
         connection.silence += u64::from(self.config.beat());
     }
@@ -80,7 +86,7 @@ impl<N: Network> Datagrams<'_, N> {
         let (now, connection) = (self.now, &mut self.connections[slot]);
         let is_calling = connection.is_calling();
         let patience = match (connection.state, &mut connection.connector) {
-            (State::Vacant | State::Stranger | State::Lost(_), _) => return u64::MAX,
+            (State::Vacant | State::Stranger | State::Lost(_) | State::Referred, _) => return u64::MAX,
             (State::Draining, _) => connection.linger.deadline(now),
             (_, Some(connector)) if is_calling => connector.deadline(now),
             _ => u64::MAX,
@@ -103,8 +109,14 @@ impl<N: Network> Datagrams<'_, N> {
         if connection.ack.deadline(now) <= now {
             connection.acknowledge(&self.pool, &mut self.network, false);
         }
+        if connection.doubt.timer.deadline(now) <= now {
+            connection.doubt.timer = Timer::Off;
+            connection.acknowledge(&self.pool, &mut self.network, true);
+            connection.seek(&mut self.network);
+        }
         connection.sender.round_trip.tick(now);
-        patience.min(connection.retry.deadline(now)).min(connection.ack.deadline(now))
+        let timers = [&mut connection.retry, &mut connection.ack, &mut connection.doubt.timer];
+        timers.into_iter().fold(patience, |least, timer| least.min(timer.deadline(now)))
     }
 
     /// Sends whatever the connection wants answered, and waits for the answer.
@@ -120,9 +132,12 @@ impl<N: Network> Datagrams<'_, N> {
             State::Open | State::Draining => {
                 connection.sender.probe(&mut self.pool);
                 connection.transmit(&mut self.pool, &mut self.network, true);
+                if connection.retries >= SEEK_AFTER {
+                    connection.seek(&mut self.network);
+                }
             }
             State::Closing if connection.retries <= RESET_RETRIES => {
-                connection.route.reset(&mut self.network, true);
+                connection.reset(&mut self.network, true);
             }
             _ => return self.lose(slot, Loss::Removed),
         }

@@ -5,12 +5,13 @@ use super::wire::{self, FRAME_OVERHEAD};
 use super::{BATCH, Datagrams, NONE, Network};
 use crate::address::Address;
 use crate::error::Loss;
+use crate::link::seal::Cipher;
 use crate::memory::Span;
 use crate::transport::{
     Carry, Connect, Event, Frame, Header, LinkId, LinkTraits, Outgoing, PortId, Reach,
 };
 
-impl<N: Network> Datagrams<'_, N> {
+impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
     /// Adds a frame with a body of between `least` and `most` bytes, and returns the body's place.
     #[inline]
     fn add_frame(&mut self, slot: u32, header: Header, least: usize, most: usize) -> Option<Span> {
@@ -65,7 +66,7 @@ impl<N: Network> Datagrams<'_, N> {
 }
 
 // SAFETY: it keeps no memory that an event could give back.
-unsafe impl<N: Network> Connect for Datagrams<'_, N> {
+unsafe impl<N: Network, C: Cipher> Connect for Datagrams<'_, N, C> {
     fn connect(
         &mut self,
         link: LinkId,
@@ -106,6 +107,12 @@ unsafe impl<N: Network> Connect for Datagrams<'_, N> {
                     self.vacate(slot);
                     return Some(Event::Lost(link, loss));
                 }
+                State::Referred => {
+                    let holder = connection.life;
+                    self.slots[link.0] = NONE;
+                    self.vacate(slot);
+                    return Some(Event::Referred { link, holder });
+                }
                 _ => {}
             }
         }
@@ -114,7 +121,7 @@ unsafe impl<N: Network> Connect for Datagrams<'_, N> {
 }
 
 // SAFETY: spans are only read, and only during the call that passes them.
-unsafe impl<N: Network> Carry for Datagrams<'_, N> {
+unsafe impl<N: Network, C: Cipher> Carry for Datagrams<'_, N, C> {
     #[inline]
     fn send(&mut self, link: LinkId, frame: &Outgoing<'_>) -> bool {
         let (Some(slot), len) = (self.slot_of(link), frame.body_len()) else { return false };
@@ -157,4 +164,4 @@ unsafe impl<N: Network> Carry for Datagrams<'_, N> {
 }
 
 // SAFETY: it has no methods.
-unsafe impl<N: Network> Reach for Datagrams<'_, N> {}
+unsafe impl<N: Network, C: Cipher> Reach for Datagrams<'_, N, C> {}

@@ -1,10 +1,13 @@
-//! The layout of a datagram: a preamble of eight little-endian words, then a payload.
+//! The layout of a datagram: a preamble of eight little-endian words, then a payload. If the
+//! payload is sealed, the count that it was sealed under and a tag follow it.
 
-use core::net::SocketAddr;
+use core::net::{IpAddr, SocketAddr};
 
 use super::Network;
 use crate::error::Loss;
 use crate::link::handshake::{GREETING_BYTES, PARAMETER_BYTES, Parameters};
+pub(crate) use crate::link::precedes;
+use crate::link::seal::{Age, Cipher, Keys, Portable, TAG_BYTES};
 use crate::memory::Span;
 use crate::transport::{HEADER_BYTES, Header, MIN_FRAME_BODY, PortId};
 
@@ -13,7 +16,11 @@ pub const DATAGRAM_BYTES: usize = 1400;
 pub const PREAMBLE_BYTES: usize = 32;
 /// What precedes a frame's body: the body's length, and the header.
 pub const FRAME_OVERHEAD: usize = 2 + HEADER_BYTES;
-pub const FRAME_LIMIT: usize = DATAGRAM_BYTES - PREAMBLE_BYTES - FRAME_OVERHEAD;
+const TRAILER_BYTES: usize = 4 + TAG_BYTES;
+/// The longest datagram before it is sealed.
+pub const FILLED_BYTES: usize = DATAGRAM_BYTES - TRAILER_BYTES;
+pub const PAYLOAD_BYTES: usize = FILLED_BYTES - PREAMBLE_BYTES;
+pub const FRAME_LIMIT: usize = PAYLOAD_BYTES - FRAME_OVERHEAD;
 /// The largest window, and so the most bits in a selective acknowledgement.
 pub const MAX_WINDOW: u16 = 1024;
 /// Slot numbers have 24 bits.
@@ -24,6 +31,7 @@ const _: () = assert!(FRAME_LIMIT >= MIN_FRAME_BODY && MAX_WINDOW as usize / 8 <
 const KIND: u32 = 0x0f;
 const URGENT: u32 = 0x10;
 const WHOLE: u32 = 0x20;
+const SEALED: u32 = 0x40;
 const REASONS: [Loss; 5] =
     [Loss::Refused, Loss::HungUp, Loss::Version, Loss::TooManyPeers, Loss::Nonsense];
 
@@ -61,13 +69,14 @@ pub struct Preamble {
     pub kind: Kind,
     /// The sender wants an answer at once.
     pub urgent: bool,
+    pub is_sealed: bool,
     /// The receiver's slot.
     pub to: u32,
     /// The sender's slot.
     pub from: u32,
     /// The connection's number, or during the handshake the attempt's.
     pub number: u32,
-    /// The datagram's place in the stream.
+    /// The datagram's place in the stream. In an acknowledgement, how many copies have arrived.
     pub sequence: u32,
     /// Counts transmissions, so it differs when a datagram is sent again.
     pub serial: u32,
@@ -85,6 +94,7 @@ impl Preamble {
         Some(Self {
             kind: *kinds.get((word(1) & KIND) as usize)?,
             urgent: word(1) & URGENT != 0,
+            is_sealed: word(1) & SEALED != 0,
             to: word(1) >> 8,
             from: word(2),
             number: word(3),
@@ -94,21 +104,42 @@ impl Preamble {
         })
     }
 
-    /// Reads the start of a datagram whose length and checksum are right.
+    /// Reads the start of a datagram whose length and checksum are right. That of a sealed one
+    /// covers only the preamble.
     #[inline]
     pub fn parse_checked(datagram: &[u8], network: &impl Network) -> Option<Self> {
         let (checksum, rest) = datagram.split_first_chunk()?;
         let preamble = Self::parse(datagram)?;
+        let checked = if preamble.is_sealed { &rest[..PREAMBLE_BYTES - 4] } else { rest };
         (datagram.len() <= DATAGRAM_BYTES
-            && u32::from_le_bytes(*checksum) == network.checksum(rest))
+            && u32::from_le_bytes(*checksum) == network.checksum(checked))
         .then_some(preamble)
     }
 
-    /// Writes the start of a datagram whose payload is in place.
-    pub fn emit(&self, datagram: &mut [u8], network: &impl Network) {
+    /// Finishes a datagram whose payload is in place and ends at `len`. Returns its length.
+    pub fn emit(
+        &self,
+        room: &mut [u8],
+        len: usize,
+        network: &impl Network,
+        keys: Option<&mut Keys<impl Cipher>>,
+    ) -> usize {
+        let Some(keys) = keys else {
+            self.emit_start(&mut room[..len], 0, network);
+            return len;
+        };
+        let (datagram, trailer) = room.split_at_mut(len);
+        let (start, payload) = datagram.split_at_mut(PREAMBLE_BYTES);
+        self.emit_start(start, SEALED, network);
+        trailer[..4].copy_from_slice(&keys.next_out().to_le_bytes());
+        trailer[4..TRAILER_BYTES].copy_from_slice(&keys.seal(start, payload));
+        len + TRAILER_BYTES
+    }
+
+    fn emit_start(&self, datagram: &mut [u8], sealed: u32, network: &impl Network) {
         let Receipt { ack, echo, whole } = self.receipt;
         let flags = u32::from(self.urgent) * URGENT + u32::from(whole) * WHOLE;
-        let first = self.kind as u32 | flags | self.to << 8;
+        let first = self.kind as u32 | flags | sealed | self.to << 8;
         let words = [first, self.from, self.number, self.sequence, self.serial, ack, echo];
         let (checksum, rest) = datagram.split_at_mut(4);
         for (to, word) in rest[..PREAMBLE_BYTES - 4].chunks_exact_mut(4).zip(words) {
@@ -118,10 +149,13 @@ impl Preamble {
     }
 }
 
-/// Whether counter `a` is behind counter `b`. Both wrap.
+/// Decrypts a sealed datagram in place, and returns where its payload ends, unless it is forged.
 #[inline]
-pub fn precedes(a: u32, b: u32) -> bool {
-    (a.wrapping_sub(b) as i32) < 0
+pub fn open(datagram: &mut [u8], keys: &mut Keys<impl Cipher>) -> Option<(usize, Age)> {
+    let (rest, &mut [a, b, c, d, tag @ ..]) = datagram.split_last_chunk_mut::<TRAILER_BYTES>()?;
+    let (start, payload) = rest.split_at_mut_checked(PREAMBLE_BYTES)?;
+    let age = keys.open(u32::from_le_bytes([a, b, c, d]), start, payload, &tag)?;
+    Some((rest.len(), age))
 }
 
 /// Everything that addresses a connection's datagrams.
@@ -144,25 +178,42 @@ impl Route {
     pub fn preamble(&self, kind: Kind) -> Preamble {
         let (to, from, number) = (self.peer_slot, self.slot, self.number);
         let receipt = Receipt::default();
-        Preamble { kind, urgent: false, to, from, number, sequence: 0, serial: 0, receipt }
+        let (urgent, is_sealed) = (false, false);
+        Preamble { kind, urgent, is_sealed, to, from, number, sequence: 0, serial: 0, receipt }
     }
 
     /// Sends a datagram that is not kept, with a payload no longer than a greeting.
+    pub fn send_with(
+        &self,
+        network: &mut impl Network,
+        preamble: Preamble,
+        payload: &[u8],
+        keys: Option<&mut Keys<impl Cipher>>,
+    ) -> Result<usize, Loss> {
+        let mut bytes = [0; PREAMBLE_BYTES + GREETING_BYTES + TRAILER_BYTES];
+        bytes[PREAMBLE_BYTES..][..payload.len()].copy_from_slice(payload);
+        let len = preamble.emit(&mut bytes, PREAMBLE_BYTES + payload.len(), network, keys);
+        network.send(self.port, self.peer, &[&bytes[..len]])
+    }
+
+    /// The same, not sealed.
     pub fn send(
         &self,
         network: &mut impl Network,
         preamble: Preamble,
         payload: &[u8],
     ) -> Result<usize, Loss> {
-        let mut bytes = [0; PREAMBLE_BYTES + GREETING_BYTES];
-        let datagram = &mut bytes[..PREAMBLE_BYTES + payload.len()];
-        datagram[PREAMBLE_BYTES..].copy_from_slice(payload);
-        preamble.emit(datagram, network);
-        network.send(self.port, self.peer, &[datagram])
+        self.send_with(network, preamble, payload, None::<&mut Keys<Portable>>)
     }
 
-    pub fn reset(&self, network: &mut impl Network, urgent: bool) {
-        let _ = self.send(network, Preamble { urgent, ..self.preamble(Kind::Reset) }, &[]);
+    /// The same route to another address of the peer's.
+    pub fn by(&self, ip: IpAddr) -> Self {
+        Self { peer: SocketAddr::new(ip, self.peer.port()), ..*self }
+    }
+
+    /// Says that this side has no such connection.
+    pub fn reset(&self, network: &mut impl Network) {
+        let _ = self.send(network, self.preamble(Kind::Reset), &[]);
     }
 
     pub fn refuse(&self, network: &mut impl Network, loss: Loss) {

@@ -69,8 +69,8 @@ impl<W: Window + Copy> Lanes<W, Card> {
         };
         let port = self.side.ports.iter().position(is_wanted).ok_or(Loss::HungUp)?;
         let identity = self.side.ports[port].ok_or(Loss::HungUp)?;
-        let mut handshake = Handshake::listen(&identity, CHANNEL, self.nonce());
-        let Next::Decide(admitted) = handshake.receive(&part.get(HELLO))? else {
+        let mut handshake = Handshake::listen(&identity, CHANNEL, self.random.bytes());
+        let Next::Decide(admitted) = handshake.receive(&part.get(HELLO), || true)? else {
             return Err(Loss::Nonsense);
         };
         let welcome = handshake.reply(&[0; PARAMETER_BYTES]).ok_or(Loss::Nonsense)?;

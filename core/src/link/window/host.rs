@@ -54,7 +54,7 @@ impl<W: Window + Copy> Lanes<W, Host> {
     ) -> Result<(), Loss> {
         let idle = self.lanes.get(lane).filter(|lane| lane.state == State::Idle);
         let part = idle.ok_or(Loss::TooManyPeers)?.part;
-        let mut handshake = Handshake::dial(identity, CHANNEL, self.nonce(), address)?;
+        let mut handshake = Handshake::dial(identity, CHANNEL, self.random.bytes(), address)?;
         part.put(WANTED, &public(address));
         part.put(HELLO, &handshake.reply(&[0; PARAMETER_BYTES]).ok_or(Loss::Failed)?);
         let until = address.life().is_none().then_some(self.beats + self.side.connect);
@@ -92,7 +92,7 @@ impl Side for Host {
         }
         // A card that welcomes and then hangs up may have sent frames in between.
         let verdict = loss_for(lane.part.load(VERDICT));
-        if calling && let Ok(Next::Open(card)) = call.handshake.receive(&lane.part.get(WELCOME)) {
+        if calling && let Ok(Next::Open(card)) = call.handshake.receive(&lane.part.get(WELCOME), || true) {
             lane.state = State::Open;
             let (link, traits) = (lane.link, lane.traits());
             return Some(Event::Opened { link, address: card.life.into(), traits });

@@ -21,7 +21,7 @@ use side::Side;
 
 use crate::address::Address;
 use crate::error::Loss;
-use crate::link::handshake::{Channel, keyed_hash};
+use crate::link::handshake::{Channel, Random};
 use crate::link::ring::Window;
 use crate::memory::Span;
 use crate::transport::{
@@ -31,7 +31,7 @@ use crate::transport::{
 /// The period of the pulse, in nanoseconds.
 const BEAT: u64 = 100_000_000;
 /// Whoever can map the window can also write all of it, so the handshake guards no more than that.
-const CHANNEL: Channel = Channel { private: true, trusted: true };
+const CHANNEL: Channel = Channel { vouched: Some(0), ..Channel::UNKNOWN };
 
 mod side {
     use super::*;
@@ -62,8 +62,7 @@ pub struct Lanes<W, S> {
     patience: u64,
     beats: u64,
     next_beat: u64,
-    seed: [u8; 16],
-    nonces: u64,
+    random: Random,
 }
 
 impl<W: Window + Copy, S: Side> Lanes<W, S> {
@@ -78,8 +77,7 @@ impl<W: Window + Copy, S: Side> Lanes<W, S> {
             patience: (liveness / BEAT).max(3),
             beats: 0,
             next_beat: 0,
-            seed,
-            nonces: 0,
+            random: Random::new(seed),
         }
     }
 
@@ -121,14 +119,9 @@ impl<W: Window + Copy, S: Side> Lanes<W, S> {
         self.lanes.iter_mut().find(|lane| lane.link == link && lane.state != State::Idle)
     }
 
-    fn nonce(&mut self) -> [u8; 16] {
-        self.nonces += 1;
-        keyed_hash(&self.seed, &[b"window", &self.nonces.to_le_bytes()])
-    }
-
     /// A random word that is not zero.
     fn fresh_word(&mut self) -> u32 {
-        (u128::from_le_bytes(self.nonce()) as u32).max(1)
+        self.random.word().max(1)
     }
 }
 
