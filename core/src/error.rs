@@ -152,6 +152,8 @@ pub enum Loss {
     PeerNoMemory,
     /// The peer's device or system reported another error, which the peer has logged.
     PeerFailed,
+    /// The host name in the address was not found before the connect timeout.
+    NoHost,
 }
 
 impl Loss {
@@ -208,6 +210,7 @@ impl fmt::Display for Loss {
             Self::PeerNoMemory => {
                 "it could not map memory: check `ulimit -v` and `ulimit -l` for its process"
             }
+            Self::NoHost => "its host's name was not found: check the name, and the name server",
             Self::PeerFailed => {
                 "its transport failed: the cause is in that process's own log or standard error"
             }

@@ -106,6 +106,7 @@ pub(crate) fn count_notice(kind: usize, period: u64) -> u32 {
 /// Ends the library's threads and waits for them, before it is unloaded.
 pub fn stop_thread() {
     crate::attendant::stop_threads();
+    crate::transports::join_lookups();
     drop(CONTEXT.with(|context| context.relay.take()));
 }
 

@@ -55,13 +55,13 @@ pub use selvedge_core::{
     Misuse, Object, OpId, Peek, Peeked, PeerId, PeerLost, Pending, Progress, Range, ReceiveQueueId,
     RegionId, Registration, Rights, Started, Statistics, Tally, Traffic, Trigger, Usage,
 };
-pub use selvedge_linux::Timeouts;
-pub use selvedge_linux::net::{Interfaces, Ports, Settings as NetworkSettings};
+pub use selvedge_linux::{Protection, Timeouts};
+pub use selvedge_linux::net::{Interfaces, Ports, Settings as NetworkSettings, Trusted};
 pub use selvedge_linux::shm::Settings as ShmSettings;
 pub use selvedge_verbs::Settings as VerbsSettings;
 pub use selvedge_verbs::ibv::Choice as VerbsChoice;
 pub use shared::{Guard, Shared, Watcher};
-pub use transports::Route;
+pub use transports::{Route, resolve};
 
 /// The programs in the README and the manual run as tests.
 #[cfg(doctest)]
@@ -72,5 +72,6 @@ pub use transports::Route;
 #[doc = include_str!("../../docs/diagnostics.md")]
 #[doc = include_str!("../../docs/offload.md")]
 #[doc = include_str!("../../docs/datagrams.md")]
+#[doc = include_str!("../../docs/security.md")]
 #[cfg_attr(feature = "tokio", doc = include_str!("../../docs/async.md"))]
 mod manual {}

@@ -80,6 +80,13 @@ impl fmt::Display for Interfaces {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Trusted(pub(super) Interfaces);
 
+impl Trusted {
+    /// Every network.
+    pub fn all() -> Self {
+        Self(Interfaces { wanted: vec![Pattern::Name("*".into())], excluded: Vec::new() })
+    }
+}
+
 impl FromStr for Trusted {
     type Err = BadSetting;
 

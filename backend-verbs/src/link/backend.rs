@@ -5,9 +5,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use selvedge_core::link::handshake::Identity;
-use selvedge_core::transport::PortId;
+use selvedge_core::transport::{LinkId, PortId};
 use selvedge_core::{Address, Loss};
-use selvedge_linux::Backend;
+use selvedge_linux::{Backend, Protection};
 use selvedge_linux::os::{Interest, Poller};
 
 use super::verbs::{ADMISSION, COMPLETIONS, DEVICE, Verbs};
@@ -50,6 +50,10 @@ impl Backend for Verbs {
             return Err("the RDMA port is down");
         }
         self.admission.reaches(port, address)
+    }
+
+    fn protection(&self, link: LinkId) -> Protection {
+        Protection::of_network(self.connections.open(link).map(|it| self.connections[it].keys.is_some()))
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {

@@ -2,8 +2,10 @@
 
 use std::ops::{Index, IndexMut};
 
+use selvedge_core::link::seal::Keys;
 use selvedge_core::transport::{LinkId, PortId};
 use selvedge_core::{Address, Loss};
+use selvedge_linux::cipher::Aes;
 use selvedge_linux::net::Socket;
 
 use super::copies::Copies;
@@ -45,6 +47,8 @@ pub(super) struct Connection {
     /// Whether the engine was told that it is open.
     pub announced: bool,
     pub window: Window,
+    /// None on a trusted fabric.
+    pub keys: Option<Box<Keys<Aes>>>,
     /// What admitted the peer. Its end tells of the peer's.
     pub socket: Option<Socket>,
     pub sends: SendQueue,
@@ -64,6 +68,7 @@ impl Connection {
             link: None,
             announced: false,
             window,
+            keys: None,
             socket: None,
             sends: SendQueue::new(),
             copies: Copies::new(),
@@ -114,6 +119,11 @@ impl Connections {
     #[inline]
     pub fn open(&self, link: LinkId) -> Option<u32> {
         self.of_link(link).filter(|&number| self[number].stage == Stage::Open)
+    }
+
+    /// The same, if the device may reach the caller's memory for it: it cannot seal what it moves.
+    pub fn open_in_clear(&self, link: LinkId) -> Option<u32> {
+        self.open(link).filter(|&number| self[number].keys.is_none())
     }
 
     #[inline]

@@ -21,7 +21,7 @@ impl Verbs {
         span: Span,
         peer_will: Direction,
     ) -> Option<Loan> {
-        let number = self.connections.open(link)?;
+        let number = self.connections.open_in_clear(link)?;
         let access = match peer_will {
             Direction::Pull => Access::RemoteRead,
             Direction::Push => Access::RemoteWrite,
@@ -70,7 +70,7 @@ impl Verbs {
     }
 
     pub(super) fn post_copy(&mut self, link: LinkId, job: &CopyJob) -> CopyStart {
-        let Some(number) = self.connections.open(link) else { return CopyStart::Refused };
+        let Some(number) = self.connections.open_in_clear(link) else { return CopyStart::Refused };
         let (opcode, access) = match job.direction {
             Direction::Pull => (IBV_WR_RDMA_READ, Access::LocalWrite),
             Direction::Push => (IBV_WR_RDMA_WRITE, Access::LocalRead),

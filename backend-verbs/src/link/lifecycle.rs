@@ -8,6 +8,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use selvedge_core::link::handshake::{Admitted, PARAMETER_BYTES, Parameters};
+use selvedge_core::link::seal::Keys;
 use selvedge_core::transport::{Event, LinkId, PortId};
 use selvedge_core::{Address, Loss};
 use selvedge_linux::net::{Outcome, Socket};
@@ -60,6 +61,11 @@ impl Verbs {
                     match self.join(number, &peer) {
                         Ok(()) => self.greet(number, socket),
                         Err(loss) => self.finish(number, loss),
+                    }
+                }
+                Outcome::Referred(link, holder) => {
+                    if let Some(number) = self.connections.of_link(link) {
+                        self.remove(number, |link| Event::Referred { link, holder });
                     }
                 }
                 Outcome::Failed(link, loss) => {
@@ -145,6 +151,7 @@ impl Verbs {
         let connection = &mut self.connections[number];
         connection.window.open(u32::from_le_bytes([a, b, c, 0]), size);
         connection.address = peer.life.into();
+        connection.keys = (!peer.is_trusted).then(|| Box::new(Keys::new(&peer.secrets)));
         let contact = Contact::from_bytes(&contact).ok_or(Loss::Nonsense)?;
         let (port, now) = (*connection.pair.port(), os::now());
         connection.path = contact.path(&port);
@@ -260,9 +267,13 @@ impl Verbs {
         self.post_marker(number);
     }
 
-    /// Destroys the queue pair, and only then lets go of the memory that it could reach.
     fn finish(&mut self, number: u32, loss: Loss) {
-        self.report(number, |link| Event::Lost(link, loss));
+        self.remove(number, |link| Event::Lost(link, loss));
+    }
+
+    /// Destroys the queue pair, and only then lets go of the memory that it could reach.
+    fn remove(&mut self, number: u32, event: impl FnOnce(LinkId) -> Event) {
+        self.report(number, event);
         if let Some(Connection { pair, mut sends, .. }) = self.connections.remove(number) {
             drop(pair);
             self.outbox.forget(number, &mut sends);

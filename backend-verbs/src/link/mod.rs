@@ -1,8 +1,8 @@
 //! The transport: one reliable-connected queue pair for each link.
 //!
 //! All queue pairs share one receive queue and one completion queue, so a poll and the memory for
-//! receiving cost the same for any number of peers. A frame is one send: the header, then the
-//! body. Its immediate data names the connection, and returns room in the `window`.
+//! receiving cost the same for any number of peers. A frame is one send: the header, the body
+//! and, unless the fabric is trusted, the tag that seals them. Its immediate data names the connection, and returns room in the `window`.
 //!
 //! `verbs` holds the parts, none of which knows of it. `lifecycle`, `probe`, `sending`, `receiving`
 //! and `copy` are the work that takes several parts at once.
@@ -20,6 +20,7 @@ mod receiving;
 mod registrar;
 mod sending;
 mod transport;
+mod trust;
 #[cfg(feature = "rig")]
 mod usage;
 mod verbs;

@@ -1,6 +1,6 @@
 //! Completions on their way in, and the buffers that go back to the shared receive queue.
 
-use selvedge_core::Loss;
+use selvedge_core::{Loss, Span};
 use selvedge_core::transport::{Frame, HEADER_BYTES, Header};
 
 use super::connection::Stage;
@@ -67,6 +67,11 @@ impl Verbs {
                     self.recycle(receive);
                     return self.fail_pair(queue_pair, None);
                 };
+                let immediate = immediate.unwrap_or_default();
+                let Some(len) = self.unseal(connection, immediate, receive.buffers.span().take(len)) else {
+                    self.recycle(receive);
+                    return self.on_altered(connection);
+                };
                 if room > 0 {
                     self.connections[connection].window.returned(room);
                     self.unblock(connection);
@@ -76,6 +81,27 @@ impl Verbs {
                     _ => self.arrival = Some(Arrival { connection, len, receive }),
                 }
             }
+        }
+    }
+
+    /// Decrypts a send in place, and returns the length of its frame. A queue pair keeps its order,
+    /// so a send that is repeated or left out fails too.
+    #[inline]
+    fn unseal(&mut self, number: u32, immediate: u32, send: Span) -> Option<usize> {
+        let Some(keys) = self.connections[number].keys.as_mut().filter(|_| !send.is_empty()) else {
+            return Some(send.len());
+        };
+        // SAFETY: the buffer is out of the receive queue, so nothing else reaches it.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(send.as_ptr(), send.len()) };
+        let (frame, tag) = bytes.split_last_chunk_mut().filter(|it| it.0.len() >= HEADER_BYTES)?;
+        keys.open(keys.next_in(), &immediate.to_le_bytes(), frame, tag).map(|_| frame.len())
+    }
+
+    #[cold]
+    fn on_altered(&mut self, number: u32) {
+        if !matches!(self.connections[number].stage, Stage::Stopping(_) | Stage::Draining(_)) {
+            self.report_failure(number, &"a frame was altered on its way");
+            self.stop(number, Loss::Nonsense);
         }
     }
 

@@ -1,5 +1,6 @@
 //! Frames and accesses on their way out, through the outbox to a connection's queue pair.
 
+use selvedge_core::link::seal::TAG_BYTES;
 use selvedge_core::transport::{Event, HEADER_BYTES, Header, LinkId};
 use selvedge_core::{Loss, Span};
 
@@ -22,17 +23,24 @@ impl Verbs {
         let Some(number) = self.connections.open(link) else { return false };
         self.start_chain(number);
         let (connection, outbox) = (&mut self.connections[number], &mut self.outbox);
-        let (sends, len) = (&mut connection.sends, HEADER_BYTES + len);
+        let tag_bytes = if connection.keys.is_some() { TAG_BYTES } else { 0 };
+        let (sends, len) = (&mut connection.sends, HEADER_BYTES + len + tag_bytes);
         let has_room = !connection.window.is_shut() && sends.has_room();
         let place = has_room.then(|| outbox.place(sends, len, connection.pair.inline_limit()));
         let Some((span, lkey, flags)) = place.flatten() else {
             sends.refused = true;
             return false;
         };
-        write(span.skip(span.write(&header.to_bytes())));
+        let (frame, immediate) = (span.take(len - tag_bytes), connection.window.emit());
+        write(frame.skip(frame.write(&header.to_bytes())));
+        if let Some(keys) = &mut connection.keys {
+            // SAFETY: the outbox has just given this place out, and the device has yet to hear of it.
+            let bytes = unsafe { std::slice::from_raw_parts_mut(frame.as_ptr(), frame.len()) };
+            span.skip(frame.len()).write(&keys.seal(&immediate.to_le_bytes(), bytes));
+        }
         let piece = Piece { addr: span.as_ptr() as u64, length: span.len() as u32, lkey };
         let request = outbox.append(sends, IBV_WR_SEND_WITH_IMM, piece);
-        (request.send_flags, request.imm_data) = (flags, connection.window.emit().to_be());
+        (request.send_flags, request.imm_data) = (flags, immediate.to_be());
         connection.window.sent_frame();
         true
     }

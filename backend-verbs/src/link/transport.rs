@@ -1,5 +1,6 @@
 //! The engine's side of the transport.
 
+use selvedge_core::link::seal::TAG_BYTES;
 use selvedge_core::transport::{
     Carry, Connect, CopyJob, CopyStart, Direction, Event, Frame, HEADER_BYTES, Header, LinkId,
     LinkTraits, Loan, Outgoing, PortId, Reach,
@@ -8,8 +9,8 @@ use selvedge_core::{Address, Loss, Span};
 
 use super::verbs::Verbs;
 
-/// With its header, a segment fills whole packets at any MTU.
-const SEGMENT_BYTES: usize = 8192 - HEADER_BYTES;
+/// With its header and its tag, a segment fills whole packets at any MTU.
+const SEGMENT_BYTES: usize = 8192 - HEADER_BYTES - TAG_BYTES;
 
 // SAFETY: as for `Reach`.
 unsafe impl Connect for Verbs {

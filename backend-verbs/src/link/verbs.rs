@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 
+use selvedge_core::link::seal::TAG_BYTES;
 use selvedge_core::transport::{Event, HEADER_BYTES, LinkId, LinkTraits};
 use selvedge_linux::Timeouts;
 use selvedge_linux::net::{self, Admission, Role};
@@ -72,6 +73,7 @@ pub struct Verbs {
     /// A frame has been released since the last poll or flush.
     pub(super) just_released: bool,
     pub(super) broken: bool,
+    is_trusted: bool,
     pub(super) admission: Admission,
     pub(super) poller: Poller,
     pub(super) timeouts: Timeouts,
@@ -84,7 +86,7 @@ impl Verbs {
     pub fn open(
         settings: &Settings,
         role: Role,
-        network: net::Settings,
+        mut network: net::Settings,
         timeouts: Timeouts,
     ) -> io::Result<Self> {
         if settings.receive_depth == 0 {
@@ -92,6 +94,8 @@ impl Verbs {
         }
         let device = Device::open(&settings.choice)?;
         let completions = CompletionQueue::new(&device, FIRST_COMPLETIONS)?;
+        let is_trusted = super::trust::covers(&network.trusted, &device);
+        network.trusted = if is_trusted { net::Trusted::all() } else { net::Trusted::default() };
         let admission = Admission::new(role, network, timeouts)?;
         let poller = Poller::new()?;
         poller.add(&admission, ADMISSION, Interest::Read)?;
@@ -118,6 +122,7 @@ impl Verbs {
             send_at_once: true,
             just_released: false,
             broken: false,
+            is_trusted,
             admission,
             poller,
             timeouts,
@@ -130,8 +135,13 @@ impl Verbs {
         &self.device
     }
 
+    /// Whether this side would let traffic go in the clear, and by RDMA reads and writes.
+    pub fn is_trusted(&self) -> bool {
+        self.is_trusted
+    }
+
     pub(super) fn traits(&self) -> LinkTraits {
-        let mut traits = LinkTraits::new(BUFFER_BYTES - HEADER_BYTES, 32 << 10);
+        let mut traits = LinkTraits::new(BUFFER_BYTES - HEADER_BYTES - TAG_BYTES, 32 << 10);
         traits.copy_limit = self.copy_limit;
         traits
     }

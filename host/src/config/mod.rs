@@ -1,5 +1,6 @@
 //! Settings. Each is a field here, a name for [`Config::set`], and a `SELVEDGE_*` variable.
 
+mod keys;
 mod names;
 mod settings;
 mod values;
@@ -37,11 +38,14 @@ pub struct Config {
     /// Write the [dump](crate::Domain::dump) to standard error when operations are pending and
     /// none has begun or ended for this long.
     pub dump_after: Option<Duration>,
-    /// The secret that admits other users and hosts to a well-known name or port.
+    /// A secret that every peer must have too. It admits other users and hosts to a well-known
+    /// name or port, and is needed beside an exact address.
     pub key: Option<JobKey>,
+    /// The file that it was read from.
+    key_file: Option<std::path::PathBuf>,
     /// Shared memory.
     pub shm: shm::Settings,
-    /// The interfaces and ports that sockets use.
+    /// The interfaces and ports that sockets use, and the networks that are trusted.
     pub network: net::Settings,
     /// The file that is a card's PCIe window.
     pub window: Option<std::path::PathBuf>,
@@ -62,6 +66,7 @@ impl Default for Config {
             log: None,
             dump_after: None,
             key: None,
+            key_file: None,
             shm: shm::Settings::default(),
             network: net::Settings::default(),
             window: None,
@@ -82,11 +87,17 @@ impl Config {
 
     /// Applies the variables named `prefix` and then a setting's name in capitals.
     pub fn read_env(&mut self, prefix: &str) -> Result<()> {
+        let mut keys = Vec::new();
         for setting in Self::settings() {
             let variable = setting.variable(prefix);
             if let Some(value) = std::env::var_os(&variable).filter(|value| !value.is_empty()) {
                 setting.apply(self, &variable, &value.to_string_lossy())?;
+                keys.extend(self.key.filter(|_| setting.name.starts_with("key")));
             }
+        }
+        if keys.first() != keys.last() {
+            let why = format_args!("{prefix}KEY and {prefix}KEY_FILE give different keys: unset one");
+            return Err(Error::new(ErrorKind::BadSetting, why));
         }
         if self.log != Some(LevelFilter::Off) {
             names::report_unknown(prefix);

@@ -2,7 +2,7 @@
 
 use selvedge_core::link::handshake::JobKey;
 
-use super::{Config, values};
+use super::{Config, keys, values};
 use crate::{Error, ErrorKind, Limits, Result, units};
 
 /// One setting.
@@ -27,11 +27,9 @@ impl Setting {
     }
 
     pub(super) fn apply(&self, config: &mut Config, variable: &str, text: &str) -> Result<()> {
-        let text = text.trim_start_matches('\u{feff}').trim();
-        let unquoted =
-            ['"', '\''].iter().find_map(|&quote| text.strip_prefix(quote)?.strip_suffix(quote));
-        (self.read)(config, unquoted.unwrap_or(text)).map_err(|reason| {
-            Error::new(ErrorKind::BadSetting, format_args!("{variable}={text}: {reason}"))
+        (self.read)(config, values::unquoted(text)).map_err(|reason| {
+            let shown = if self.name == "key" { "(set)" } else { text.trim_start_matches('\u{feff}').trim() };
+            Error::new(ErrorKind::BadSetting, format_args!("{variable}={shown}: {reason}"))
         })?;
         config.given.insert(self.name);
         Ok(())
@@ -109,9 +107,27 @@ pub(super) const ALL: &[Setting] = &[
     setting!(
         "key",
         key,
-        |text| Ok((!text.is_empty()).then(|| JobKey::new(text.as_bytes()))),
+        keys::from_text,
         |key: &Option<JobKey>| key.map_or("", |_| "(set)").to_string(),
-        "The job key, which admits other users and hosts to a well-known name or port"
+        "The job key: a secret that every peer must have too"
+    ),
+    Setting {
+        name: "key_file",
+        help: "A file that holds the job key, as `selvedge keygen` writes it",
+        read: |config, text| {
+            let path = values::path(text)?;
+            config.key = path.as_deref().map(keys::from_file).transpose()?.or(config.key);
+            config.key_file = path;
+            Ok(())
+        },
+        show: |config| values::show_path(&config.key_file),
+    },
+    setting!(
+        "trusted",
+        network.trusted,
+        values::parsed,
+        ToString::to_string,
+        "The interfaces, RDMA devices or subnets on which traffic may go unencrypted"
     ),
     time!(
         "connect_timeout",

@@ -60,6 +60,13 @@ impl FromStr for TransportKind {
     }
 }
 
+/// Without the marks that editors and shells leave round a value.
+pub(super) fn unquoted(text: &str) -> &str {
+    let text = text.trim_start_matches('\u{feff}').trim();
+    let inner = ['"', '\''].iter().find_map(|&quote| text.strip_prefix(quote)?.strip_suffix(quote));
+    inner.unwrap_or(text)
+}
+
 pub(super) fn show_list(kinds: &[TransportKind]) -> String {
     kinds.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(",")
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use selvedge_core::address::Life;
+use selvedge_core::address::{Life, SHORT_ID};
 use selvedge_core::link::handshake::Identity;
 use selvedge_core::transport::Carry;
 use selvedge_core::{Completion, CompletionQueueId, Started, Work};
@@ -16,7 +16,7 @@ use selvedge_linux::os::{self, Origin, Poller};
 
 use super::storage::Engine;
 use crate::inspect::{self, Stalls, Watchdog};
-use crate::transports::{Caller, Transports};
+use crate::transports::{where_to_listen, Caller, Transports};
 use crate::wait::Pacer;
 use crate::{
     Address, Change, Claim, Config, CounterId, EndpointId, Error, ErrorKind, Misuse, Object, OpId,
@@ -181,8 +181,9 @@ impl Domain {
             return Err(ErrorKind::Invalid(Misuse::Enabled).into());
         };
         let random = os::random::<16>()
-            .and_then(|token| Ok(Life::new(u64::from_ne_bytes(os::random()?), token)));
+            .and_then(|token| Ok(Life::new(u64::from_ne_bytes(os::random()?) & SHORT_ID, token)));
         let life = random.map_err(|error| Error::system("cannot get random bytes", &error))?;
+        let well_known = well_known.as_ref().map(where_to_listen).transpose()?;
         let mut identity = Identity { life, well_known, job_key: self.config.key };
         self.transports.open_port(endpoint.port(), &mut identity)?;
         self.engine

@@ -83,16 +83,25 @@ impl Transports {
                 self.turns.end_round();
                 return None;
             };
-            match event {
-                Event::Incoming { .. } => self.offering = number,
-                Event::Opened { link, .. } => self.choices[link.0 as usize].open_to_change = false,
-                Event::Lost(link, loss) => match self.fall_back(link, loss) {
-                    Some(loss) => return Some(Event::Lost(link, loss)),
-                    None => continue,
-                },
-                _ => {}
+            let (link, loss) = match event {
+                Event::Opened { link, address, .. } if Some(number) == self.lookups => {
+                    (link, self.dial_found(link, &address))
+                }
+                Event::Referred { link, holder } => (link, self.dial_holder(link, holder)),
+                Event::Lost(link, loss) => (link, self.fall_back(link, loss)),
+                Event::Opened { link, .. } => {
+                    self.choices[link.0 as usize].open_to_change = false;
+                    return Some(event);
+                }
+                Event::Incoming { .. } => {
+                    self.offering = number;
+                    return Some(event);
+                }
+                _ => return Some(event),
+            };
+            if let Some(loss) = loss {
+                return Some(Event::Lost(link, loss));
             }
-            return Some(event);
         }
     }
 

@@ -4,13 +4,18 @@
 //! cross a bus, beside which a dynamic call costs nothing; they are polled only while they are hot.
 
 mod dispatch;
+mod lookups;
 mod routing;
 mod stalls;
 mod turns;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
+use lookups::Lookups;
+pub use lookups::resolve;
+pub(crate) use lookups::{join_lookups, where_to_listen};
 pub use routing::Route;
 use routing::{Choice, Port};
 use selvedge_linux::Backend;
@@ -52,6 +57,9 @@ pub struct Transports {
     preferred: Vec<Number>,
     /// Transports that were asked for and could not start, with the reason.
     unavailable: Vec<(&'static str, Error)>,
+    /// What looks up host names, once one has been dialled, and for how long it tries.
+    lookups: Option<Number>,
+    connect_timeout: Duration,
     /// By link id.
     choices: Vec<Choice>,
     ports: Vec<Port>,
@@ -121,6 +129,8 @@ impl Transports {
             turns: Turns::NEW,
             preferred,
             unavailable,
+            lookups: None,
+            connect_timeout: config.timeouts.connect,
             choices,
             ports,
             stalls: Stalls::default(),
@@ -133,15 +143,27 @@ impl Transports {
     }
 
     /// Adds a transport, as the least preferred, for endpoints that are enabled from now on.
-    pub(crate) fn add(&mut self, mut backend: Box<dyn Backend>) -> Result<()> {
-        let number = self.others.len() as Number + 1;
-        assert!(u32::from(number) < u32::BITS, "a domain takes at most 31 further transports");
-        backend.join(&self.poller, number.into()).map_err(|error| {
-            Error::system(format_args!("cannot use {}", backend.name()), &error)
-        })?;
-        self.others.push(backend);
-        self.preferred.push(number);
+    pub(crate) fn add(&mut self, backend: Box<dyn Backend>) -> Result<()> {
+        assert!(self.preferred.len() < 30, "a domain takes at most 30 transports");
+        let name = backend.name();
+        let number = self.number(backend);
+        self.preferred.push(number.map_err(|it| Error::system(format_args!("cannot use {name}"), &it))?);
         Ok(())
+    }
+
+    fn number(&mut self, mut backend: Box<dyn Backend>) -> io::Result<Number> {
+        let number = self.others.len() as Number + 1;
+        backend.join(&self.poller, number.into())?;
+        self.others.push(backend);
+        Ok(number)
+    }
+
+    fn lookups(&mut self) -> io::Result<Number> {
+        let number = match self.lookups {
+            Some(number) => number,
+            None => self.number(Box::new(Lookups::new(self.connect_timeout)?))?,
+        };
+        Ok(*self.lookups.insert(number))
     }
 
     /// Calls a transport, and notes whether that has left it hot.

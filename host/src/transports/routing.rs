@@ -7,11 +7,12 @@ use selvedge_core::address::Form;
 use selvedge_core::link::handshake::Identity;
 use selvedge_core::transport::{LinkId, LinkTraits, PortId};
 use selvedge_core::{Address, Loss};
+use selvedge_linux::{Protection, os};
 
 use super::{Number, SHM, Transports};
 use crate::{Error, ErrorKind, Result};
 
-/// Which transport a peer got, and why.
+/// Which transport a peer got, why, and how it is protected.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Route {
@@ -19,6 +20,10 @@ pub struct Route {
     pub transport: &'static str,
     /// Why no more preferred one is used.
     pub reason: String,
+    /// What keeps others from reading and altering the traffic.
+    pub protection: Protection,
+    /// How many network paths carry it now.
+    pub rails: usize,
 }
 
 /// How one link came by its transport.
@@ -30,6 +35,8 @@ pub(super) struct Choice {
     /// Whether another transport may still be tried: nothing has been sent, and it is wanted.
     pub(super) open_to_change: bool,
     failures: Vec<(Number, Loss)>,
+    /// A network has handed it to shared memory, and would only do so again.
+    is_referred: bool,
     /// Whether its id is on the list of dials that may stall, and at how many looks it was.
     pub(super) is_watched: bool,
     pub(super) looks: u8,
@@ -125,7 +132,10 @@ impl Transports {
         address: &Address,
     ) -> Result<Option<LinkTraits>, Loss> {
         self.choose(link, Choice { dialled: Some((port, *address)), ..Choice::default() });
-        let started = self.dial_next(link);
+        let started = match address.form() {
+            Form::Host(..) => self.look_up(link, port, address),
+            _ => self.dial_next(link),
+        };
         match started {
             Ok(None) => self.watch_dial(link),
             Err(_) if self.choices[link.0 as usize].failures.is_empty() => {
@@ -134,6 +144,40 @@ impl Transports {
             _ => {}
         }
         started
+    }
+
+    fn look_up(&mut self, link: LinkId, port: PortId, address: &Address) -> Result<Option<LinkTraits>, Loss> {
+        let number = self.lookups().map_err(|error| os::loss_of(&error))?;
+        let choice = &mut self.choices[link.0 as usize];
+        (choice.number, choice.open_to_change) = (number, true);
+        self.with(number, |backend| backend.connect(link, port, address))
+    }
+
+    /// A host's name has been looked up. Returns the loss to report, if no transport takes over.
+    pub(super) fn dial_found(&mut self, link: LinkId, found: &Address) -> Option<Loss> {
+        let choice = &mut self.choices[link.0 as usize];
+        let (port, address) = choice.dialled.as_mut()?;
+        let port = *port;
+        (*address, choice.open_to_change) = (*found, false);
+        let loss = self.dial_next(link).err()?;
+        if self.choices[link.0 as usize].failures.is_empty() {
+            self.report_no_transport(port, found);
+        }
+        Some(loss)
+    }
+
+    /// A network has found its well-known port on this host. Returns the loss to report, if shared
+    /// memory does not take over.
+    pub(super) fn dial_holder(&mut self, link: LinkId, holder: u64) -> Option<Loss> {
+        let choice = &mut self.choices[link.0 as usize];
+        let is_wanted = std::mem::take(&mut choice.open_to_change);
+        let Some((port, address)) = choice.dialled.filter(|_| is_wanted) else {
+            return Some(Loss::Removed);
+        };
+        let started = self.shm.connect_to_holder(link, port, &address, holder);
+        (choice.number, choice.open_to_change, choice.is_referred) = (SHM, started.is_ok(), true);
+        self.armed = false;
+        started.err()
     }
 
     /// Says why each transport cannot lead to `address`, unless that was the last thing said.
@@ -177,7 +221,8 @@ impl Transports {
         let choice = &mut self.choices[link.0 as usize];
         // On its own host, the kernel has vouched that the peer is gone.
         let may_change = std::mem::take(&mut choice.open_to_change);
-        if !may_change || (choice.number == SHM && loss == Loss::HungUp) {
+        let is_final = choice.is_referred || Some(choice.number) == self.lookups;
+        if !may_change || is_final || (choice.number == SHM && loss == Loss::HungUp) {
             return Some(loss);
         }
         log::debug!("link {} could not connect: {loss}", link.0);
@@ -187,13 +232,17 @@ impl Transports {
 
     pub(crate) fn route(&self, link: LinkId) -> Route {
         let choice = &self.choices[link.0 as usize];
-        let transport = self.backend(choice.number).name();
-        let Some((id, address)) = choice.dialled else {
-            return Route { transport, reason: "the peer chose it".into() };
+        let backend = self.backend(choice.number);
+        let reason = match choice.dialled {
+            None => "the peer chose it".into(),
+            Some(_) if choice.is_referred => "the port is on this host".into(),
+            Some(_) if Some(choice.number) == self.lookups => "the host has yet to be found".into(),
+            Some((id, address)) => {
+                self.reasons(id, &address, choice) + "it is the first choice that reaches the peer"
+            }
         };
-        let reason =
-            self.reasons(id, &address, choice) + "it is the first choice that reaches the peer";
-        Route { transport, reason }
+        let (protection, rails) = (backend.protection(link), backend.rails(link));
+        Route { transport: backend.name(), reason, protection, rails }
     }
 
     /// Why the transports before the chosen one are not used, each with a semicolon after it.

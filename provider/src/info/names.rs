@@ -90,7 +90,10 @@ impl Format {
         let (ip, port) = match address.form() {
             _ if self == Self::Native => return address.as_bytes().to_vec(),
             Form::Socket(socket) => (socket.ip(), socket.port()),
-            Form::Exact(life) => (life.ip, life.tcp.max(life.udp)),
+            Form::Exact(life) => {
+                let ip = life.ips().find(|ip| ip.is_ipv4() == (self == Self::V4));
+                (ip.unwrap_or(life.ip), life.tcp.max(life.udp))
+            }
             _ => (Ipv4Addr::UNSPECIFIED.into(), 0),
         };
         let octets = match ip {
@@ -116,7 +119,11 @@ impl Format {
         let [node, service] = [node, service].map(|text| text.map(CStr::to_str).transpose().ok());
         let (node, service) = node.zip(service).required()?;
         let written = node.and_then(|node| node.parse::<Address>().ok());
-        if let Some(address) = written {
+        if let Some(mut address) = written {
+            if self != Self::Native || flags & FI_SOURCE != 0 {
+                address = selvedge::resolve(&address).map_err(|_| Errno(FI_EADDRNOTAVAIL))?;
+                address = if let Form::Socket(first) = address.form() { first.into() } else { address };
+            }
             let fits = |address: &Address| {
                 self.decode(Ptr::to(self.encode(address).as_ptr())) == Ok(*address)
             };

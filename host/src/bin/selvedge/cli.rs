@@ -20,6 +20,8 @@ pub enum Cli {
     Bench(Bench),
     /// List the transports, settings and limits, and say why anything is unavailable
     Info(Info),
+    /// Make a job key, for SELVEDGE_KEY or SELVEDGE_KEY_FILE
+    Keygen(Keygen),
     /// Connect to an endpoint step by step, and name the step that fails
     Ping(Ping),
 }
@@ -43,7 +45,7 @@ pub struct Bench {
     #[command(flatten)]
     pub conditions: Conditions,
     /// Print an address, and serve whoever connects to it. With SELVEDGE_KEY set, it may be a
-    /// well-known IP:PORT or name:NAME
+    /// well-known HOST:PORT or name:NAME
     #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["test", "size", "seconds", "Conditions"])]
     pub listen: Option<Option<String>>,
     /// Measure against `selvedge bench --listen` at this address
@@ -140,8 +142,14 @@ pub struct Info {
 }
 
 #[derive(Args)]
+pub struct Keygen {
+    /// Write it to this new file, which only you can read [default: print it]
+    pub file: Option<std::path::PathBuf>,
+}
+
+#[derive(Args)]
 pub struct Ping {
-    /// The endpoint: sv1:..., name:NAME or HOST:PORT
+    /// The endpoint: sv1:..., sv2:..., name:NAME or HOST:PORT
     pub address: String,
     /// Use this transport alone [default: the best that reaches the peer]
     #[arg(long, ignore_case = true)]

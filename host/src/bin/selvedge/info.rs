@@ -1,8 +1,10 @@
 //! `selvedge info`: what this process could use here, found by trying it.
 
 use selvedge::{Config, Endpoint, TransportKind};
+use selvedge_linux::net::Role;
 use selvedge_linux::os::Resource;
 use selvedge_linux::shm::{Shm, cross_memory_status};
+use selvedge_verbs::Verbs;
 use serde::Serialize;
 
 use crate::cli::Info;
@@ -12,6 +14,7 @@ use crate::{Result, say};
 struct Report {
     version: &'static str,
     transports: Vec<Feature>,
+    networks: Vec<Network>,
     cross_memory: Feature,
     copy_routine: &'static str,
     settings: Vec<Setting>,
@@ -24,6 +27,27 @@ struct Feature {
     enabled: bool,
     available: bool,
     reason: Option<String>,
+}
+
+/// An address that an endpoint offers, or the RDMA device.
+#[derive(Serialize)]
+struct Network {
+    name: String,
+    address: Option<String>,
+    trusted: bool,
+}
+
+impl Network {
+    fn all(config: &Config) -> Vec<Self> {
+        let Config { network, verbs, timeouts, .. } = config;
+        let offered = network.interfaces.offered().unwrap_or_default().into_iter().map(|it| {
+            let trusted = network.trusted.covers(&it.name, it.ip, it.ip);
+            Self { name: it.name, address: Some(it.ip.to_string()), trusted }
+        });
+        let device = Verbs::open(verbs, Role::Verbs, network.clone(), *timeouts).ok();
+        let device = device.map(|it| Self { name: it.device().name().into(), address: None, trusted: it.is_trusted() });
+        offered.chain(device).collect()
+    }
 }
 
 #[derive(Serialize)]
@@ -95,6 +119,7 @@ impl Report {
         Self {
             version: env!("CARGO_PKG_VERSION"),
             transports,
+            networks: Network::all(&config),
             cross_memory: Feature::new("cross-memory attach", config.shm.cross_memory, refusal),
             copy_routine: Shm::copy_routine(),
             settings: settings.collect(),
@@ -106,6 +131,12 @@ impl Report {
         say(format_args!("Selvedge {}\n\nTransports", self.version))?;
         for transport in &self.transports {
             say(format_args!("  {:<26} {}", transport.name, transport.state()))?;
+        }
+        say("\nNetworks")?;
+        for Network { name, address, trusted } in &self.networks {
+            let name = format!("{name} {}", address.as_deref().unwrap_or("(RDMA)"));
+            let how = if *trusted { "in the clear, where the peer trusts it too" } else { "encrypted" };
+            say(format_args!("  {name:<26} {how}"))?;
         }
         say("\nShared memory")?;
         say(format_args!("  {:<26} {}", self.cross_memory.name, self.cross_memory.state()))?;

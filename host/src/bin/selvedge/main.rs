@@ -3,14 +3,14 @@
 mod bench;
 mod cli;
 mod info;
+mod keygen;
 mod ping;
 
 use std::io::{self, Write};
-use std::net::ToSocketAddrs;
 use std::process::ExitCode;
 
 use clap::Parser;
-use selvedge::{Address, Config, units};
+use selvedge::{Config, units};
 
 use crate::cli::{Cli, Transport, name_of};
 
@@ -20,6 +20,7 @@ fn main() -> ExitCode {
     let result = match Cli::parse() {
         Cli::Bench(args) => bench::run(&args),
         Cli::Info(args) => info::run(&args),
+        Cli::Keygen(args) => keygen::run(&args),
         Cli::Ping(args) => ping::run(&args),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
@@ -41,21 +42,5 @@ fn config_for(transport: Option<Transport>) -> Result<Config> {
     match transport {
         Some(transport) => Ok(config.with("transports", &name_of(transport))?),
         None => Ok(config),
-    }
-}
-
-/// An address in its text form, or `HOST:PORT`.
-fn resolve(text: &str) -> Result<Address> {
-    let malformed = match text.parse() {
-        Ok(address) => return Ok(address),
-        Err(error) => error,
-    };
-    match text.trim().split_once(':') {
-        Some((host, port)) if port.parse::<u16>().is_ok() && !host.eq_ignore_ascii_case("sv1") => {
-            let mut found =
-                text.trim().to_socket_addrs().map_err(|error| format!("{host}: {error}"))?;
-            Ok(found.next().ok_or_else(|| format!("{host} has no IP address"))?.into())
-        }
-        _ => Err(malformed.into()),
     }
 }

@@ -2,17 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use selvedge::{Address, Config, Endpoint, ErrorKind, Key, PeerId, Range, Request, TransportKind};
+use selvedge::{Address, Config, Endpoint, ErrorKind, Key, PeerId, Range, Request, Route, TransportKind};
 use selvedge_linux::net::{self, Role};
 
 use crate::cli::Ping;
-use crate::{Result, config_for, resolve, say};
+use crate::{Result, config_for, say};
 
 /// Lets the library's own timeout, which knows the cause, end an attempt before ours does.
 const MARGIN: Duration = Duration::from_millis(500);
 
 pub fn run(args: &Ping) -> Result {
-    let address = resolve(&args.address)?;
+    let address = args.address.parse::<Address>()?;
+    let address = selvedge::resolve(&address).map_err(|error| format!("{address}: {error}"))?;
     let mut config = config_for(args.transport)?;
     config.timeouts.connect = Duration::from_secs_f64(args.timeout);
     config.timeouts.linger = Duration::ZERO;
@@ -27,7 +28,9 @@ pub fn run(args: &Ping) -> Result {
         let outcome = attempt(&config, &address, &mut steps);
         steps.lines.iter().try_for_each(say)?;
         match outcome {
-            Ok(()) => return say(format_args!("reached over {kind}")),
+            Ok(route) => {
+                return say(format_args!("reached over {}, {}", route.transport, route.protection));
+            }
             Err(failure) => {
                 say(format_args!("  {kind:<5} FAILED {failure}"))?;
                 failures.push(format!("on {kind}, {failure}"));
@@ -58,7 +61,7 @@ impl Steps {
     }
 }
 
-fn attempt(config: &Config, address: &Address, steps: &mut Steps) -> Result {
+fn attempt(config: &Config, address: &Address, steps: &mut Steps) -> Result<Route> {
     let timeout = config.timeouts.connect;
     let opened = Endpoint::with_config(config).map_err(Into::into);
     let mut endpoint = steps.take("open an endpoint", opened)?;
@@ -69,7 +72,7 @@ fn attempt(config: &Config, address: &Address, steps: &mut Steps) -> Result {
     for step in ["connect and be admitted", "make a round trip"] {
         steps.take(step, round_trip(&mut endpoint, peer, timeout + MARGIN))?;
     }
-    Ok(())
+    Ok(endpoint.route(peer).ok_or("it has hung up")?)
 }
 
 /// An empty read, which the peer's engine answers with no message for its program.
