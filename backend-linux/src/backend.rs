@@ -111,6 +111,11 @@ pub trait Backend: Transport + Send {
         "it has not answered: check that it is running and making progress".into()
     }
 
+    /// Changes [`Timeouts::linger`] for the links that are closed from now on.
+    fn set_linger(&mut self, linger: Duration) {
+        let _ = linger;
+    }
+
     /// What protects a link's traffic.
     fn protection(&self, link: LinkId) -> Protection {
         let _ = link;

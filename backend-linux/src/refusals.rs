@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
-use selvedge_core::{Address, Loss};
 use selvedge_core::link::handshake::Refusal;
+use selvedge_core::{Address, Loss};
 
 use crate::{os, report};
 
@@ -54,7 +54,8 @@ impl Refusals {
 
     /// Notes that bytes from `peer` were not what it sealed.
     pub(crate) fn altered(&mut self, peer: impl Display) {
-        let text = format!("dropped traffic from {peer} that was altered on its way: check the network");
+        let text =
+            format!("dropped traffic from {peer} that was altered on its way: check the network");
         match self.is_news((Loss::Nonsense, false)) {
             true => report!("{text}"),
             false => log::warn!("{text}"),

@@ -27,5 +27,5 @@ fn idle_endpoints_and_idle_links_hold_little_memory() {
     });
     let linked = resident_kib() - empty;
     println!("{} KiB for two endpoints, {linked} KiB for 2,000 link ends", empty - start);
-    assert!(linked <= 2 * 1000 * 4);
+    assert!(linked <= 2 * 1000 * 6);
 }

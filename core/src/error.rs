@@ -172,7 +172,9 @@ impl Loss {
 impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::HungUp => "it closed its endpoint or died: see its exit status and its output",
+            Self::HungUp => {
+                "it hung up, closed its endpoint or died: see its exit status and its output"
+            }
             Self::Removed => "it was removed on this side: add it again to reach it",
             Self::Silent => {
                 "it was silent for longer than the peer timeout: check its host and the network, \

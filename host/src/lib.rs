@@ -55,9 +55,9 @@ pub use selvedge_core::{
     Misuse, Object, OpId, Peek, Peeked, PeerId, PeerLost, Pending, Progress, Range, ReceiveQueueId,
     RegionId, Registration, Rights, Started, Statistics, Tally, Traffic, Trigger, Usage,
 };
-pub use selvedge_linux::{Protection, Timeouts};
 pub use selvedge_linux::net::{Interfaces, Ports, Settings as NetworkSettings, Trusted};
 pub use selvedge_linux::shm::Settings as ShmSettings;
+pub use selvedge_linux::{Protection, Timeouts};
 pub use selvedge_verbs::Settings as VerbsSettings;
 pub use selvedge_verbs::ibv::Choice as VerbsChoice;
 pub use shared::{Guard, Shared, Watcher};

@@ -192,7 +192,10 @@ mod tests {
         let mut me = identity(Some("127.0.0.9:0"));
         for role in [Role::Verbs, Role::Tcp, Role::Udp] {
             let socket = bind(role, &Settings::loopback(), &mut me).unwrap().socket;
-            assert_eq!(destinations(role, &me.life.into()), Ok(vec![socket.local_address().unwrap()]));
+            assert_eq!(
+                destinations(role, &me.life.into()),
+                Ok(vec![socket.local_address().unwrap()])
+            );
             assert_eq!(me.life.ip, Ipv4Addr::new(127, 0, 0, 9));
         }
     }

@@ -27,7 +27,9 @@ pub struct Interface {
 impl Interface {
     /// Other hosts seldom reach these. Load balancers put addresses on `lo` that many hosts share.
     fn is_doubtful(&self) -> bool {
-        !self.has_carrier || self.name == "lo" || matches!(self.ip, IpAddr::V4(ip) if ip.is_link_local())
+        !self.has_carrier
+            || self.name == "lo"
+            || matches!(self.ip, IpAddr::V4(ip) if ip.is_link_local())
     }
 
     /// An IPv6 link-local address means nothing without a scope, which no other host shares.
@@ -61,7 +63,8 @@ impl Interfaces {
 
     fn offered_among(&self, all: &[Interface], gateways: &[String]) -> Vec<Interface> {
         let rank = |it: &Interface| {
-            let preference = if self.wanted.is_empty() { 0 } else { self.place_of(&it.name, it.ip)? };
+            let preference =
+                if self.wanted.is_empty() { 0 } else { self.place_of(&it.name, it.ip)? };
             let is_excluded = self.excluded.iter().any(|pattern| pattern.matches(&it.name, it.ip));
             let likelihood = (it.ip.is_loopback(), it.is_doubtful(), !gateways.contains(&it.name));
             (it.is_usable() && !is_excluded).then_some((preference, likelihood, it.ip.is_ipv6()))

@@ -10,12 +10,12 @@ mod settings;
 mod socket;
 
 // What is hidden is for Selvedge's own crates, and may change in any release.
+pub(crate) use admission::Rail;
 #[doc(hidden)]
 pub use admission::{Admission, Outcome};
 pub use admission::{Failure, Step, probe};
 #[doc(hidden)]
 pub use bind::Role;
-pub(crate) use admission::Rail;
 pub(crate) use bind::{bind, destinations, worth_dialling};
 pub use interfaces::Interface;
 pub(crate) use interfaces::{MOST_PATHS, name_of, source_for};

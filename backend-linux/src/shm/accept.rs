@@ -51,7 +51,9 @@ impl Shm {
                     break;
                 };
                 match self.room.descriptors.spend(|| listener.socket.accept()) {
-                    Ok(socket) => self.hear(Stranger { port: PortId(port), socket, handshake: None }, true),
+                    Ok(socket) => {
+                        self.hear(Stranger { port: PortId(port), socket, handshake: None }, true)
+                    }
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                     Err(error) => {
                         self.refusals.may_wait("a peer on this host", os::loss_of(&error));
@@ -132,9 +134,12 @@ impl Shm {
             (Ok(Next::Reply(_)), None) => {
                 let challenge = handshake.reply(&[0; PARAMETER_BYTES]).expect("it is owed");
                 let stranger = Stranger { port, socket, handshake: Some(Box::new(handshake)) };
-                let (socket, token) = (&stranger.socket, Watched::Stranger(stranger.number()).token());
+                let (socket, token) =
+                    (&stranger.socket, Watched::Stranger(stranger.number()).token());
                 // If either fails, the dialler sees the socket end and tries again.
-                if socket.send(&challenge, None).is_ok() && self.poller.add(socket, token, Interest::Read).is_ok() {
+                if socket.send(&challenge, None).is_ok()
+                    && self.poller.add(socket, token, Interest::Read).is_ok()
+                {
                     self.strangers.push_back(stranger);
                 }
             }
@@ -234,7 +239,8 @@ impl Shm {
             // If the peer has answered this side's attempt, its own is a later one.
             let mut greeting = [0; GREETING_BYTES];
             let answer = link.socket.as_ref().and_then(|socket| socket.glance(&mut greeting).ok());
-            !matches!(link.state, State::Closed(_)) && (answer != Some(GREETING_BYTES) || is_opening(&greeting))
+            !matches!(link.state, State::Closed(_))
+                && (answer != Some(GREETING_BYTES) || is_opening(&greeting))
         })
     }
 

@@ -6,8 +6,8 @@
 
 use std::io;
 
-use selvedge_core::link::connector::{Medium, Setback, Stage};
 use selvedge_core::address::Life;
+use selvedge_core::link::connector::{Medium, Setback, Stage};
 use selvedge_core::link::handshake::{Channel, Greeting, Handshake, Next, PARAMETER_BYTES};
 use selvedge_core::transport::{Event, LinkId, LinkTraits, PortId};
 use selvedge_core::{Address, Loss};
@@ -91,7 +91,8 @@ impl Shm {
     /// Sends the greeting that admits this side, with its ring.
     fn prove(&mut self, id: u32, proof: &Greeting) -> io::Result<()> {
         let link = at(&mut self.links, id);
-        let (Some(dial), Some(socket), Some(file)) = (self.dials.get_mut(id), &link.socket, &link.file)
+        let (Some(dial), Some(socket), Some(file)) =
+            (self.dials.get_mut(id), &link.socket, &link.file)
         else {
             return Ok(());
         };

@@ -17,11 +17,11 @@ use super::half::Outbound;
 use super::loans::LOOK_EVERY;
 use super::names::{self, Listener};
 use super::{Port, Shm, Watched, at};
-use crate::{Backend, Protection};
 use crate::backend::NOT_ACCEPTED;
 use crate::id_set::IdSet;
 use crate::net::BadSetting;
 use crate::os::{Interest, Poller, process};
+use crate::{Backend, Protection};
 
 impl Shm {
     /// Starts a link to the incarnation `holder`, which has the well-known port `address`.

@@ -82,7 +82,8 @@ impl Tcp {
         let has_choice = link.peer.ips().count() > 1 || link.paths.len() > 1;
         let limit = if has_choice { FAILOVER.min(half) } else { half };
         let unconfirmed = link.rails.iter().filter(|rail| rail.socket.unacknowledged() > 0);
-        let silences = unconfirmed.map(|rail| Vitals::of(&rail.socket).silence().unwrap_or_default());
+        let silences =
+            unconfirmed.map(|rail| Vitals::of(&rail.socket).silence().unwrap_or_default());
         let silence = silences.max();
         let cause = match silence.filter(|&time| time >= limit) {
             Some(time) => Some(Break::Silent(time.as_millis().try_into().unwrap_or(u32::MAX))),
@@ -94,7 +95,11 @@ impl Tcp {
             self.note_break(id, cause);
             return true;
         }
-        if link.is_leader && link.health.bulk >= BULK && link.health.widen_at <= now && link.can_write() {
+        if link.is_leader
+            && link.health.bulk >= BULK
+            && link.health.widen_at <= now
+            && link.can_write()
+        {
             (link.health.bulk, link.health.widen_at) = (0, now + WIDEN_PERIOD);
             self.widen(id);
         }

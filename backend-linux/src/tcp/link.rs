@@ -125,7 +125,8 @@ impl Link {
 
     /// Where the peer listens.
     pub(super) fn places(&self) -> Vec<SocketAddr> {
-        let ips = if self.paths.is_empty() { self.peer.ips().collect() } else { self.paths.clone() };
+        let ips =
+            if self.paths.is_empty() { self.peer.ips().collect() } else { self.paths.clone() };
         ips.into_iter().map(|ip| SocketAddr::new(ip, self.peer.tcp)).collect()
     }
 
@@ -159,7 +160,10 @@ impl Link {
     /// The next record in order, among those that have been read, and its rail. It stays at the
     /// start of that rail's input.
     #[inline]
-    pub(super) fn next_record(&mut self, pool: &mut Pool) -> Result<Option<(usize, Record)>, Fault> {
+    pub(super) fn next_record(
+        &mut self,
+        pool: &mut Pool,
+    ) -> Result<Option<(usize, Record)>, Fault> {
         for (nth, Rail { input, .. }) in self.rails.iter_mut().enumerate() {
             loop {
                 let record = match input.early.take() {

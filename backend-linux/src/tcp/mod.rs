@@ -23,8 +23,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use selvedge_core::link::handshake::{Admitted, Identity};
-use selvedge_core::{Address, Span};
 use selvedge_core::transport::{Event, LinkId, LinkTraits, PortId};
+use selvedge_core::{Address, Span};
 
 use self::heat::Heat;
 use self::history::History;
@@ -188,6 +188,10 @@ impl Backend for Tcp {
     fn why_waiting(&self, link: LinkId) -> String {
         let closing = "it has yet to read an earlier link to its end: have it make progress";
         self.admission.why_waiting(link).unwrap_or_else(|| closing.into())
+    }
+
+    fn set_linger(&mut self, linger: std::time::Duration) {
+        self.timeouts.linger = linger;
     }
 
     fn protection(&self, link: LinkId) -> Protection {

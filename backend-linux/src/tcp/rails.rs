@@ -81,14 +81,21 @@ impl Tcp {
         if is_hopeless || matches!(link.state, State::Broken(_)) {
             return self.end(id, Loss::Silent);
         }
-        let is_remote = link.rails.iter().any(|it| it.own.ip() != it.peer.ip() && !it.peer.ip().is_loopback());
+        let is_remote =
+            link.rails.iter().any(|it| it.own.ip() != it.peer.ip() && !it.peer.ip().is_loopback());
         let rail = net::Rail {
             patience: match cause {
                 Break::Closed => GRACE.min(timeout),
                 Break::Reset => timeout,
-                Break::Silent(millis) => timeout.saturating_sub(Duration::from_millis(millis.into())),
+                Break::Silent(millis) => {
+                    timeout.saturating_sub(Duration::from_millis(millis.into()))
+                }
             },
-            doubts_until: if cause == Break::Reset && is_remote { now + GRACE.as_nanos() as u64 } else { 0 },
+            doubts_until: if cause == Break::Reset && is_remote {
+                now + GRACE.as_nanos() as u64
+            } else {
+                0
+            },
         };
         log::info!("resuming the link to endpoint {:016x}: {cause:?}", link.ends.peer);
         let used = Vec::from_iter(link.rails.iter().map(|rail| rail.peer.ip()));
@@ -115,7 +122,8 @@ impl Tcp {
         }
         let mut used = Vec::from_iter(link.rails.iter().map(|rail| name_of(rail.own.ip())));
         for (to, place) in places.into_iter().zip(1..) {
-            let is_allowed = |from: &_| *from != to.ip() && self.admission.ips(port).0.contains(from);
+            let is_allowed =
+                |from: &_| *from != to.ip() && self.admission.ips(port).0.contains(from);
             let Some(from) = source_for(to.ip()).filter(is_allowed) else { continue };
             let interface = name_of(from);
             if !used.contains(&interface) {
@@ -130,7 +138,8 @@ impl Tcp {
         if !link.session.is_sealed() {
             // A path that is down cannot be judged yet. The handshake decides in the end.
             let trusted = &self.admission.settings.trusted;
-            places.retain(|to| source_for(to.ip()).is_none_or(|it| trusted.covers_path(it, to.ip())));
+            places
+                .retain(|to| source_for(to.ip()).is_none_or(|it| trusted.covers_path(it, to.ip())));
         }
         link.dials |= 1 << place;
         let plan = (places, link.session.standing(link.rails.is_empty()).emit());
@@ -139,7 +148,11 @@ impl Tcp {
     }
 
     /// A dial for a rail has ended.
-    pub(super) fn on_rail_dialled(&mut self, dial: LinkId, outcome: Result<(Socket, &Admitted), Loss>) {
+    pub(super) fn on_rail_dialled(
+        &mut self,
+        dial: LinkId,
+        outcome: Result<(Socket, &Admitted), Loss>,
+    ) {
         let id = link_of(dial);
         let Some(link) = self.links.get(id) else { return };
         link.dials &= !(1 << (dial.0 >> PLACE));

@@ -248,7 +248,8 @@ impl Tcp {
             rail.input.rest(&mut self.pool);
             (rail.has_ended, cause) = (end.is_some(), cause.or(end));
         }
-        let is_failing = cause.is_some() || link.cause.is_some() || matches!(link.state, State::Broken(_));
+        let is_failing =
+            cause.is_some() || link.cause.is_some() || matches!(link.state, State::Broken(_));
         if total > 0 {
             link.health.has_heard = true;
             link.is_spun |= self.heat.touch(id, true);

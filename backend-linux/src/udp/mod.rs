@@ -61,15 +61,10 @@ impl Udp {
             let inbox = from_raw_parts_mut(memory.span().as_ptr(), calls::INBOX_BYTES);
             (inbox, from_raw_parts_mut(rest.as_ptr().cast(), rest.len()))
         };
-        let links = Datagrams::with_cipher(Sockets::new(settings)?, config, storage, inbox, os::random()?);
+        let links =
+            Datagrams::with_cipher(Sockets::new(settings)?, config, storage, inbox, os::random()?);
         let links = links.map_err(io::Error::other)?;
-        Ok(Self {
-            links,
-            closing: Vec::new(),
-            had_event: false,
-            deadline: None,
-            _memory: memory,
-        })
+        Ok(Self { links, closing: Vec::new(), had_event: false, deadline: None, _memory: memory })
     }
 
     /// Where `port`'s socket may find `address`.
@@ -119,6 +114,10 @@ impl Backend for Udp {
 
     fn reaches(&self, port: PortId, address: &Address) -> Result<(), &'static str> {
         self.places(port, address).map(drop)
+    }
+
+    fn set_linger(&mut self, linger: Duration) {
+        self.links.set_linger(linger.as_nanos().try_into().unwrap_or(u64::MAX));
     }
 
     fn protection(&self, link: LinkId) -> Protection {

@@ -19,9 +19,8 @@ fn fill(node: &mut Node) -> Vec<(u64, Vec<u8>)> {
 
 #[test]
 fn frames_and_segments_of_every_size_arrive_in_order() {
-    for reads_rest in [true, false] {
-        let (mut a, mut b) = pair();
-        b.reads_rest = reads_rest;
+    for start in [Node::new, Node::trusting] {
+        let (mut a, mut b) = join(start(), start());
         let sizes = [0, 1, 8, 100, 4096, 16_383, 16_384, 32_768, 65_508, 65_509, 300_000, 3 << 20];
         let wanted: Vec<_> =
             (0..240).map(|word| (word, pattern(word, sizes[word as usize * 7 % 12]))).collect();
@@ -46,8 +45,6 @@ fn frames_and_segments_of_every_size_arrive_in_order() {
             b.log(LINK).frames.last() == wanted.last()
         });
         assert!(b.log(LINK).frames == wanted);
-        let total: usize = wanted.iter().map(|(_, body)| body.len()).sum();
-        assert_eq!(b.read_directly > total / 2, reads_rest);
     }
 }
 
@@ -108,7 +105,9 @@ fn an_idle_transport_goes_cold_and_its_descriptor_wakes_only_for_a_frame() {
     run([&mut a, &mut b], |[a, b]| {
         b.log(LINK).frames.len() == 51 && !a.tcp.is_hot() && !b.tcp.is_hot()
     });
-    assert_eq!(b.tcp.service(os::now(), false), None);
+    run([&mut a, &mut b], |nodes| {
+        nodes.iter_mut().all(|it| it.tcp.service(os::now(), false).is_none())
+    });
 }
 
 #[test]

@@ -2,5 +2,6 @@
 
 mod admission;
 mod frames;
+mod meddler;
 mod node;
 mod strangers;

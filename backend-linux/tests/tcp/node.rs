@@ -30,8 +30,6 @@ pub struct Node {
     pub identity: Identity,
     pub links: BTreeMap<u32, Log>,
     pub accepts: bool,
-    pub reads_rest: bool,
-    pub read_directly: usize,
 }
 
 #[derive(Default)]
@@ -53,14 +51,7 @@ impl Setup {
         };
         tcp.open_port(PORT, &mut identity).unwrap();
         tcp.publish(PORT, &identity);
-        Node {
-            tcp,
-            identity,
-            links: BTreeMap::new(),
-            accepts: true,
-            reads_rest: true,
-            read_directly: 0,
-        }
+        Node { tcp, identity, links: BTreeMap::new(), accepts: true }
     }
 }
 
@@ -79,6 +70,12 @@ pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
 impl Node {
     pub fn new() -> Self {
         Setup::default().start()
+    }
+
+    pub fn trusting() -> Self {
+        let mut settings = Settings::loopback();
+        settings.trusted = "lo".parse().unwrap();
+        Setup { settings: Some(settings), ..Setup::default() }.start()
     }
 
     pub fn address(&self) -> Address {
@@ -146,14 +143,8 @@ impl Node {
                 "a frame came by a link that is not open"
             );
             let [word, 2, 3] = frame.header.0 else { panic!("{:?} was not sent", frame.header) };
-            let mut body = vec![0; frame.body_len() + if self.reads_rest { frame.rest } else { 0 }];
-            let at = frame.read(&mut body);
-            // SAFETY: `body` outlives the call.
-            let rest = unsafe { Span::new(body.as_mut_ptr(), body.len()) }.skip(at);
-            let link = frame.link;
-            let direct = self.tcp.read_rest(link, rest);
-            self.read_directly += direct;
-            body.truncate(at + direct);
+            let (link, mut body) = (frame.link, vec![0; frame.body_len()]);
+            frame.read(&mut body);
             self.tcp.release(link);
             match log.frames.last_mut() {
                 Some((last, start)) if *last == word => start.extend(body),

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use selvedge_core::Loss;
-use selvedge_core::link::handshake::{Channel, GREETING_BYTES, Handshake, PARAMETER_BYTES};
+use selvedge_core::link::handshake::{Channel, GREETING_BYTES, Handshake, Next, PARAMETER_BYTES};
 
 use crate::node::*;
 
@@ -51,13 +51,14 @@ fn expect_dropped(node: &mut Node, stream: &TcpStream, reason: &str) {
 }
 
 fn handshake_with(node: &Node) -> Handshake {
-    let channel = Channel { private: false, trusted: true };
-    Handshake::dial(&Node::new().identity, channel, [1; 16], &node.address()).unwrap()
+    let channel = Channel { is_trusted: true, ..Channel::UNKNOWN };
+    Handshake::dial(&Node::new().identity, channel, [1; 32], &node.address()).unwrap()
 }
 
-/// A plain socket that has been admitted, having sent its greetings a byte at a time.
-fn admitted(node: &mut Node) -> TcpStream {
-    let (mut stream, mut handshake) = (visit(node), handshake_with(node));
+/// A plain socket that has been admitted, having sent its greetings a byte at a time, and the
+/// number of its first record.
+fn admitted(node: &mut Node) -> (TcpStream, u32) {
+    let (mut stream, mut handshake, mut first) = (visit(node), handshake_with(node), 0);
     while let Some(greeting) = handshake.reply(&[0; PARAMETER_BYTES]) {
         for byte in greeting {
             stream.write_all(&[byte]).unwrap();
@@ -65,9 +66,17 @@ fn admitted(node: &mut Node) -> TcpStream {
         }
         let mut answer = [0; GREETING_BYTES];
         run([node], |_| stream.read_exact(&mut answer).is_ok());
-        handshake.receive(&answer).unwrap();
+        if let Next::Open(peer) = handshake.receive(&answer, || false).unwrap() {
+            first = peer.connection;
+        }
     }
-    stream
+    (stream, first)
+}
+
+/// A record of frames in the clear.
+fn record(first: u32, nth: u32, body: &[u8]) -> Vec<u8> {
+    let words = [1 << 24 | body.len() as u32, first.wrapping_add(nth), first, 0];
+    [&words.map(u32::to_le_bytes).concat(), body].concat()
 }
 
 fn head(length: u32) -> Vec<u8> {
@@ -173,22 +182,31 @@ fn dialling_another_program_fails() {
 }
 
 #[test]
-fn a_length_that_no_frame_can_have_ends_the_link_after_the_frames_before_it() {
-    const SEGMENT: u32 = 1 << 31;
-    for length in [32_769, SEGMENT - 1, SEGMENT, SEGMENT + (1 << 20) + 1, u32::MAX] {
-        let mut b = Node::new();
-        let mut stream = admitted(&mut b);
-        stream.write_all(&[head(2), b"ok".to_vec(), head(length)].concat()).unwrap();
+fn a_length_that_no_frame_or_record_can_have_ends_the_link_after_the_frames_before_it() {
+    for nth in 0..5 {
+        let mut b = Node::trusting();
+        let (mut stream, first) = admitted(&mut b);
+        let bad = [
+            record(first, 1, &head(1)),
+            record(first, 1, &head(u32::MAX)),
+            record(first, 1, &head(0)[..27]),
+            record(first, 1, &[0; 1 << 16])[..16].to_vec(),
+            record(first.wrapping_add(1), 0, &head(0)),
+        ];
+        let good = record(first, 0, &[head(2), b"ok".to_vec()].concat());
+        stream.write_all(&[&good[..], &bad[nth]].concat()).unwrap();
         run([&mut b], |[b]| b.log(LINK).lost == Some(Loss::Nonsense));
         assert_eq!(b.log(LINK).frames, [(1, b"ok".to_vec())]);
     }
 }
 
 #[test]
-fn a_frame_that_trickles_in_is_offered_whole_and_one_cut_short_never() {
-    let mut b = Node::new();
-    let mut stream = admitted(&mut b);
-    for byte in [head(5), b"whole".to_vec(), head(5), b"cut".to_vec()].concat() {
+fn a_record_that_trickles_in_is_offered_whole_and_one_cut_short_never() {
+    let mut b = Node::trusting();
+    let (mut stream, first) = admitted(&mut b);
+    let records =
+        [0, 1].map(|nth| record(first, nth, &[head(5), b"whole".to_vec()].concat())).concat();
+    for &byte in &records[..records.len() - 2] {
         stream.write_all(&[byte]).unwrap();
         b.poll();
         assert!(b.log(LINK).frames.iter().all(|(_, body)| body == b"whole"));

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use selvedge_core::link::handshake::Identity;
 use selvedge_core::transport::{LinkId, PortId};
 use selvedge_core::{Address, Loss};
-use selvedge_linux::{Backend, Protection};
 use selvedge_linux::os::{Interest, Poller};
+use selvedge_linux::{Backend, Protection};
 
 use super::verbs::{ADMISSION, COMPLETIONS, DEVICE, Verbs};
 
@@ -52,8 +52,14 @@ impl Backend for Verbs {
         self.admission.reaches(port, address)
     }
 
+    fn set_linger(&mut self, linger: std::time::Duration) {
+        self.timeouts.linger = linger;
+    }
+
     fn protection(&self, link: LinkId) -> Protection {
-        Protection::of_network(self.connections.open(link).map(|it| self.connections[it].keys.is_some()))
+        Protection::of_network(
+            self.connections.open(link).map(|it| self.connections[it].keys.is_some()),
+        )
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {

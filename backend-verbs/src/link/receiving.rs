@@ -1,7 +1,7 @@
 //! Completions on their way in, and the buffers that go back to the shared receive queue.
 
-use selvedge_core::{Loss, Span};
 use selvedge_core::transport::{Frame, HEADER_BYTES, Header};
+use selvedge_core::{Loss, Span};
 
 use super::connection::Stage;
 use super::inbox::Arrival;
@@ -68,7 +68,9 @@ impl Verbs {
                     return self.fail_pair(queue_pair, None);
                 };
                 let immediate = immediate.unwrap_or_default();
-                let Some(len) = self.unseal(connection, immediate, receive.buffers.span().take(len)) else {
+                let Some(len) =
+                    self.unseal(connection, immediate, receive.buffers.span().take(len))
+                else {
                     self.recycle(receive);
                     return self.on_altered(connection);
                 };

@@ -1,7 +1,7 @@
 //! Whether the user trusts the fabric that a device's port is on.
 
 use std::fs;
-use std::net::{Ipv6Addr, IpAddr};
+use std::net::{IpAddr, Ipv6Addr};
 
 use selvedge_linux::net::{Interfaces, Trusted};
 
@@ -15,12 +15,14 @@ pub(super) fn covers(trusted: &Trusted, device: &Device) -> bool {
     let is_the_ports = |name: &str, ip: IpAddr| match port.ethernet {
         true => ip == gid,
         false => {
-            let file = format!("/sys/class/infiniband/{}/device/net/{name}/dev_port", device.name());
+            let file =
+                format!("/sys/class/infiniband/{}/device/net/{name}/dev_port", device.name());
             fs::read_to_string(file).is_ok_and(|it| it.trim().parse() == Ok(port.number - 1))
         }
     };
     let interfaces = || Interfaces::default().offered().unwrap_or_default().into_iter();
     *trusted != Trusted::default()
         && (trusted.covers(device.name(), gid, gid)
-            || interfaces().any(|it| is_the_ports(&it.name, it.ip) && trusted.covers(&it.name, it.ip, it.ip)))
+            || interfaces()
+                .any(|it| is_the_ports(&it.name, it.ip) && trusted.covers(&it.name, it.ip, it.ip)))
 }

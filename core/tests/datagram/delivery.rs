@@ -40,7 +40,7 @@ fn every_frame_arrives_once_and_in_order_whatever_the_network_does() {
 fn stream(frames: u64, config: Config, faults: Faults) -> (u64, u64) {
     let mut world = World::new(7, 2, config, faults);
     world.dial(0, 1, frames);
-    world.link(0).size = Some(1342);
+    world.link(0).size = Some(1322);
     let time = world.run_until(100 * SECOND, |world| world.received(1) == frames);
     let count = world.wire().log.iter().filter(|packet| packet.bytes.len() == 1400).count();
     (time, count as u64)
@@ -82,11 +82,11 @@ fn the_congestion_window_fills_a_bottleneck_without_flooding_it() {
 fn the_smaller_window_holds() {
     let mut world = World::new(1, 2, roomy(), Faults::default());
     world.config.window = 5;
-    world.nodes[1] = world.boot(1, None);
+    world.nodes[1] = world.boot(1, Some("job"));
     world.dial(0, 1, 0);
     world.run_for(MILLI);
     world.nodes[1].paused = true;
-    (world.link(0).goal, world.link(0).size) = (100, Some(1342));
+    (world.link(0).goal, world.link(0).size) = (100, Some(1322));
     world.run_for(SECOND);
     assert_eq!(world.link(0).sent, 5);
 }
@@ -98,7 +98,7 @@ fn the_widest_window_has_1024_datagrams_under_way() {
     let mut world = World::new(1, 2, config, Faults::default());
     // The congestion window must grow first.
     world.dial(0, 1, 5000);
-    world.link(0).size = Some(1342);
+    world.link(0).size = Some(1322);
     world.run_until(SECOND, |world| world.received(1) == 5000);
     world.run_for(MILLI);
     (world.nodes[1].paused, world.link(0).goal) = (true, 7000);
@@ -113,8 +113,8 @@ fn small_frames_share_datagrams_and_replies_carry_the_acknowledgements() {
     world.wire().log.clear();
     for round in 1..=10 {
         for side in 0..2 {
-            (world.link(side).goal, world.link(side).size) = (40 * round, Some(8));
-            world.run_until(MILLI, |world| world.received(1 - side) == 40 * round);
+            (world.link(side).goal, world.link(side).size) = (39 * round, Some(8));
+            world.run_until(MILLI, |world| world.received(1 - side) == 39 * round);
         }
     }
     assert_eq!(world.wire().log.len(), 20);
@@ -141,4 +141,20 @@ fn the_same_seed_gives_the_same_datagrams() {
         Vec::from_iter(world.wire().log.drain(..).map(|packet| packet.bytes))
     };
     assert!(run() == run());
+}
+
+#[test]
+fn late_datagrams_are_not_taken_for_lost_ones() {
+    let time = |late| {
+        let (delay, bottleneck) = (50 * MICRO, Some((20 * MICRO, 200)));
+        let mut config = roomy();
+        (config.window, config.send_buffers, config.reorder_buffers) = (512, 1024, 1024);
+        let mut world =
+            World::new(1, 2, config, Faults { delay, bottleneck, late, ..Faults::default() });
+        world.dial(0, 1, 20_000);
+        world.link(0).size = Some(1300);
+        world.run_until(60 * SECOND, |world| world.received(1) == 20_000)
+    };
+    let (orderly, reordered) = (time((0, 0)), time((1, 2 * MILLI)));
+    assert!(reordered < orderly * 5 / 4, "{reordered} ns against {orderly}");
 }

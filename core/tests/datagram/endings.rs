@@ -48,7 +48,7 @@ fn closing_at_any_moment_of_the_handshake_leaves_nothing_open() {
         let mut world = World::pair(0);
         world.run_for(micros * MICRO);
         world.nodes[0].close(0);
-        world.run_for(MILLI);
+        world.run_for(SECOND);
         assert!(all_lost(&world), "after {micros} µs");
         let now = world.now();
         assert_eq!(world.nodes[0].transport.tick(now), None);
@@ -129,7 +129,7 @@ fn an_idle_peer_that_dies_is_noticed_by_the_next_keep_alive() {
     let mut world = open_pair();
     world.wire().faults.icmp = true;
     world.nodes[1].dead = true;
-    world.run_for(2 * SECOND);
+    world.run_for(2500 * MILLI);
     assert_eq!(world.link(0).lost, Some(Loss::HungUp));
 }
 
@@ -138,7 +138,7 @@ fn a_restart_ends_the_old_link_and_its_datagrams_never_enter_the_new_one() {
     let mut world = open_pair();
     world.nodes[1] = world.boot(1, Some("job"));
     world.link(0).goal = 20;
-    world.run_until(MILLI, all_lost);
+    world.run_until(250 * MILLI, all_lost);
     assert_eq!(world.link(0).lost, Some(Loss::HungUp));
     // The new connection has the same slots as the old one.
     let stale = std::mem::take(&mut world.wire().log);

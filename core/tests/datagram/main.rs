@@ -4,4 +4,5 @@ mod admission;
 mod bad_input;
 mod delivery;
 mod endings;
+mod sealing;
 mod world;

@@ -52,6 +52,8 @@ pub struct Faults {
     pub full: u64,
     pub delay: u64,
     pub jitter: u64,
+    /// The chance that a datagram is late, and by how much.
+    pub late: (u64, u64),
     /// Longer datagrams vanish.
     pub mtu: Option<usize>,
     /// A bottleneck before each node: the time that one datagram takes, and how many may queue.
@@ -72,6 +74,7 @@ pub struct Wire {
     pub now: u64,
     pub dice: Dice,
     pub faults: Faults,
+    pub is_trusted: bool,
     /// Nodes that can neither send nor receive.
     pub cut: Vec<usize>,
     /// Everything that was sent, before any fault.
@@ -111,6 +114,8 @@ impl Wire {
             let at = self.dice.below(packet.bytes.len() as u64) as usize;
             packet.bytes[at] ^= 1 + self.dice.below(255) as u8;
         }
+        leaves +=
+            if faults.late.0 > 0 && self.dice.percent(faults.late.0) { faults.late.1 } else { 0 };
         let at = leaves + faults.delay + self.dice.below(faults.jitter);
         self.inject(at, packet);
     }
@@ -148,6 +153,10 @@ impl Network for Socket {
         Some(arrival)
     }
 
+    fn is_trusted(&self, _: PortId, _: SocketAddr) -> bool {
+        self.wire.borrow().is_trusted
+    }
+
     fn discarded(&mut self, _: SocketAddr, why: Discard) {
         self.discards.push(why);
     }
@@ -170,7 +179,7 @@ pub struct Link {
     blocked: bool,
 }
 
-fn body_of(number: u64, len: usize) -> Vec<u8> {
+pub fn body_of(number: u64, len: usize) -> Vec<u8> {
     (0..len).map(|at| (number as u8).wrapping_mul(31).wrapping_add(at as u8)).collect()
 }
 
@@ -259,7 +268,7 @@ impl Node {
             Event::Opened { link, address, traits } => {
                 let link = &mut self.links[link.0 as usize];
                 assert!(link.peer.is_none() && link.lost.is_none() && !link.closed);
-                assert!(traits.frame_limit >= 1342 && !traits.early && !traits.arrives_on_send);
+                assert!(traits.frame_limit >= 1322 && !traits.early && !traits.arrives_on_send);
                 link.peer = address.life();
             }
             Event::Writable(link) => self.links[link.0 as usize].blocked = false,
@@ -276,13 +285,13 @@ impl Node {
             return;
         }
         while link.sent < link.goal && !link.blocked {
-            let sizes = [0, 8, 8, dice.below(200) as usize, dice.below(1343) as usize, 1342, 3000];
+            let sizes = [0, 8, 8, dice.below(200) as usize, dice.below(1323) as usize, 1322, 3000];
             let len = link.size.unwrap_or(sizes[dice.below(7) as usize]);
             let mut body = body_of(link.sent, len);
             // SAFETY: `body` outlives the calls below.
             let span = unsafe { Span::new(body.as_mut_ptr(), len) };
-            let header = Header([link.sent, len as u64, (len > 1342).into()]);
-            link.blocked = !if len > 1342 {
+            let header = Header([link.sent, len as u64, (len > 1322).into()]);
+            link.blocked = !if len > 1322 {
                 self.transport.send_segment(id, header, span) > 0
             } else {
                 let (prefix, spans) = (&body_of(link.sent, len / 3), &[span.skip(len / 3)]);
@@ -309,6 +318,7 @@ pub fn roomy() -> Config {
     let mut config = Config::new(8);
     (config.link_ids, config.window) = (256, 128);
     (config.send_buffers, config.reorder_buffers) = (256, 256);
+    config.batch = 8;
     config
 }
 
@@ -318,6 +328,7 @@ impl World {
             now: SECOND,
             dice: Dice::new(seed),
             faults: Faults { delay: faults.delay.max(20 * MICRO), ..faults },
+            is_trusted: false,
             cut: Vec::new(),
             log: Vec::new(),
             flying: BTreeMap::new(),
@@ -346,7 +357,8 @@ impl World {
         let identity = Identity {
             life,
             well_known: Some(socket.into()),
-            job_key: key.map(|key| JobKey::new(key.as_bytes())),
+            job_key: key
+                .map(|key| JobKey::from_random([key.bytes().fold(0, u8::wrapping_add); 32])),
         };
         let network =
             Socket { node, wire: self.wire.clone(), queue: VecDeque::new(), discards: Vec::new() };

@@ -68,6 +68,9 @@ impl World {
                 side.attempt = Some(((at, self.numbers), Message::Hello));
                 self.flying.extend(side.attempt);
                 connector.greeted();
+                if self.medium == Medium::Local {
+                    connector.proved();
+                }
             }
             _ if self.medium == Medium::Datagram => self.flying.extend(side.attempt),
             _ => {}

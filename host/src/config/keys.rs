@@ -41,7 +41,9 @@ pub(super) fn from_file(path: &Path) -> Result<JobKey, String> {
     let key = unquoted(&text);
     let is_assignment = key.to_uppercase().contains("SELVEDGE_KEY");
     if text.len() > LONGEST_FILE || key.contains(['\n', '\r', '\0']) || is_assignment {
-        return Err("the file must hold the key alone, on one line, as `selvedge keygen` writes it".into());
+        return Err(
+            "the file must hold the key alone, on one line, as `selvedge keygen` writes it".into(),
+        );
     }
     if mode & 0o004 != 0 {
         report!("every user may read the key in {}: run `chmod 600` on it", path.display());

@@ -42,7 +42,7 @@ pub struct Config {
     /// name or port, and is needed beside an exact address.
     pub key: Option<JobKey>,
     /// The file that it was read from.
-    key_file: Option<std::path::PathBuf>,
+    pub(crate) key_file: Option<std::path::PathBuf>,
     /// Shared memory.
     pub shm: shm::Settings,
     /// The interfaces and ports that sockets use, and the networks that are trusted.
@@ -96,7 +96,8 @@ impl Config {
             }
         }
         if keys.first() != keys.last() {
-            let why = format_args!("{prefix}KEY and {prefix}KEY_FILE give different keys: unset one");
+            let why =
+                format_args!("{prefix}KEY and {prefix}KEY_FILE give different keys: unset one");
             return Err(Error::new(ErrorKind::BadSetting, why));
         }
         if self.log != Some(LevelFilter::Off) {

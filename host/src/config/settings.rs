@@ -28,7 +28,11 @@ impl Setting {
 
     pub(super) fn apply(&self, config: &mut Config, variable: &str, text: &str) -> Result<()> {
         (self.read)(config, values::unquoted(text)).map_err(|reason| {
-            let shown = if self.name == "key" { "(set)" } else { text.trim_start_matches('\u{feff}').trim() };
+            let shown = if self.name == "key" {
+                "(set)"
+            } else {
+                text.trim_start_matches('\u{feff}').trim()
+            };
             Error::new(ErrorKind::BadSetting, format_args!("{variable}={shown}: {reason}"))
         })?;
         config.given.insert(self.name);

@@ -16,7 +16,7 @@ use selvedge_linux::os::{self, Origin, Poller};
 
 use super::storage::Engine;
 use crate::inspect::{self, Stalls, Watchdog};
-use crate::transports::{where_to_listen, Caller, Transports};
+use crate::transports::{Caller, Transports, where_to_listen};
 use crate::wait::Pacer;
 use crate::{
     Address, Change, Claim, Config, CounterId, EndpointId, Error, ErrorKind, Misuse, Object, OpId,
@@ -197,6 +197,10 @@ impl Domain {
     /// The exact address of an enabled endpoint. Whoever has it can connect.
     pub fn address(&self, endpoint: EndpointId) -> Result<Address, ErrorKind> {
         self.endpoints[self.place(endpoint)?].address.ok_or(ErrorKind::Invalid(Misuse::NotEnabled))
+    }
+
+    pub(super) fn set_linger(&mut self, linger: Duration) {
+        self.transports.set_linger(linger);
     }
 
     /// The transport that carries an endpoint's work to a peer, once there has been some.

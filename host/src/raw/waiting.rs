@@ -1,7 +1,7 @@
 //! Waiting on a domain that one thread has to itself, and the raw domain's calls that do.
 
 use std::ops::Deref;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use self::sealed::Key;
 use super::domain::Domain;
@@ -67,16 +67,21 @@ impl Domain {
     /// `report` is set, and silently otherwise.
     ///
     /// It then takes its buffers back, even from a peer that is stopped in the middle of a copy,
-    /// and waits as long again for completed sends to leave. Only a peer or a transport that
+    /// and gives completed sends the rest of that time to leave. Only a peer or a transport that
     /// breaks its protocol can leave [`is_released`](Self::is_released) false.
     pub fn close_endpoint(&mut self, endpoint: EndpointId, report: bool) -> Result<(), ErrorKind> {
         self.name(endpoint)?;
-        let linger = Some(self.config().timeouts.linger);
-        until(self, linger, |this| this.is_flushed(endpoint).then_some(()));
-        self.abort_endpoint(endpoint, report)?;
-        let patience = Some(self.close_patience());
-        until(self, patience, |this| (this.is_inherited() || this.is_gone(endpoint)).then_some(()));
-        Ok(())
+        let (linger, began) = (self.config().timeouts.linger, Instant::now());
+        until(self, Some(linger), |this| this.is_flushed(endpoint).then_some(()));
+        // A healthy peer still needs a moment, however long another has taken.
+        self.set_linger(linger.saturating_sub(began.elapsed()).max(linger / 10));
+        let aborted = self.abort_endpoint(endpoint, report);
+        if aborted.is_ok() {
+            let is_gone = |this: &mut Self| this.is_inherited() || this.is_gone(endpoint);
+            until(self, Some(self.close_patience()), |this| is_gone(this).then_some(()));
+        }
+        self.set_linger(linger);
+        aborted
     }
 
     /// Removes a region. Once this returns, no peer touches its memory again.

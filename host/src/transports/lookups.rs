@@ -142,9 +142,13 @@ impl Lookups {
     }
 
     fn take_answer(&mut self, link: u32, serial: u64, answer: io::Result<Address>, now: u64) {
-        let Some(lookup) = self.by_link.get_mut(&link).filter(|it| it.serial == serial) else { return };
+        let Some(lookup) = self.by_link.get_mut(&link).filter(|it| it.serial == serial) else {
+            return;
+        };
         self.events.push_back(match answer {
-            Ok(address) => Event::Opened { link: LinkId(link), address, traits: LinkTraits::new(0, 0) },
+            Ok(address) => {
+                Event::Opened { link: LinkId(link), address, traits: LinkTraits::new(0, 0) }
+            }
             Err(error) if now < lookup.until => {
                 lookup.failure = Some(error);
                 return self.retries.push_back((now + RETRY, link, serial));
@@ -220,10 +224,19 @@ impl Backend for Lookups {
 
 // SAFETY: it is given no memory.
 unsafe impl Connect for Lookups {
-    fn connect(&mut self, link: LinkId, _: PortId, address: &Address) -> Result<Option<LinkTraits>, Loss> {
+    fn connect(
+        &mut self,
+        link: LinkId,
+        _: PortId,
+        address: &Address,
+    ) -> Result<Option<LinkTraits>, Loss> {
         self.serial += 1;
-        let until = os::now().saturating_add(self.patience.as_nanos().try_into().unwrap_or(u64::MAX));
-        self.by_link.insert(link.0, Lookup { address: *address, serial: self.serial, until, failure: None });
+        let until =
+            os::now().saturating_add(self.patience.as_nanos().try_into().unwrap_or(u64::MAX));
+        self.by_link.insert(
+            link.0,
+            Lookup { address: *address, serial: self.serial, until, failure: None },
+        );
         self.ask(link.0, self.serial);
         Ok(None)
     }

@@ -147,7 +147,8 @@ impl Transports {
         assert!(self.preferred.len() < 30, "a domain takes at most 30 transports");
         let name = backend.name();
         let number = self.number(backend);
-        self.preferred.push(number.map_err(|it| Error::system(format_args!("cannot use {name}"), &it))?);
+        self.preferred
+            .push(number.map_err(|it| Error::system(format_args!("cannot use {name}"), &it))?);
         Ok(())
     }
 
@@ -191,6 +192,10 @@ impl Transports {
 
     fn numbers(&self) -> impl Iterator<Item = Number> + use<> {
         0..=self.others.len() as Number
+    }
+
+    pub(crate) fn set_linger(&mut self, linger: Duration) {
+        self.others.iter_mut().for_each(|backend| backend.set_linger(linger));
     }
 
     /// Decides whom the next polls ask.

@@ -146,7 +146,12 @@ impl Transports {
         started
     }
 
-    fn look_up(&mut self, link: LinkId, port: PortId, address: &Address) -> Result<Option<LinkTraits>, Loss> {
+    fn look_up(
+        &mut self,
+        link: LinkId,
+        port: PortId,
+        address: &Address,
+    ) -> Result<Option<LinkTraits>, Loss> {
         let number = self.lookups().map_err(|error| os::loss_of(&error))?;
         let choice = &mut self.choices[link.0 as usize];
         (choice.number, choice.open_to_change) = (number, true);

@@ -122,7 +122,8 @@ impl Format {
         if let Some(mut address) = written {
             if self != Self::Native || flags & FI_SOURCE != 0 {
                 address = selvedge::resolve(&address).map_err(|_| Errno(FI_EADDRNOTAVAIL))?;
-                address = if let Form::Socket(first) = address.form() { first.into() } else { address };
+                address =
+                    if let Form::Socket(first) = address.form() { first.into() } else { address };
             }
             let fits = |address: &Address| {
                 self.decode(Ptr::to(self.encode(address).as_ptr())) == Ok(*address)

@@ -17,6 +17,7 @@ pub mod dice;
 mod model;
 pub mod net;
 mod plan;
+pub mod resumption;
 pub mod rig;
 pub mod targets;
 mod watchdog;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use bumpalo::Bump;
 use selvedge_sim::dice::Dice;
-use selvedge_sim::{TRACING, Tally, Watchdog, simulate};
+use selvedge_sim::{TRACING, Tally, Watchdog, resumption, simulate};
 
 /// A run stops after this many failures.
 const ENOUGH: u32 = 12;
@@ -27,7 +27,13 @@ fn main() -> ExitCode {
     let (mut arena, mut tally, mut passed, mut failed) = (Bump::new(), Tally::default(), 0, 0);
     for seed in (0..count).map(|nth| first.wrapping_add(nth)) {
         watchdog.begin(seed);
-        match catch_unwind(AssertUnwindSafe(|| simulate(&mut arena, Dice::new(seed)))) {
+        let run = || {
+            if seed.is_multiple_of(8) {
+                resumption::resume(Dice::new(seed));
+            }
+            simulate(&mut arena, Dice::new(seed))
+        };
+        match catch_unwind(AssertUnwindSafe(run)) {
             Ok(more) => {
                 tally += more;
                 passed += 1;

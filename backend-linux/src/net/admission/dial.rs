@@ -166,7 +166,8 @@ impl Admission {
         let (address, patience) = (*connector.address(), left.clamp(LEAST_PATIENCE, most));
         // If this process came back to the last attempt too late, it would be as late again.
         let prompt = matches!(attempt.setback, Some(Setback::Busy | Setback::Dropped(_)));
-        let channel = Channel { is_rail: attempt.rail.is_some(), host: own.host, ..Channel::UNKNOWN };
+        let channel =
+            Channel { is_rail: attempt.rail.is_some(), host: own.host, ..Channel::UNKNOWN };
         let side = (&own.identity, channel, &self.settings.trusted);
         let course = Course {
             places: &attempt.places,
@@ -190,7 +191,9 @@ impl Admission {
                 connector.proved();
                 return Ok(());
             }
-            Progress::Open(won) => Outcome::Open { link, port, socket: won.0.finish()?, peer: won.1 },
+            Progress::Open(won) => {
+                Outcome::Open { link, port, socket: won.0.finish()?, peer: won.1 }
+            }
             Progress::Referred(holder) => Outcome::Referred(link, holder),
         };
         self.dials.remove(link.0);

@@ -139,7 +139,8 @@ impl Admission {
         self.poller.add(&listener, LISTENER | u64::from(port.0), Interest::Read)?;
         // Transports open a port in order of preference.
         let (identity, host) = (*identity, identity.life.host);
-        self.ports.insert(port.0, Port { listener, ips, is_picky, identity, host, paused_until: None });
+        self.ports
+            .insert(port.0, Port { listener, ips, is_picky, identity, host, paused_until: None });
         Ok(())
     }
 
@@ -182,7 +183,9 @@ impl Admission {
         }
         let before = self.outcomes.len();
         self.outcomes.retain(|outcome| match outcome {
-            Outcome::Open { link: other, .. } | Outcome::Failed(other, _) | Outcome::Referred(other, _) => *other != link,
+            Outcome::Open { link: other, .. }
+            | Outcome::Failed(other, _)
+            | Outcome::Referred(other, _) => *other != link,
             Outcome::Knock { .. } => true,
         });
         self.outcomes.len() != before

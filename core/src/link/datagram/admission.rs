@@ -13,11 +13,11 @@ use super::wire::{Earlier, Kind, Route, Terms};
 use super::{Datagrams, Discard, NONE, Network};
 use crate::address::{Address, Form};
 use crate::error::Loss;
-use crate::link::seal::Cipher;
 use crate::link::connector::{Connector, Crossing, Medium, Setback};
 use crate::link::handshake::{
     Admitted, Channel, Greeting, Handshake, Identity, Next, Refusal, sender_of,
 };
+use crate::link::seal::Cipher;
 use crate::transport::{Event, LinkId, PortId};
 
 impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
@@ -252,8 +252,9 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
         let terms = Terms::parse(&admitted.parameters);
         if state == State::Dialling {
             // Or a late proof of the dropped attempt would open a link that the peer lacks.
-            let dropped =
-                |it: &Connection<C>| it.state == State::Stranger && Some(it.attempt) == terms.dropped;
+            let dropped = |it: &Connection<C>| {
+                it.state == State::Stranger && Some(it.attempt) == terms.dropped
+            };
             if let Some(stranger) = self.find(route.port, Some(admitted.life.id), dropped) {
                 self.vacate(stranger);
             }

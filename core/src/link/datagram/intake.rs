@@ -5,9 +5,9 @@ use super::doubt::Doubt;
 use super::wire::{self, Kind, PREAMBLE_BYTES, Preamble, Route};
 use super::{Arrival, Datagrams, Discard, NONE, Network, Reading, receiver};
 use crate::error::Loss;
-use crate::link::seal::{Age, Cipher};
 use crate::link::connector::Setback;
 use crate::link::handshake::Greeting;
+use crate::link::seal::{Age, Cipher};
 use crate::memory::Span;
 use crate::transport::Frame;
 
@@ -144,7 +144,8 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
         let (sender, is_data) = (&mut connection.sender, preamble.kind == Kind::Data);
         let (bits, probes) = (if is_data { &[] } else { payload }, connection.retries);
         let acknowledged = sender.acknowledge(pool, preamble.receipt, bits, probes, self.now);
-        let Some(progress) = acknowledged.ok().filter(|_| payload.len() <= wire::PAYLOAD_BYTES) else {
+        let Some(progress) = acknowledged.ok().filter(|_| payload.len() <= wire::PAYLOAD_BYTES)
+        else {
             return self.reject(slot);
         };
         if !is_data {
@@ -199,7 +200,9 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
             }
             (Kind::Hello | Kind::Proof, Some(it)) => self.on_caller(preamble.kind, back, it),
             (Kind::Answer, Some(it)) if is_dialling => self.on_answer(back, it),
-            (Kind::Refusal, _) if is_dialling => self.fail_at(slot, back.peer, Setback::Fatal(reason)),
+            (Kind::Refusal, _) if is_dialling => {
+                self.fail_at(slot, back.peer, Setback::Fatal(reason))
+            }
             (Kind::Answer | Kind::Refusal, _) => {}
             (Kind::Data | Kind::Ack, _) => {
                 // The listener's first frames can overtake its welcome.
@@ -245,7 +248,10 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
     /// Something that is not sealed says that the peer has no such connection.
     fn on_hint(&mut self, slot: u32) {
         let connection = &mut self.connections[slot];
-        if connection.keys.is_none() || !connection.state.carries_frames() || connection.doubt.hint() {
+        if connection.keys.is_none()
+            || !connection.state.carries_frames()
+            || connection.doubt.hint()
+        {
             return self.lose(slot, Loss::HungUp);
         }
         self.timed.push(slot);

@@ -118,7 +118,13 @@ impl<'a, N: Network, C: Cipher> Datagrams<'a, N, C> {
         }
         let (arena, slots) = (&mut Arena::new(storage, 0), config.slots());
         Ok(Self {
-            pool: Pool::new(arena, config.buffers(), config.batch(), config.send_buffers, config.reorder_buffers)?,
+            pool: Pool::new(
+                arena,
+                config.buffers(),
+                config.batch(),
+                config.send_buffers,
+                config.reorder_buffers,
+            )?,
             ports: Table::carve(arena, config.ports)?,
             connections: Table::carve(arena, slots)?,
             slots: Table::carve(arena, config.link_ids)?,
@@ -184,6 +190,11 @@ impl<'a, N: Network, C: Cipher> Datagrams<'a, N, C> {
             || self.admitted.is_some()
             || !self.dirty.is_empty()
             || !self.notices.is_empty()
+    }
+
+    /// Changes [`Config::linger`] for the links that are closed from now on.
+    pub fn set_linger(&mut self, linger: u64) {
+        self.config.linger = linger;
     }
 
     /// Whether an open link's traffic is encrypted.

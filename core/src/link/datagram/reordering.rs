@@ -47,6 +47,7 @@ impl Reordering {
 
     /// A cut was needless.
     pub fn widen(&mut self) {
-        (self.patience, self.cuts) = ((2 * self.patience).clamp(FIRST_PATIENCE, LONGEST_PATIENCE), 0);
+        (self.patience, self.cuts) =
+            ((2 * self.patience).clamp(FIRST_PATIENCE, LONGEST_PATIENCE), 0);
     }
 }

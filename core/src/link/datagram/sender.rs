@@ -6,7 +6,9 @@
 use super::pace::{Congestion, RoundTrip};
 use super::pool::{Chain, Pool};
 use super::reordering::Reordering;
-use super::wire::{DATAGRAM_BYTES, FILLED_BYTES, Kind, PREAMBLE_BYTES, Preamble, Receipt, Route, precedes};
+use super::wire::{
+    DATAGRAM_BYTES, FILLED_BYTES, Kind, PREAMBLE_BYTES, Preamble, Receipt, Route, precedes,
+};
 use super::{BATCH, NONE, Network};
 use crate::link::seal::{Cipher, Keys};
 use crate::memory::Span;
@@ -141,7 +143,8 @@ impl Sender {
             self.seal(pool, network, keys.as_deref_mut(), preamble, batch);
             let mut datagrams = [&[][..]; BATCH];
             for ((nth, datagram), &(index, len)) in (0..).zip(&mut datagrams).zip(&*batch) {
-                let place = if keys.is_some() { &pool.outbox[nth][..] } else { &pool.buffers[index].bytes };
+                let place =
+                    if keys.is_some() { &pool.outbox[nth][..] } else { &pool.buffers[index].bytes };
                 *datagram = &place[..len.into()];
             }
             let taken =
@@ -175,7 +178,8 @@ impl Sender {
             serial = serial.wrapping_add(1);
             urgent |= buffer.repeated;
             let (len, next) = (usize::from(buffer.len), buffer.next);
-            let preamble = Preamble { sequence: buffer.sequence, serial, urgent: urgent && at == last, ..all };
+            let preamble =
+                Preamble { sequence: buffer.sequence, serial, urgent: urgent && at == last, ..all };
             let mut room = &mut buffer.bytes[..];
             if keys.is_some() {
                 if pool.outbox.len() as usize == at {
@@ -319,9 +323,21 @@ mod tests {
                 sender.extend(pool, 1, 1).unwrap().write(&[numbers.next().unwrap()]);
             }
             let mut sent = Sent(Vec::new());
-            if !sender.transmit(pool, &mut sent, (&route, None::<&mut Keys<Portable>>), Receipt::default(), false) {
+            if !sender.transmit(
+                pool,
+                &mut sent,
+                (&route, None::<&mut Keys<Portable>>),
+                Receipt::default(),
+                false,
+            ) {
                 sender.probe(pool);
-                sender.transmit(pool, &mut sent, (&route, None::<&mut Keys<Portable>>), Receipt::default(), true);
+                sender.transmit(
+                    pool,
+                    &mut sent,
+                    (&route, None::<&mut Keys<Portable>>),
+                    Receipt::default(),
+                    true,
+                );
             }
             for datagram in sent.0 {
                 let (preamble, payload) = (Preamble::parse(&datagram), &datagram[PREAMBLE_BYTES..]);

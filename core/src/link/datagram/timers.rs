@@ -5,8 +5,8 @@
 use super::connection::{State, Timer};
 use super::{Datagrams, Discard, Network};
 use crate::error::Loss;
-use crate::link::seal::Cipher;
 use crate::link::connector::Setback;
+use crate::link::seal::Cipher;
 
 /// The longest wait between two greetings.
 const LONGEST_REDIAL: u32 = 250_000_000;
@@ -86,7 +86,9 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
         let (now, connection) = (self.now, &mut self.connections[slot]);
         let is_calling = connection.is_calling();
         let patience = match (connection.state, &mut connection.connector) {
-            (State::Vacant | State::Stranger | State::Lost(_) | State::Referred, _) => return u64::MAX,
+            (State::Vacant | State::Stranger | State::Lost(_) | State::Referred, _) => {
+                return u64::MAX;
+            }
             (State::Draining, _) => connection.linger.deadline(now),
             (_, Some(connector)) if is_calling => connector.deadline(now),
             _ => u64::MAX,

@@ -62,8 +62,14 @@ pub struct Channel {
 
 impl Channel {
     /// One of which nothing is known.
-    pub const UNKNOWN: Self =
-        Self { vouched: None, is_foreign: false, is_trusted: false, is_rail: false, host: 0, holder: 0 };
+    pub const UNKNOWN: Self = Self {
+        vouched: None,
+        is_foreign: false,
+        is_trusted: false,
+        is_rail: false,
+        host: 0,
+        holder: 0,
+    };
 }
 
 /// Why a greeting was refused.

@@ -58,7 +58,7 @@ fn each_side_learns_the_other_and_no_token_or_parameter_is_sent_in_clear() {
         assert_eq!((a.secrets.send, a.secrets.receive), (b.secrets.receive, b.secrets.send));
         assert_eq!(a.secrets.send == a.secrets.receive, channel == LOCAL);
         assert_eq!(a.parameters[0] as usize, 0xe0 + greetings - 1);
-        let clear = |bytes: &[u8]| bytes[0] != 0 && bytes.iter().all(|&byte| byte == bytes[0]);
+        let clear = |bytes: &[u8]| bytes[0] > 0x80 && bytes.iter().all(|&byte| byte == bytes[0]);
         assert!(!said.concat().windows(8).any(clear));
     }
 }

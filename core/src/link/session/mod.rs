@@ -309,7 +309,8 @@ impl<P: DerefMut<Target = [u8]>, C: Cipher> Session<P, C> {
             keys.open(head.count, start, body, tag).ok_or(Fault::Altered)?;
         }
         self.acknowledge(head.ack, store)?;
-        let (Head { kind, sequence, is_urgent, .. }, body) = (head, HEAD_BYTES..HEAD_BYTES + head.len);
+        let (Head { kind, sequence, is_urgent, .. }, body) =
+            (head, HEAD_BYTES..HEAD_BYTES + head.len);
         Ok(Intake::Whole(Record { kind, body, len, sequence, is_urgent }))
     }
 

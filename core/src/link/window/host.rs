@@ -92,7 +92,9 @@ impl Side for Host {
         }
         // A card that welcomes and then hangs up may have sent frames in between.
         let verdict = loss_for(lane.part.load(VERDICT));
-        if calling && let Ok(Next::Open(card)) = call.handshake.receive(&lane.part.get(WELCOME), || true) {
+        if calling
+            && let Ok(Next::Open(card)) = call.handshake.receive(&lane.part.get(WELCOME), || true)
+        {
             lane.state = State::Open;
             let (link, traits) = (lane.link, lane.traits());
             return Some(Event::Opened { link, address: card.life.into(), traits });

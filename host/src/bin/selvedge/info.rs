@@ -45,7 +45,11 @@ impl Network {
             Self { name: it.name, address: Some(it.ip.to_string()), trusted }
         });
         let device = Verbs::open(verbs, Role::Verbs, network.clone(), *timeouts).ok();
-        let device = device.map(|it| Self { name: it.device().name().into(), address: None, trusted: it.is_trusted() });
+        let device = device.map(|it| Self {
+            name: it.device().name().into(),
+            address: None,
+            trusted: it.is_trusted(),
+        });
         offered.chain(device).collect()
     }
 }
@@ -135,7 +139,8 @@ impl Report {
         say("\nNetworks")?;
         for Network { name, address, trusted } in &self.networks {
             let name = format!("{name} {}", address.as_deref().unwrap_or("(RDMA)"));
-            let how = if *trusted { "in the clear, where the peer trusts it too" } else { "encrypted" };
+            let how =
+                if *trusted { "in the clear, where the peer trusts it too" } else { "encrypted" };
             say(format_args!("  {name:<26} {how}"))?;
         }
         say("\nShared memory")?;

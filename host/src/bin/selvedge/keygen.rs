@@ -15,8 +15,13 @@ pub fn run(args: &Keygen) -> Result {
     let file = File::options().write(true).create_new(true).mode(0o600).open(path);
     let written = file.and_then(|mut file| writeln!(file, "{}", key.reveal()).and(file.sync_all()));
     written.map_err(|error| match error.kind() {
-        ErrorKind::AlreadyExists => format!("{} exists: to replace a key, remove it first", path.display()),
+        ErrorKind::AlreadyExists => {
+            format!("{} exists: to replace a key, remove it first", path.display())
+        }
         _ => format!("cannot write {}: {error}", path.display()),
     })?;
-    say(format_args!("wrote {}: copy it to each host, and name it in SELVEDGE_KEY_FILE", path.display()))
+    say(format_args!(
+        "wrote {}: copy it to each host, and name it in SELVEDGE_KEY_FILE",
+        path.display()
+    ))
 }

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use selvedge::{Address, Config, Endpoint, ErrorKind, Key, PeerId, Range, Request, Route, TransportKind};
+use selvedge::{
+    Address, Config, Endpoint, ErrorKind, Key, PeerId, Range, Request, Route, TransportKind,
+};
 use selvedge_linux::net::{self, Role};
 
 use crate::cli::Ping;

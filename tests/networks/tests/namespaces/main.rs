@@ -1,7 +1,9 @@
 //! TCP and UDP between network namespaces. Whatever the network does, every message arrives once
-//! and in order, or its operation fails. Shared memory between users is here too, since it needs root.
+//! and in order, or its operation fails. Admission between users is here too, since it needs root.
 
+mod capture;
 mod faults;
+mod rails;
 mod rig;
 mod topology;
 mod users;

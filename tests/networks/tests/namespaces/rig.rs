@@ -50,6 +50,20 @@ impl Host {
         self.command("ip", words)
     }
 
+    /// Limits how fast an interface sends.
+    pub fn limit(&self, name: &str, rate: &str) {
+        self.command(
+            "tc",
+            &format!("qdisc add dev {name} root tbf rate {rate} burst 64k latency 20ms"),
+        );
+    }
+
+    pub fn bytes_sent(&self, name: &str) -> u64 {
+        let table = self.run(|| std::fs::read_to_string("/proc/thread-self/net/dev")).unwrap();
+        let line = table.lines().find_map(|it| it.trim().strip_prefix(name)?.strip_prefix(':'));
+        line.unwrap().split_whitespace().nth(8).unwrap().parse().unwrap()
+    }
+
     fn nft(&self, words: &str) -> String {
         self.command("nft", words)
     }

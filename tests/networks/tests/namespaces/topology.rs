@@ -1,14 +1,16 @@
 //! Several networks, firewalls and IPv6.
 
-use selvedge::{ErrorKind, Loss, PeerId};
-use selvedge_networks::{Traffic, exchange};
+use selvedge::{Endpoint, ErrorKind, Loss, PeerId};
+use selvedge_networks::{Traffic, config, exchange};
 
 use crate::rig::{Host, Node, both, cable, pair, two_hosts};
 
 crate::on_each_transport!(
-    unreachable_network_is_named_and_the_setting_avoids_it,
+    unreachable_network_is_passed_over_or_else_named,
     link_that_is_down_is_named_and_works_once_it_is_up,
-    container_bridge_is_skipped_by_default,
+    no_name_or_shared_address_of_an_interface_keeps_hosts_apart,
+    either_family_is_enough_where_both_are_offered,
+    interface_that_is_left_out_admits_nobody,
     ipv6_alone_is_enough,
     firewall_needs_to_open_only_the_range_of_ports,
     well_known_port_admits_another_host_only_with_the_key,
@@ -29,14 +31,14 @@ fn two_networks() -> [Host; 2] {
     hosts
 }
 
-fn unreachable_network_is_named_and_the_setting_avoids_it(transport: &str) {
+fn unreachable_network_is_passed_over_or_else_named(transport: &str) {
     let hosts = two_networks();
-    let brief = [("transports", transport), ("peer_timeout", "1s"), ("connect_timeout", "1s")];
+    let brief = [("transports", transport), ("peer_timeout", "1s"), ("iface", "eth0")];
     let [mut a, _b] = pair(&hosts, &brief);
     let error = a.run(|endpoint, peer| endpoint.send(peer, 0, b"")).unwrap_err();
     assert!(matches!(error.kind(), ErrorKind::Unreachable(_)), "{error}");
     assert!(error.to_string().contains("10.0.1.2"), "{error}");
-    for iface in ["^eth0", "Fast*", " 10.0.2.0/24 ", "ib0, fast0, eth0"] {
+    for iface in ["auto", "eth0, fast0", "^eth0", "Fast*", " 10.0.2.0/24 ", "ib0, fast0, eth0"] {
         talk(pair(&hosts, &[("transports", transport), ("iface", iface)]));
     }
 }
@@ -66,15 +68,45 @@ fn tcp_peers_that_dial_each_other_need_only_one_way_to_be_open() {
     }
 }
 
-fn container_bridge_is_skipped_by_default(transport: &str) {
+fn no_name_or_shared_address_of_an_interface_keeps_hosts_apart(transport: &str) {
     let (hosts, containers) = ([Host::new(), Host::new()], [Host::new(), Host::new()]);
     for (host, container) in hosts.iter().zip(&containers) {
-        cable([host, container], "docker0", "172.17.0.");
+        cable([host, container], "eth0", "172.17.0.");
         cable([host, container], "usb0", "169.254.0.");
     }
-    cable(hosts.each_ref(), "eth0", "10.0.1.");
+    // One of the other host's addresses leads to a container, where nothing answers.
+    cable([&hosts[0], &containers[0]], "pods", "10.88.0.");
+    cable([&containers[1], &hosts[1]], "pods", "10.88.0.");
+    containers[0].filter("iifname pods drop");
+    cable(hosts.each_ref(), "br-ex", "10.0.1.");
     let routes = talk(pair(&hosts, &[("transports", &format!("shm,{transport}"))]));
     assert!(routes.iter().all(|route| route.transport == transport), "{routes:?}");
+}
+
+fn either_family_is_enough_where_both_are_offered(transport: &str) {
+    for dead in ["ip", "ip6"] {
+        let hosts = two_hosts();
+        cable(hosts.each_ref(), "eth1", "fd00:1::");
+        hosts.iter().for_each(|host| host.filter(&format!("meta protocol {dead} drop")));
+        talk(pair(&hosts, &[("transports", transport)]));
+    }
+}
+
+fn interface_that_is_left_out_admits_nobody(transport: &str) {
+    let hosts = two_hosts();
+    cable(hosts.each_ref(), "eth1", "10.0.2.");
+    cable(hosts.each_ref(), "public", "10.0.3.");
+    let settings = [("transports", transport), ("key", "left out"), ("connect_timeout", "1s")];
+    let mut server =
+        hosts[1].open(&[&settings[..], &[("iface", "eth*")]].concat(), Some("0.0.0.0:7000"));
+    for (address, is_admitted) in [("10.0.1.2:7000", true), ("10.0.3.2:7000", false)] {
+        let mut client = hosts[0].open(&settings, None);
+        client.add(address.parse().unwrap());
+        let [sent, _] = both([&mut client, &mut server], |side, endpoint, peer| {
+            side == 0 && endpoint.send(peer, 0, b"").is_ok()
+        });
+        assert_eq!(sent, is_admitted, "{address}");
+    }
 }
 
 fn ipv6_alone_is_enough(transport: &str) {
@@ -127,4 +159,47 @@ fn well_known_port_admits_another_host_only_with_the_key(transport: &str) {
     assert_eq!(attempt("secret", "guess"), Err(ErrorKind::Unreachable(Loss::Refused)));
     assert_eq!(attempt("secret", ""), Err(ErrorKind::Unreachable(Loss::Refused)));
     assert!(matches!(attempt("", "secret"), Err(ErrorKind::Unreachable(_))), "it is on loopback");
+}
+
+/// A thread with its own view of `/etc/hosts`, which the threads that it starts share.
+fn with_hosts_file(file: &std::path::Path) {
+    let source = std::ffi::CString::new(file.to_str().unwrap()).unwrap();
+    let (private, null) = (libc::MS_REC | libc::MS_PRIVATE, std::ptr::null());
+    // SAFETY: the strings are terminated, and only this thread's mounts change.
+    unsafe {
+        assert_eq!(libc::unshare(libc::CLONE_NEWNS), 0);
+        assert_eq!(libc::mount(null, c"/".as_ptr(), null, private, null.cast()), 0);
+        assert_eq!(
+            libc::mount(source.as_ptr(), c"/etc/hosts".as_ptr(), null, libc::MS_BIND, null.cast()),
+            0
+        );
+    }
+}
+
+#[test]
+fn a_host_name_is_looked_up_again_after_a_loss_and_one_that_is_unknown_is_named() {
+    let (hosts, moved) = (two_hosts(), Host::new());
+    cable([&hosts[0], &moved], "eth1", "10.0.2.");
+    let name = "store-0.store.a-long-namespace-of-this-test.svc.cluster.invalid";
+    let settings = [("transports", "tcp"), ("key", "names"), ("connect_timeout", "1s")];
+    let file = tempfile::NamedTempFile::new().unwrap();
+    hosts[0].run(|| {
+        with_hosts_file(file.path());
+        let mut client = Endpoint::with_config(&config(&settings)).unwrap();
+        let peer = client.add_peer(&format!("{name}:7000").parse().unwrap()).unwrap();
+        let error = client.send(peer, 0, b"").unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unreachable(Loss::NoHost));
+        assert!(error.to_string().contains(name), "{error}");
+        for (host, ip) in [(&hosts[1], "10.0.1.2"), (&moved, "10.0.2.2")] {
+            std::fs::write(file.path(), format!("{ip} {name}\n")).unwrap();
+            let mut server = host.open(&settings, Some("0.0.0.0:7000"));
+            client.send(peer, 0, b"").unwrap();
+            server.endpoint.receive(PeerId::ANY, 0, &mut []).unwrap();
+            drop(server);
+            assert_eq!(
+                client.receive(peer, 0, &mut []).unwrap_err().kind(),
+                ErrorKind::PeerLost(Loss::HungUp)
+            );
+        }
+    });
 }

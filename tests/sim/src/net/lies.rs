@@ -40,5 +40,7 @@ pub fn forge(dice: &mut Dice, datagram: &mut Vec<u8>) {
         }
     }
     let (checksum, rest) = datagram.split_at_mut(4);
+    let is_sealed = rest.len() >= 28 && rest[0] & 0x40 != 0;
+    let rest = if is_sealed { &rest[..28] } else { rest };
     checksum.copy_from_slice(&crc32fast::hash(rest).to_le_bytes());
 }

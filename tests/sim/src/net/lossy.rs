@@ -39,6 +39,8 @@ struct Wire {
     lies: usize,
     jitter: u64,
     bounces: bool,
+    /// Only in the clear does a lie get past the transport.
+    is_trusted: bool,
     /// By place: the port that listens there.
     ports: [Option<PortId>; 16],
     /// Pairs of hosts, and until when they are apart.
@@ -117,6 +119,14 @@ impl datagram::Network for Sockets {
         }
     }
 
+    fn is_trusted(&self, _: PortId, _: SocketAddr) -> bool {
+        self.wire.borrow().is_trusted
+    }
+
+    fn is_same_user(&self, _: SocketAddr) -> bool {
+        true
+    }
+
     fn checksum(&self, bytes: &[u8]) -> u32 {
         crc32fast::hash(bytes)
     }
@@ -141,6 +151,7 @@ impl Lossy {
             damage: dice.pick(&[0, 3, 15]),
             jitter: dice.pick(&[0, MILLI, 8 * MILLI]),
             bounces: dice.chance(50),
+            is_trusted: dice.chance(if lies > 0 { 80 } else { 30 }),
             ports: Default::default(),
             partitions: Vec::new(),
             flying: Vec::new(),
@@ -159,7 +170,7 @@ impl<'a> Network<'a> for Lossy {
         (config.ports, config.window) = (limits.objects, dice.pick(&[1, 4, 16]));
         (config.send_buffers, config.reorder_buffers) = (dice.pick(&[0, 16]), dice.pick(&[0, 8]));
         (config.liveness, config.connect, config.linger) = (LIVENESS, LIVENESS, LIVENESS / 2);
-        config.eager_limit = dice.pick(&[64, 4096]);
+        (config.eager_limit, config.batch) = (dice.pick(&[64, 4096]), dice.pick(&[1, 4]));
         let sockets = Sockets { wire: self.wire.clone(), host };
         let inbox = arena.alloc_slice_fill_copy(DATAGRAM_BYTES, 0);
         Datagrams::new(

@@ -10,13 +10,15 @@ use selvedge_core::Address;
 
 use crate::dice::Dice;
 use crate::plan::Plan;
+pub use crate::resumption::records;
 pub use frames::frames;
 pub use handshake::handshake;
 pub use offload::offload;
 pub use ring::ring;
 
 /// Every target.
-pub const ALL: &[fn(&[u8])] = &[address, datagrams, frames, handshake, offload, ring, simulation];
+pub const ALL: &[fn(&[u8])] =
+    &[address, datagrams, frames, handshake, offload, records, resumption, ring, simulation];
 
 /// Text or bytes that pass for an address come back unchanged in both forms.
 pub fn address(input: &[u8]) {
@@ -32,6 +34,11 @@ pub fn address(input: &[u8]) {
 /// The input makes every choice of a simulation, the program's and the network's.
 pub fn simulation(input: &[u8]) {
     crate::simulate(&mut Bump::new(), Dice::scripted(input));
+}
+
+/// The input decides what happens to a session's rails.
+pub fn resumption(input: &[u8]) {
+    crate::resumption::resume(Dice::scripted(input));
 }
 
 /// The first byte picks a program. The rest decides how its datagrams are forged, checksum and all.

@@ -6,6 +6,7 @@ mod limits;
 mod mapping;
 mod noise;
 mod regressions;
+mod resumption;
 mod ring_races;
 mod scale;
 mod seeds;

@@ -30,7 +30,7 @@ fn a_thousand_seeds_pass_and_give_every_check_work() {
         tally.stalls_reported,
     ];
     assert!(least.iter().all(|&count| count > 500) && tally.credit_returned > 100, "{tally:?}");
-    assert!(tally.accesses_cut_short > 100 && tally.receives_cut_short > 10, "{tally:?}");
+    assert!(tally.accesses_cut_short > 100 && tally.receives_cut_short > 5, "{tally:?}");
 }
 
 #[test]

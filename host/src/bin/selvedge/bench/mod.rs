@@ -22,7 +22,7 @@ use self::process::{Child, Cores};
 use self::report::Figures;
 use self::side::Side;
 use crate::cli::{Bench, Test, Transport};
-use crate::{Result, config_for, resolve, say};
+use crate::{Result, config_for, say};
 
 const TABLE_SIZES: [usize; 8] = [8, 64, 512, 4 << 10, 16 << 10, 64 << 10, 1 << 20, 4 << 20];
 
@@ -30,7 +30,7 @@ pub fn run(args: &Bench) -> Result {
     let (config, cores) = (config(args)?, Cores::allowed()?);
     process::allow_many_files();
     if let Some(name) = &args.listen {
-        let name = name.as_deref().map(resolve).transpose()?;
+        let name = name.as_deref().map(str::parse).transpose()?;
         return meeting::listen(args, &config, name, &cores);
     }
 
@@ -38,7 +38,7 @@ pub fn run(args: &Bench) -> Result {
     let first = plan(args.test.unwrap_or(Test::Latency), args.size)?;
     let mut children = Vec::new();
     let followers = match &args.connect {
-        Some(address) => vec![resolve(address)?],
+        Some(address) => vec![address.parse()?],
         None if args.conditions.threads => {
             let threads =
                 (0..first.followers()).map(|_| meeting::listen_in_thread(&config, &cores));
