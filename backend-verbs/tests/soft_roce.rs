@@ -4,12 +4,15 @@
 #[expect(dead_code, reason = "the device tests use the rest")]
 mod node;
 
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::FromRawFd;
 use std::process::Command;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use node::{Node, PORT, open, settings, until};
-use selvedge::{Config, Endpoint, PeerId, Request};
+use selvedge::{Config, Endpoint, PeerId, Protection, Request};
 use selvedge_core::Loss;
 use selvedge_linux::{Backend, Timeouts, net};
 use selvedge_verbs::Verbs;
@@ -239,4 +242,49 @@ fn a_port_that_goes_down_is_reported_and_passed_over_until_it_is_back() {
     }
     let (link, _) = near.connect(&mut far);
     near.check(link, &mut far);
+}
+
+#[test]
+fn a_capture_holds_no_payload_or_tag_unless_the_fabric_is_trusted() {
+    const TAG: u64 = 0x5ec2_e77a_6123_4567;
+    shell(
+        "ip link add rig8 type veth peer name rig9
+         for n in 8 9; do
+             echo 1 > /proc/sys/net/ipv4/conf/rig$n/accept_local
+             echo 1 > /proc/sys/net/ipv4/conf/rig$n/arp_ignore
+             ip address add 198.18.0.$n/24 dev rig$n; ip link set rig$n up
+             rdma link add rxe$n type rxe netdev rig$n
+         done",
+    );
+    until(|| open_device(8).and(open_device(9)).ok());
+    for (trusted, is_clear) in
+        [("none", false), ("lo,rxe8", false), ("rxe8,rig9", true), ("198.18.0.0/24", true)]
+    {
+        let every_protocol = (libc::ETH_P_ALL as u16).to_be().into();
+        // SAFETY: the call returns a new descriptor.
+        let mut tap = unsafe {
+            let fd =
+                libc::socket(libc::AF_PACKET, libc::SOCK_RAW | libc::SOCK_NONBLOCK, every_protocol);
+            assert!(fd >= 0, "cannot capture: {}", std::io::Error::last_os_error());
+            File::from_raw_fd(fd)
+        };
+        let [mut client, mut server] = ["rxe8", "rxe9"].map(|device| {
+            let config = Config::from_env().unwrap().with("transports", "verbs").unwrap();
+            let config = config.with("verbs_device", device).unwrap();
+            Endpoint::with_config(&config.with("trusted", trusted).unwrap()).unwrap()
+        });
+        let (peer, payload) =
+            (client.add_peer(&server.address()).unwrap(), b"for the two of them alone");
+        client.send(peer, TAG, payload).unwrap();
+        server.receive(PeerId::ANY, TAG, &mut [0; 64]).unwrap();
+        let protection = if is_clear { Protection::Trusted } else { Protection::Encrypted };
+        assert_eq!(client.route(peer).unwrap().protection, protection, "{trusted}");
+        let (mut capture, mut packet) = (Vec::<u8>::new(), [0; 2048]);
+        while let Ok(len) = tap.read(&mut packet) {
+            capture.extend(&packet[..len]);
+        }
+        for secret in [&payload[..], &TAG.to_le_bytes()] {
+            assert_eq!(capture.windows(secret.len()).any(|it| it == secret), is_clear, "{trusted}");
+        }
+    }
 }

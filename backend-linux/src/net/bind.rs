@@ -94,8 +94,6 @@ pub(crate) fn bind(role: Role, settings: &Settings, identity: &mut Identity) -> 
     identity.life.offer(&ips);
     let ip = match wildcard {
         None if ips.len() == 1 => ips[0],
-        // A datagram does not say which address it came to.
-        None if is_restricted && role == Role::Udp => identity.life.ip,
         // Only the IPv6 wildcard covers both families.
         _ if ips.iter().chain(&wildcard).any(IpAddr::is_ipv6) => Ipv6Addr::UNSPECIFIED.into(),
         _ => Ipv4Addr::UNSPECIFIED.into(),

@@ -16,7 +16,7 @@ pub use admission::{Admission, Outcome};
 pub use admission::{Failure, Step, probe};
 #[doc(hidden)]
 pub use bind::Role;
-pub(crate) use bind::{bind, destinations, worth_dialling};
+pub(crate) use bind::{Bound, bind, destinations, worth_dialling};
 pub use interfaces::Interface;
 pub(crate) use interfaces::{MOST_PATHS, name_of, source_for};
 pub use settings::{BadSetting, Interfaces, Ports, Settings, Trusted};

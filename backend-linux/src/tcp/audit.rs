@@ -96,6 +96,7 @@ impl Tcp {
             return true;
         }
         if link.is_leader
+            && has_choice
             && link.health.bulk >= BULK
             && link.health.widen_at <= now
             && link.can_write()

@@ -117,9 +117,6 @@ impl Tcp {
     pub(super) fn widen(&mut self, id: LinkId) {
         let Some(link) = self.links.get(id).filter(|link| link.dials == 0) else { return };
         let (places, port) = (link.places(), link.ends.port);
-        if places.len() < 2 {
-            return;
-        }
         let mut used = Vec::from_iter(link.rails.iter().map(|rail| name_of(rail.own.ip())));
         for (to, place) in places.into_iter().zip(1..) {
             let is_allowed =

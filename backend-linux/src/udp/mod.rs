@@ -97,7 +97,7 @@ impl Backend for Udp {
         self.close_unused_sockets();
         let bound = net::bind(Role::Udp, &self.links.network().settings, identity)?;
         // Transports open a port in order of preference.
-        self.links.network_mut().open(port, bound.socket, identity.life.host)
+        self.links.network_mut().open(port, bound, identity.life.host)
     }
 
     fn publish(&mut self, port: PortId, identity: &Identity) {

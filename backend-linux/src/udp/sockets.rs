@@ -13,7 +13,7 @@ use selvedge_core::link::datagram::{Arrival, Discard, Network};
 use selvedge_core::transport::PortId;
 
 use super::calls::{self, PACKETS, Packet};
-use crate::net::{Kind, Settings, Socket, owner, source_for};
+use crate::net::{Bound, Kind, Settings, Socket, owner, source_for};
 use crate::os::{Interest, Poller};
 use crate::refusals::Refusals;
 
@@ -29,6 +29,8 @@ const LOGGED: u64 = 10;
 struct Port {
     socket: Socket,
     ip: IpAddr,
+    /// The addresses that callers must be reached from, unless any will do.
+    only: Option<Vec<IpAddr>>,
     /// Its host, if shared memory is preferred to this transport.
     host: u64,
     has_offload: bool,
@@ -82,7 +84,8 @@ impl Sockets {
         })
     }
 
-    pub(super) fn open(&mut self, id: PortId, socket: Socket, host: u64) -> io::Result<()> {
+    pub(super) fn open(&mut self, id: PortId, bound: Bound, host: u64) -> io::Result<()> {
+        let (socket, only) = (bound.socket, bound.is_picky.then_some(bound.ips));
         let (ip, index) = (socket.local_address()?.ip(), id.0 as usize);
         self.poller.add(&socket, id.0.into(), Interest::Read)?;
         self.ports.resize_with(self.ports.len().max(index + 1), || None);
@@ -91,6 +94,7 @@ impl Sockets {
             has_offload: calls::configure(&socket, ip.is_ipv6()),
             socket,
             ip,
+            only,
             host,
             is_active: false,
             is_watched: true,
@@ -311,6 +315,11 @@ impl Network for Sockets {
         let mut hasher = self.checksum.clone();
         hasher.update(bytes);
         hasher.finalize()
+    }
+
+    fn admits(&self, id: PortId, peer: SocketAddr) -> bool {
+        let only = self.ports.get(id.0 as usize).and_then(|port| port.as_ref()?.only.as_ref());
+        only.is_none_or(|ips| source_for(peer.ip()).is_some_and(|own| ips.contains(&own)))
     }
 
     fn is_trusted(&self, id: PortId, peer: SocketAddr) -> bool {

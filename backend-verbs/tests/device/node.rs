@@ -52,7 +52,10 @@ pub fn settings(receive_depth: usize) -> Settings {
 pub fn open(settings: &Settings) -> std::io::Result<Verbs> {
     let mut timeouts = Timeouts::default();
     timeouts.linger = Duration::from_secs(60);
-    Verbs::open(settings, net::Role::Verbs, net::Settings::loopback(), timeouts)
+    let mut network = net::Settings::loopback();
+    // Only there does the device move a caller's memory.
+    network.trusted = net::Trusted::all();
+    Verbs::open(settings, net::Role::Verbs, network, timeouts)
 }
 
 impl Node {

@@ -7,6 +7,7 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result};
 use defmt_decoder::{DecodeError, Table};
+use selvedge::JobKey;
 
 use crate::bench::{Bench, Owned};
 
@@ -22,9 +23,9 @@ impl Board {
     pub fn prepare(rig: &Path) -> Result<Self> {
         let scratch = tempfile::Builder::new().prefix("selvedge-hil").tempdir()?;
         fs::copy(rig, scratch.path().join("rig.toml"))?;
-        let mut key = [0; 16];
+        let mut key = [0; 32];
         File::open("/dev/urandom")?.read_exact(&mut key)?;
-        fs::write(scratch.path().join("key"), format!("{:032x}", u128::from_le_bytes(key)))?;
+        fs::write(scratch.path().join("key"), JobKey::from_random(key).reveal().to_string())?;
         let bench = Bench::open(scratch.path().into())?;
         if bench.file.ethernet.isolate {
             isolate()

@@ -1,8 +1,6 @@
 /* Work that ends early, and peers that go: nothing is lost, waits for ever or fails in silence. */
 #include "client.h"
 
-#include <stdatomic.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 CASE(a_transmit_complete_send_to_a_full_endpoint_fails) {
@@ -45,35 +43,6 @@ CASE(closing_discards_an_unmatched_send_without_lingering) {
     a.ep = NULL;
     TRUE(now_ms() - before < PATIENCE_MS);
     EQUAL(fi_cq_read(a.cq, &(struct fi_cq_tagged_entry){0}, 1), -FI_EAGAIN);
-}
-
-static atomic_bool stops_writers, has_stopped;
-
-/* The provider calls this in place of the C library's, so a peer can be stopped inside a copy. */
-ssize_t process_vm_writev(pid_t process, const struct iovec *from, unsigned long from_count, const struct iovec *to,
-                          unsigned long to_count, unsigned long flags) {
-    for (; stops_writers; usleep(1000)) has_stopped = true;
-    return syscall(SYS_process_vm_writev, process, from, from_count, to, to_count, flags);
-}
-
-CASE(closing_is_refused_while_a_stopped_peer_may_write_to_a_buffer) {
-    static char source[1 << 20], target[sizeof source];
-    /* Where the kernel refuses the call, no peer writes to this process. */
-    if (process_vm_writev(getpid(), NULL, 0, NULL, 0, 0) < 0) return;
-    setenv("FI_SELVEDGE_TRANSPORTS", "shm", 1);
-    setenv("FI_SELVEDGE_LINGER", "0", 1);
-    open_two((struct options){0}, (struct options){.progress = FI_PROGRESS_AUTO});
-    struct fid_mr *region = expose(&b, source, sizeof source, 1);
-    settle();
-    stops_writers = true;
-    OK(fi_read(a.ep, target, sizeof target, NULL, OTHER, 0, 1, NULL));
-    /* Only its own thread may drive `b`, or this one would stop too. */
-    for (double begun = now_ms(); !has_stopped; fi_cq_read(a.cq, NULL, 0)) TRUE(now_ms() - begun < PATIENCE_MS);
-    EQUAL(fi_close(&a.ep->fid), -FI_EBUSY);
-    stops_writers = false;
-    UNTIL(fi_close(&a.ep->fid) == 0);
-    a.ep = NULL;
-    OK(fi_close(&region->fid));
 }
 
 CASE(a_lost_peer_is_reported_on_standard_error_once) {

@@ -3,20 +3,30 @@
 use std::process::ExitCode;
 
 use selvedge::TransportKind::Verbs;
+use selvedge::{Config, Trusted};
 use selvedge_conformance::{Configuration, loopback_port};
 
+fn sealed(config: &mut Config) {
+    config.transports = vec![Verbs];
+    config.verbs.choice.device = std::env::var("SELVEDGE_VERBS_DEVICE").ok();
+}
+
+fn trusted(config: &mut Config) {
+    sealed(config);
+    config.network.trusted = Trusted::all();
+}
+
 fn main() -> ExitCode {
-    let on_device = |name, shareable_buffers: bool| {
-        let mut configuration = Configuration::new(name, |config, _| {
-            config.transports = vec![Verbs];
-            config.verbs.choice.device = std::env::var("SELVEDGE_VERBS_DEVICE").ok();
-        });
+    let mut all = vec![
+        Configuration::new("verbs", |config, _| trusted(config)),
+        Configuration::new("verbs-shareable", |config, _| trusted(config)),
+        Configuration::new("verbs-sealed", |config, _| sealed(config)),
+    ];
+    for (nth, configuration) in all.iter_mut().enumerate() {
         configuration.well_known = loopback_port;
         // The default receive queue, and the first send buffers.
         configuration.pinned = (256 + 128) * 8448;
-        (configuration.shareable_buffers, configuration.heavy) =
-            (shareable_buffers, !shareable_buffers);
-        configuration
-    };
-    selvedge_conformance::run(vec![on_device("verbs", false), on_device("verbs-shareable", true)])
+        (configuration.heavy, configuration.shareable_buffers) = (nth == 0, nth == 1);
+    }
+    selvedge_conformance::run(all)
 }

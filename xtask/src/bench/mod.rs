@@ -6,8 +6,8 @@
 
 mod clients;
 mod cores;
-pub mod long_path;
 mod machine;
+pub mod paths;
 mod perftest;
 mod placement;
 pub mod plot;

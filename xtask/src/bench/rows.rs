@@ -199,8 +199,8 @@ fn one_sided() -> Vec<Row> {
 
 fn sockets() -> Vec<Row> {
     let rivals = [FI_TCP, FI_RXM, UCX_TCP, PERFTEST_TCP];
-    let tcp = |work| Row::new("tcp", TCP, work).rivals(&rivals).beside(&[BARE_TCP]);
-    let udp = |work| Row::new("udp", UDP, work).rivals(&[FI_RXD]);
+    let tcp = |work| Row::new("tcp", TCP, work).rivals(&rivals).beside(&[CLEAR_TCP, BARE_TCP]);
+    let udp = |work| Row::new("udp", UDP, work).rivals(&[FI_RXD]).beside(&[CLEAR_UDP]);
     vec![
         tcp(PING),
         tcp(work("rate", 8)),

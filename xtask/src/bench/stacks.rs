@@ -45,6 +45,10 @@ pub const SHAREABLE: Stack =
 pub const DEFAULTS: Stack = SHM.variant("Selvedge", "");
 pub const TCP: Stack = SHM.variant("Selvedge", "--transport tcp");
 pub const UDP: Stack = SHM.variant("Selvedge", "--transport udp");
+/// What encryption costs is the gap to these.
+pub const CLEAR_TCP: Stack =
+    Stack { label: "Selvedge, trusted", env: &[("SELVEDGE_TRUSTED", "lo")], ..TCP };
+pub const CLEAR_UDP: Stack = Stack { args: UDP.args, ..CLEAR_TCP };
 
 macro_rules! libfabric {
     ($provider:literal) => {

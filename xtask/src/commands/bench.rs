@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use crate::bench::results::Results;
 use crate::bench::rows::{self, Row};
 use crate::bench::runner::{Programs, Runner};
-use crate::bench::{long_path, plot, table};
+use crate::bench::{paths, plot, table};
 use crate::support::{Tools, target_dir};
 
 #[derive(clap::Args)]
@@ -43,9 +43,9 @@ pub struct Args {
     /// Show stored results instead of measuring. A later file's rows replace an earlier one's
     #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["filters", "skip"])]
     show: Vec<PathBuf>,
-    /// Instead of the rows, measure streams over TCP with a 20 ms round trip. It needs root
+    /// Instead of the rows, measure a long path, two rails, reordering and 128 ranks. It needs root
     #[arg(long, conflicts_with_all = ["filters", "skip", "seconds", "output", "list", "build_only", "show"])]
-    long_path: bool,
+    paths: bool,
 }
 
 fn parse_seconds(text: &str) -> Result<f64, &'static str> {
@@ -53,8 +53,8 @@ fn parse_seconds(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    if args.long_path {
-        return long_path::run(args.rounds);
+    if args.paths {
+        return paths::run(args.rounds);
     }
     let rows = chosen_rows(args)?;
     if args.list {

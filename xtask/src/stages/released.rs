@@ -111,6 +111,8 @@ fn run_hosts(files: &Files, folder: &Path) -> Result<PathBuf> {
     });
     for name in names {
         let mut program = Command::new(built.join("examples").join(name));
+        // Its trial has a client play dead by making no calls.
+        program.envs((name == "block_server").then_some(("SELVEDGE_PROGRESS_THREAD", "off")));
         program.env("SELVEDGE_IFACE", "lo").read(seconds(300))?;
         println!("{name}: ok");
     }

@@ -134,7 +134,9 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
     }
 
     fn challenge(&mut self, back: Route, hello: &Greeting) {
-        let Some(identity) = self.identity(back.port) else { return };
+        let identity =
+            self.identity(back.port).filter(|_| self.network.admits(back.port, back.peer));
+        let Some(identity) = identity else { return };
         let mut handshake = Handshake::listen(&identity, self.channel(&back), self.random.bytes());
         if let Err(refusal) = handshake.receive(hello, || false) {
             self.network.discarded(back.peer, Discard::Refused(refusal));

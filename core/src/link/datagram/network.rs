@@ -28,6 +28,12 @@ pub trait Network {
         CRC.checksum(bytes)
     }
 
+    /// Whether a caller at `peer` is answered at all.
+    fn admits(&self, port: PortId, peer: SocketAddr) -> bool {
+        let _ = (port, peer);
+        true
+    }
+
     /// Whether traffic with `peer` may go in the clear, if that side says so too.
     fn is_trusted(&self, port: PortId, peer: SocketAddr) -> bool {
         let _ = (port, peer);

@@ -126,7 +126,7 @@ fn partition_before_the_handshake_fails_the_dial(transport: &str) {
 #[test]
 fn tcp_host_that_goes_silent_behind_a_full_window_is_lost() {
     let hosts = two_hosts();
-    let [mut a, mut b] = pair(&hosts, &[("transports", "tcp"), BRIEF]);
+    let [mut a, mut b] = pair(&hosts, &[("transports", "tcp"), BRIEF, ("progress_thread", "off")]);
     greet([&mut a, &mut b]);
     let key = b
         .endpoint

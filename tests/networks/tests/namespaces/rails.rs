@@ -50,16 +50,16 @@ fn long_transfers_take_both_networks_and_clear_ones_only_those_that_are_trusted(
         let hosts = two_networks();
         hosts
             .iter()
-            .for_each(|host| ["eth0", "eth1"].into_iter().for_each(|it| host.limit(it, "400mbit")));
+            .for_each(|host| ["eth0", "eth1"].into_iter().for_each(|it| host.limit(it, "100mbit")));
         let mut nodes = pair(&hosts, &[("transports", "tcp"), ("trusted", trusted)]);
         let (began, mut first) = (Instant::now(), 0);
-        let busy = || ["eth0", "eth1"].map(|name| hosts[0].bytes_sent(name) > 4 << 20);
+        let busy = || ["eth0", "eth1"].map(|name| hosts[0].bytes_sent(name) > 1 << 20);
         while began.elapsed() < Duration::from_secs(1) || (rails == 2 && busy() != [true; 2]) {
             assert!(began.elapsed() < PATIENCE, "one network stays idle");
             both(nodes.each_mut(), |_, endpoint, peer| {
-                exchange(endpoint, peer, first..first + 400)
+                exchange(endpoint, peer, first..first + 100)
             });
-            first += 400;
+            first += 100;
         }
         let route = nodes[0].endpoint.route(nodes[0].peer).unwrap();
         let protection =

@@ -1,7 +1,7 @@
 //! Several networks, firewalls and IPv6.
 
-use selvedge::{Endpoint, ErrorKind, Loss, PeerId};
-use selvedge_networks::{Traffic, config, exchange};
+use selvedge::{Endpoint, ErrorKind, Loss, PeerId, Request};
+use selvedge_networks::{Traffic, config, exchange, next};
 
 use crate::rig::{Host, Node, both, cable, pair, two_hosts};
 
@@ -195,11 +195,9 @@ fn a_host_name_is_looked_up_again_after_a_loss_and_one_that_is_unknown_is_named(
             let mut server = host.open(&settings, Some("0.0.0.0:7000"));
             client.send(peer, 0, b"").unwrap();
             server.endpoint.receive(PeerId::ANY, 0, &mut []).unwrap();
+            client.post(Request::receive(peer, vec![0; 8])).unwrap();
             drop(server);
-            assert_eq!(
-                client.receive(peer, 0, &mut []).unwrap_err().kind(),
-                ErrorKind::PeerLost(Loss::HungUp)
-            );
+            assert_eq!(next(&mut client).status, Err(ErrorKind::PeerLost(Loss::HungUp)));
         }
     });
 }

@@ -8,13 +8,16 @@ use anyhow::{Context, Result, ensure};
 
 use super::tenant::Tenant;
 use super::{LIMIT, build, compile, expect, on_selvedge, run_through, set_apart};
-use crate::support::{MPICH, PEERS, Run, Tools, require_namespaces, seconds};
+use crate::support::{MPICH, PEERS, Run, Tools, require_namespaces, root, seconds};
 
 const OPEN_MPI_FLAGS: &str = "--allow-run-as-root --oversubscribe --bind-to none \
     --mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include selvedge \
     --mca osc sm,rdma --mca btl self,ofi --mca coll ^sm,han,ucc";
 const MPICH_FLAGS: &str = "-launcher fork -hosts 127.0.0.1 -iface lo \
     -genv MPIR_CVAR_CH4_NETMOD ofi -genv MPIR_CVAR_NOLOCAL 1 -genv MPIR_CVAR_ENABLE_HEAVY_YIELD 1";
+
+/// What `two_hosts.sh` can make.
+const LAYOUTS: [&str; 2] = ["only-br-ex", "same-private-address"];
 
 /// An MPI library as it is installed.
 struct Library {
@@ -58,6 +61,10 @@ pub fn run(tools: &Tools) -> Result<()> {
     let is_old = Command::new(&debian.launcher).arg("--version").read(LIMIT)?.contains(") 4.");
     let flags = OPEN_MPI_FLAGS.replace("sm,rdma", if is_old { "sm,pt2pt" } else { "sm,rdma" });
     Job { flags: &flags, ..job }.passes(User::Tenant, "shm", 4, "single")?;
+    if let Some(library) = &open_mpi {
+        let job = Job::new("openmpi", library, OPEN_MPI_FLAGS, &tenant)?;
+        LAYOUTS.into_iter().try_for_each(|layout| job.passes_on_two_hosts(layout))?;
+    }
     let others = [("openmpi", open_mpi, OPEN_MPI_FLAGS), ("mpich", mpich, MPICH_FLAGS)];
     for (name, library, flags) in others {
         library.map(|library| check(&Job::new(name, &library, flags, &tenant)?)).transpose()?;
@@ -148,6 +155,26 @@ impl<'a> Job<'a> {
         command.args(self.flags.split_whitespace()).args(["-n", &ranks.to_string()]);
         command.arg(&self.program).arg(mode);
         command
+    }
+
+    /// Two ranks on each, with no setting that names an interface.
+    fn passes_on_two_hosts(&self, layout: &str) -> Result<()> {
+        let (mut command, started) = (on_selvedge("unshare".as_ref(), "shm,tcp"), Instant::now());
+        command.env_remove("FI_SELVEDGE_IFACE").env("FI_LOG_LEVEL", "info");
+        command.current_dir(root().join("xtask/src/stages/provider"));
+        command.args(["--net", "--uts", "sh", "two_hosts.sh", layout]).arg(&self.library.launcher);
+        command.args(self.flags.split_whitespace()).arg(&self.program).arg("single");
+        let mut job = command.start_captured()?;
+        let (status, log) = (job.wait(LIMIT)?, job.stderr());
+        let log = Vec::from_iter(log.lines().filter(|line| !line.starts_with("libfabric:")));
+        let uses = |transport| log.iter().any(|line| line.ends_with(transport));
+        ensure!(
+            status.success() && uses(" by tcp") && uses(" by shm"),
+            "{layout}:\n{}",
+            log.join("\n")
+        );
+        println!("{}, two hosts, {layout}: {:.1?}", self.name, started.elapsed());
+        expect(&job.stdout(), "all correct on 4 ranks")
     }
 
     fn passes(&self, user: User, transport: &str, ranks: usize, mode: &str) -> Result<()> {

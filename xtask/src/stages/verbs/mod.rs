@@ -20,8 +20,16 @@ const BUILD: &str = "build --message-format=json-render-diagnostics --package se
                      --package selvedge-conformance --package selvedge --package selvedge-provider \
                      --features selvedge-verbs/rig,selvedge-conformance/rig \
                      --test device --test soft_roce --test verbs --bin selvedge --lib";
-/// The whole suite, and again from shareable memory the topics whose bytes then move differently.
-const CASES: [&str; 3] = ["verbs::", "verbs-shareable::messages", "verbs-shareable::accesses"];
+/// The whole suite on a trusted fabric. The topics whose bytes then move differently run again from
+/// shareable memory, and encrypted.
+const CASES: [&str; 6] = [
+    "verbs::",
+    "verbs-shareable::messages",
+    "verbs-shareable::accesses",
+    "verbs-sealed::messages",
+    "verbs-sealed::accesses",
+    "verbs-sealed::departing",
+];
 
 /// Where a job runs.
 pub enum Place {

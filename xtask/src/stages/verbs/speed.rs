@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 use super::{Place, quoted};
 use crate::support::{BUILD_LIMIT, Run, Tools, cargo, target_dir};
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 5;
 
 /// A peer's two sides, pinned as `selvedge bench` pins its own. Both peers use port 18515.
 const PAIR: &str = r#"pair() {
@@ -49,28 +49,34 @@ const ROWS: [Row; 2] = [
 pub fn compare(tools: &Tools) -> Result<()> {
     let guest = Place::prepare(tools, None)?;
     tools.debian(&["ibverbs-utils", "perftest"], "compare with rdma-core's benchmarks")?;
-    cargo("build --release --package selvedge --bin selvedge").run(BUILD_LIMIT)?;
+    cargo("build --release -p selvedge -p selvedge-provider").run(BUILD_LIMIT)?;
     let program = quoted(target_dir().join("release/selvedge"));
     let mut round = String::new();
     for (at, Row { ours: (test, _), peer, .. }) in ROWS.iter().enumerate() {
         let ours = format!("{program} bench {test} --transport verbs --seconds 0.7 --json");
-        round +=
-            &format!("echo \"peer {at} $(pair {peer})\"\necho \"ours {at} $({ours} | tail -1)\"\n");
+        round += &format!("echo \"peer {at} $(pair {peer})\"\n");
+        for (label, trusted) in [("ours", "all"), ("sealed", "none")] {
+            round +=
+                &format!("echo \"{label} {at} $(SELVEDGE_TRUSTED={trusted} {ours} | tail -1)\"\n");
+        }
     }
     let output = guest.run(&format!("{PAIR}\n{}", round.repeat(ROUNDS)))?;
 
     let mut all_met = true;
     for (at, row) in ROWS.iter().enumerate() {
         let peer = figures(&output, &format!("peer {at} "), |text| text.parse().ok())?;
-        let ours = figures(&output, &format!("ours {at} "), |text| {
-            serde_json::from_str::<serde_json::Value>(text).ok()?[row.ours.1].as_f64()
-        })?;
+        let [ours, sealed] = ["ours", "sealed"].map(|label| {
+            figures(&output, &format!("{label} {at} "), |text| {
+                serde_json::from_str::<serde_json::Value>(text).ok()?[row.ours.1].as_f64()
+            })
+        });
+        let (ours, sealed) = (ours?, sealed?);
         let ratio = median(std::array::from_fn(|round| ours[round] / peer[round]));
         let Row { name, unit: (unit, scale), target, .. } = row;
         let peer_name = row.peer.split(' ').next().unwrap_or_default();
-        let [ours, peer] = [ours, peer].map(|rounds| median(rounds) / scale);
+        let [ours, sealed, peer] = [ours, sealed, peer].map(|rounds| median(rounds) / scale);
         println!(
-            "{name}: {ours:.1} {unit}, {peer_name} {peer:.1} {unit}, ratio {ratio:.2} ({target})"
+            "{name}: {ours:.1} {unit}, {peer_name} {peer:.1} {unit}, ratio {ratio:.2} ({target}); encrypted {sealed:.1} {unit}"
         );
         all_met &= (row.is_met)(ratio);
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use selvedge::{Buffer, Endpoint, PeerId, Request};
 use selvedge_networks::{PATIENCE, config, next};
 
-use crate::path::Host;
+use crate::path::{FAR, Host};
 
 /// The time for windows to open, and the time that is measured after it.
 const OPENING: Duration = Duration::from_secs(1);
@@ -54,7 +54,7 @@ impl Arrived {
 /// A socket at its best: with no framing, and 64 KiB to each system call.
 pub fn socket([near, far]: &[Host; 2]) -> Rates {
     far.enter();
-    let (listener, arrived) = (TcpListener::bind((far.ip, 0)).unwrap(), Arrived::default());
+    let (listener, arrived) = (TcpListener::bind((FAR, 0)).unwrap(), Arrived::default());
     thread::scope(|scope| {
         scope.spawn(|| {
             let (mut stream, mut room) = (listener.accept().unwrap().0, vec![0; 64 << 10]);
@@ -74,37 +74,50 @@ pub fn socket([near, far]: &[Host; 2]) -> Rates {
 }
 
 /// Messages of `len` bytes, once `quiet` other peers have each sent a burst and made no more calls.
-pub fn messages([near, far]: &[Host; 2], len: usize, quiet: usize) -> Rates {
-    let open = || Endpoint::with_config(&config(&[("transports", "tcp")])).unwrap();
-    far.enter();
-    let mut receiver = open();
-    let (address, arrived, is_done) =
-        (receiver.address(), Arrived::default(), AtomicBool::new(false));
-    let dial = || {
-        let mut sender = open();
-        let peer = sender.add_peer(&address).unwrap();
-        (sender, peer)
-    };
-    thread::scope(|scope| {
-        scope.spawn(|| receive(&mut receiver, len, &arrived, &is_done));
-        near.enter();
-        let (mut others, mut sent) = (Vec::from_iter((0..quiet).map(|_| dial())), 0);
-        for (other, peer) in &mut others {
-            let began = Instant::now();
-            sent += send(other, *peer, len, |count| count < BURST.0 && began.elapsed() < BURST.1);
-            while arrived.0.load(Relaxed) < sent * len as u64 {
-                assert!(began.elapsed() < PATIENCE, "a burst did not arrive");
-                other.wait(Some(Duration::from_millis(1)));
+#[derive(Clone, Copy)]
+pub struct Stream {
+    pub transport: &'static str,
+    pub len: usize,
+    pub quiet: usize,
+    pub settings: &'static [(&'static str, &'static str)],
+}
+
+impl Stream {
+    pub fn time(self, [near, far]: &[Host; 2]) -> Rates {
+        let Self { transport, len, quiet, settings } = self;
+        let config = config(&[&[("transports", transport)], settings].concat());
+        let open = || Endpoint::with_config(&config).unwrap();
+        far.enter();
+        let mut receiver = open();
+        let (address, arrived, is_done) =
+            (receiver.address(), Arrived::default(), AtomicBool::new(false));
+        let dial = || {
+            let mut sender = open();
+            let peer = sender.add_peer(&address).unwrap();
+            (sender, peer)
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| receive(&mut receiver, len, &arrived, &is_done));
+            near.enter();
+            let (mut others, mut sent) = (Vec::from_iter((0..quiet).map(|_| dial())), 0);
+            for (other, peer) in &mut others {
+                let began = Instant::now();
+                sent +=
+                    send(other, *peer, len, |count| count < BURST.0 && began.elapsed() < BURST.1);
+                while arrived.0.load(Relaxed) < sent * len as u64 {
+                    assert!(began.elapsed() < PATIENCE, "a burst did not arrive");
+                    other.wait(Some(Duration::from_millis(1)));
+                }
             }
-        }
-        let (mut sender, peer) = dial();
-        let rates = arrived.time(near, |is_over| {
-            send(&mut sender, peer, len, |_| !is_over.load(Relaxed));
-        });
-        drop((sender, others));
-        is_done.store(true, Relaxed);
-        rates
-    })
+            let (mut sender, peer) = dial();
+            let rates = arrived.time(near, |is_over| {
+                send(&mut sender, peer, len, |_| !is_over.load(Relaxed));
+            });
+            drop((sender, others));
+            is_done.store(true, Relaxed);
+            rates
+        })
+    }
 }
 
 /// Sends batches while `goes_on` says so of the count so far, and returns that count.
