@@ -30,6 +30,7 @@ pub(super) struct Guest {
     stage: Stage,
 }
 
+#[expect(clippy::large_enum_variant, reason = "it lies beside a handshake, which is larger")]
 enum Stage {
     Stranger { until: u64 },
     Challenged,
