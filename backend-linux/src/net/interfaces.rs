@@ -7,6 +7,7 @@ use std::ffi::CStr;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
+use super::settings::Pattern;
 use super::{BadSetting, Interfaces, Kind, RawAddress, Socket, Trusted};
 use crate::os::check;
 
@@ -97,15 +98,19 @@ impl Trusted {
     /// Whether it covers traffic that leaves by the interface `name`, from `own` to `peer`. A
     /// subnet must hold both ends.
     pub fn covers(&self, name: &str, own: IpAddr, peer: IpAddr) -> bool {
-        [own, peer].into_iter().all(|ip| {
-            self.0.place_of(name, ip).is_some()
-                && !self.0.excluded.iter().any(|pattern| pattern.matches(name, ip))
-        })
+        [own, peer].into_iter().all(|ip| self.covers_one(&[(name, ip)]))
+    }
+
+    /// Whether it covers one thing that has all these names and addresses, such as an RDMA port. An
+    /// entry that leaves out any of them leaves it out.
+    pub fn covers_one(&self, aliases: &[(&str, IpAddr)]) -> bool {
+        let is_named = |it: &Pattern| aliases.iter().any(|&(name, ip)| it.matches(name, ip));
+        self.0.wanted.iter().any(is_named) && !self.0.excluded.iter().any(is_named)
     }
 
     /// Whether it covers traffic between this host's address `own` and `peer`.
     pub fn covers_path(&self, own: IpAddr, peer: IpAddr) -> bool {
-        *self != Self::default() && self.covers(&name_of(own).unwrap_or_default(), own, peer)
+        *self != Self::default() && name_of(own).is_some_and(|it| self.covers(&it, own, peer))
     }
 }
 
@@ -203,6 +208,15 @@ mod tests {
     fn a_list_that_matches_nothing_says_what_the_host_has() {
         let error = "nosuch9".parse::<Interfaces>().unwrap().choose().unwrap_err().to_string();
         assert!(error.contains("SELVEDGE_IFACE=nosuch9") && error.contains("lo 127.0.0.1"));
+    }
+
+    #[test]
+    fn a_port_is_left_out_under_any_of_its_names() {
+        let aliases = [("mlx5_0", "fe80::1"), ("ib0", "10.2.0.2")]
+            .map(|(name, ip)| (name, ip.parse().unwrap()));
+        let covers = |setting: &str| setting.parse::<Trusted>().unwrap().covers_one(&aliases);
+        assert_eq!(["mlx5_0", "ib0", "10.2.0.0/16", "all,^eth0"].map(covers), [true; 4]);
+        assert_eq!(["all,^ib0", "all,^mlx5_0", "all,^10.2.0.0/16", "none"].map(covers), [false; 4]);
     }
 
     #[test]

@@ -14,6 +14,10 @@ const USER_AT: usize = 80;
 
 /// Whether the socket that is bound to `peer`, and talks to `own`, is this user's.
 pub(crate) fn is_same_user(kind: Kind, own: SocketAddr, peer: SocketAddr) -> bool {
+    // The kernel would match a local wildcard socket to another host's address.
+    if !peer.ip().is_loopback() {
+        return false;
+    }
     let user = user_of(kind, own, peer).unwrap_or_else(|error| {
         report!("cannot tell whose socket {peer} is: {error}. Set SELVEDGE_KEY on both sides");
         None

@@ -127,7 +127,7 @@ impl Shm {
             Err(error) => return refuse(&socket, os::loss_of(&error)),
         };
         let vouched = peer.same_user.then_some(peer.pid as u64);
-        let channel = Channel { vouched, is_foreign: !peer.same_user, ..Channel::UNKNOWN };
+        let channel = Channel { vouched, is_foreign: !peer.same_user, ..Channel::LOCAL };
         let mut handshake =
             handshake.map_or_else(|| Handshake::listen(&own.identity, channel, random), |it| *it);
         match (handshake.receive(greeting, || peer.same_user), inbound) {

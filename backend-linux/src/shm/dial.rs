@@ -71,7 +71,7 @@ impl Shm {
         let socket = LocalSocket::connect(&name.ok_or(io::ErrorKind::InvalidInput)?)?;
         let peer = socket.credentials()?;
         let vouched = (peer.same_user && peer.shares_ids()).then(|| std::process::id().into());
-        let channel = Channel { vouched, is_foreign: !peer.same_user, holder, ..Channel::UNKNOWN };
+        let channel = Channel { vouched, is_foreign: !peer.same_user, holder, ..Channel::LOCAL };
         let mut handshake = Handshake::dial(&port.identity, channel, os::random()?, &address)
             .map_err(|refusal| {
                 report!("not connecting to {address:?}: {refusal}");

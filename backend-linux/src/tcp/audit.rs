@@ -57,13 +57,8 @@ impl Tcp {
         for index in (0..self.closing.len()).rev() {
             let id = LinkId(self.closing[index]);
             let Some(link) = self.links.get(id) else { continue };
-            let is_delivered = link.is_delivered();
             let is_late = matches!(link.state, State::Closing { until, .. } if until <= now);
-            if is_late && !is_delivered && link.may_lose_frames() {
-                let peer = link.ends.peer;
-                self.admission.refusals.undelivered(format_args!("endpoint {peer:016x}"));
-            }
-            if is_late || is_delivered {
+            if is_late || link.is_delivered() {
                 self.end(id, Loss::Removed);
             }
         }

@@ -4,7 +4,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use selvedge_core::address::{Form, Life};
-use selvedge_core::link::handshake::Admitted;
+use selvedge_core::link::handshake::{Admitted, Identity};
 use selvedge_core::link::seal::TAG_BYTES;
 use selvedge_core::link::session::{Fault, HEAD_BYTES, Intake, Kind, Record, Session, Turn};
 use selvedge_core::transport::{LinkId, PortId};
@@ -14,6 +14,7 @@ use super::pool::{PIECE, Piece, Pool};
 use super::rail::{Break, Rail};
 use super::writer::Writer;
 use crate::cipher::Aes;
+use crate::net::{Trusted, source_for};
 use crate::os::{Interest, Poller};
 
 /// Which link this is, and between whom.
@@ -83,6 +84,7 @@ pub(super) struct Link {
     /// None while the link is resuming.
     pub(super) rails: Vec<Rail>,
     pub(super) ends: Ends,
+    pub(super) own: Identity,
     pub(super) peer: Life,
     /// All the peer's addresses, if it has more than `peer` holds.
     pub(super) paths: Vec<IpAddr>,
@@ -99,7 +101,7 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn new(port: PortId, peer: &Admitted) -> Self {
+    pub(super) fn new(port: PortId, own: Identity, peer: &Admitted) -> Self {
         let (life, connection) = (peer.life, peer.connection);
         Self {
             state: State::Open,
@@ -112,6 +114,7 @@ impl Link {
             writer: Writer::default(),
             rails: Vec::with_capacity(1),
             ends: Ends { port, peer: life.id, peer_port: life.tcp, connection },
+            own,
             peer: life,
             paths: Vec::new(),
             dialled: None,
@@ -128,6 +131,13 @@ impl Link {
         let ips =
             if self.paths.is_empty() { self.peer.ips().collect() } else { self.paths.clone() };
         ips.into_iter().map(|ip| SocketAddr::new(ip, self.peer.tcp)).collect()
+    }
+
+    /// A link in the clear keeps to trusted paths. One that is down cannot be judged yet, so the
+    /// handshake decides in the end.
+    pub(super) fn may_use(&self, to: SocketAddr, trusted: &Trusted) -> bool {
+        self.session.is_sealed()
+            || source_for(to.ip()).is_none_or(|from| trusted.covers_path(from, to.ip()))
     }
 
     #[inline]

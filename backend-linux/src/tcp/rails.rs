@@ -83,7 +83,9 @@ impl Tcp {
         }
         let is_remote =
             link.rails.iter().any(|it| it.own.ip() != it.peer.ip() && !it.peer.ip().is_loopback());
-        let rail = net::Rail {
+        let mut rail = net::Rail {
+            own: link.own,
+            unproved: 0,
             patience: match cause {
                 Break::Closed => GRACE.min(timeout),
                 Break::Reset => timeout,
@@ -104,8 +106,15 @@ impl Tcp {
             places.retain(|&place| place != dialled);
             places.insert(0, dialled);
         }
+        places.retain(|&place| link.may_use(place, &self.admission.settings.trusted));
         if let Break::Silent(_) = cause {
             places.sort_by_key(|place| used.contains(&place.ip()));
+        }
+        // An address that has never carried the link may lead to a firewall, or to another host.
+        let is_proved = |it: &SocketAddr| used.contains(&it.ip()) || link.dialled == Some(*it);
+        if matches!(cause, Break::Silent(_)) || places.iter().any(is_proved) {
+            let unproved = places.iter().zip(0..u32::BITS).filter(|(it, _)| !is_proved(it));
+            rail.unproved = unproved.map(|(_, nth)| 1 << nth).sum();
         }
         link.last_break = cause;
         self.drop_rails(id);
@@ -116,7 +125,9 @@ impl Tcp {
     /// Dials each of the peer's addresses that would take another of this host's interfaces.
     pub(super) fn widen(&mut self, id: LinkId) {
         let Some(link) = self.links.get(id).filter(|link| link.dials == 0) else { return };
-        let (places, port) = (link.places(), link.ends.port);
+        let (mut places, port) = (link.places(), link.ends.port);
+        places.retain(|&place| link.may_use(place, &self.admission.settings.trusted));
+        let rail = net::Rail { own: link.own, unproved: 0, patience: GRACE, doubts_until: 0 };
         let mut used = Vec::from_iter(link.rails.iter().map(|rail| name_of(rail.own.ip())));
         for (to, place) in places.into_iter().zip(1..) {
             let is_allowed =
@@ -125,19 +136,13 @@ impl Tcp {
             let interface = name_of(from);
             if !used.contains(&interface) {
                 used.push(interface);
-                self.dial_rail(id, place, vec![to], net::Rail { patience: GRACE, doubts_until: 0 });
+                self.dial_rail(id, place, vec![to], rail);
             }
         }
     }
 
-    fn dial_rail(&mut self, id: LinkId, place: u32, mut places: Vec<SocketAddr>, rail: net::Rail) {
+    fn dial_rail(&mut self, id: LinkId, place: u32, places: Vec<SocketAddr>, rail: net::Rail) {
         let Some(link) = self.links.get(id) else { return };
-        if !link.session.is_sealed() {
-            // A path that is down cannot be judged yet. The handshake decides in the end.
-            let trusted = &self.admission.settings.trusted;
-            places
-                .retain(|to| source_for(to.ip()).is_none_or(|it| trusted.covers_path(it, to.ip())));
-        }
         link.dials |= 1 << place;
         let plan = (places, link.session.standing(link.rails.is_empty()).emit());
         let (dial, address) = (LinkId(id.0 | place << PLACE), link.peer.into());

@@ -90,6 +90,7 @@ impl Tcp {
 
     /// Makes every allocation that the link's traffic will need.
     fn add(&mut self, id: LinkId, port: PortId, socket: Socket, peer: &Admitted) -> io::Result<()> {
+        let own = *self.admission.identity(port).ok_or(io::ErrorKind::NotConnected)?;
         let count = self.links.count + 1;
         if !self.has_parking {
             self.pool.promise()?;
@@ -100,7 +101,7 @@ impl Tcp {
         self.dirty.reserve(count - self.dirty.len());
         self.events.reserve(2 * count);
         self.audited.cover(id.0 as usize + 1);
-        let mut link = Link::new(port, peer);
+        let mut link = Link::new(port, own, peer);
         link.dialled = socket.peer_address().ok().filter(|_| peer.is_dialler);
         let (ips, offered) = self.admission.ips(port);
         let has_paths = ips.len() > offered;
@@ -156,6 +157,14 @@ impl Tcp {
     /// Drops a link, and reports `loss` unless an earlier cause is known.
     #[cold]
     pub(super) fn end(&mut self, id: LinkId, loss: Loss) {
+        // A peer that has hung up has not lost anything that it waited for.
+        if let Some(link) = self.links.peek(id).filter(|_| loss != Loss::HungUp)
+            && matches!(link.state, State::Closing { .. })
+            && !link.is_delivered()
+            && link.may_lose_frames()
+        {
+            self.admission.refusals.undelivered(format_args!("endpoint {:016x}", link.ends.peer));
+        }
         let Some(link) = self.remove(id) else { return };
         self.history.record(link.ends);
         let loss = match link.state {

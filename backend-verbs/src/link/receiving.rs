@@ -62,8 +62,7 @@ impl Verbs {
                 let sender = immediate
                     .map(Window::parse)
                     .filter(|&(number, _)| self.connections.has_pair(number, queue_pair));
-                let (Some((connection, room)), Ok(len @ (0 | HEADER_BYTES..))) = (sender, outcome)
-                else {
+                let (Some((connection, room)), Ok(len)) = (sender, outcome) else {
                     self.recycle(receive);
                     return self.fail_pair(queue_pair, None);
                 };
@@ -74,6 +73,10 @@ impl Verbs {
                     self.recycle(receive);
                     return self.on_altered(connection);
                 };
+                if (1..HEADER_BYTES).contains(&len) {
+                    self.recycle(receive);
+                    return self.fail_pair(queue_pair, None);
+                }
                 if room > 0 {
                     self.connections[connection].window.returned(room);
                     self.unblock(connection);
@@ -90,12 +93,12 @@ impl Verbs {
     /// so a send that is repeated or left out fails too.
     #[inline]
     fn unseal(&mut self, number: u32, immediate: u32, send: Span) -> Option<usize> {
-        let Some(keys) = self.connections[number].keys.as_mut().filter(|_| !send.is_empty()) else {
+        let Some(keys) = self.connections[number].keys.as_mut() else {
             return Some(send.len());
         };
         // SAFETY: the buffer is out of the receive queue, so nothing else reaches it.
         let bytes = unsafe { std::slice::from_raw_parts_mut(send.as_ptr(), send.len()) };
-        let (frame, tag) = bytes.split_last_chunk_mut().filter(|it| it.0.len() >= HEADER_BYTES)?;
+        let (frame, tag) = bytes.split_last_chunk_mut()?;
         keys.open(keys.next_in(), &immediate.to_le_bytes(), frame, tag).map(|_| frame.len())
     }
 

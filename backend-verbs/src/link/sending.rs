@@ -45,15 +45,25 @@ impl Verbs {
         true
     }
 
-    /// Returns room to the peer by an empty send, if that is due.
+    /// Returns room to the peer by a send with no frame, if that is due.
     #[inline]
     pub(super) fn return_room(&mut self, number: u32) {
         let Connection { window, sends, stage, .. } = &self.connections[number];
         if window.is_overdue() && *stage == Stage::Open && sends.has_room() {
             self.start_chain(number);
-            let Connection { window, sends, .. } = &mut self.connections[number];
-            let request = self.outbox.append(sends, IBV_WR_SEND_WITH_IMM, Piece::default());
-            request.imm_data = window.emit().to_be();
+            let Connection { window, sends, keys, pair, .. } = &mut self.connections[number];
+            let len = if keys.is_some() { TAG_BYTES } else { 0 };
+            let Some((span, lkey, flags)) = self.outbox.place(sends, len, pair.inline_limit())
+            else {
+                return;
+            };
+            let (immediate, mut piece) = (window.emit(), Piece::default());
+            if let Some(keys) = keys {
+                span.write(&keys.seal(&immediate.to_le_bytes(), &mut []));
+                piece = Piece { addr: span.as_ptr() as u64, length: len as u32, lkey };
+            }
+            let request = self.outbox.append(sends, IBV_WR_SEND_WITH_IMM, piece);
+            (request.send_flags, request.imm_data) = (flags, immediate.to_be());
         }
     }
 

@@ -20,9 +20,10 @@ pub(super) fn covers(trusted: &Trusted, device: &Device) -> bool {
             fs::read_to_string(file).is_ok_and(|it| it.trim().parse() == Ok(port.number - 1))
         }
     };
-    let interfaces = || Interfaces::default().offered().unwrap_or_default().into_iter();
     *trusted != Trusted::default()
-        && (trusted.covers(device.name(), gid, gid)
-            || interfaces()
-                .any(|it| is_the_ports(&it.name, it.ip) && trusted.covers(&it.name, it.ip, it.ip)))
+        && Interfaces::default().offered().is_ok_and(|interfaces| {
+            let own = interfaces.iter().filter(|it| is_the_ports(&it.name, it.ip));
+            let aliases = own.map(|it| (&*it.name, it.ip)).chain([(device.name(), gid)]);
+            trusted.covers_one(&Vec::from_iter(aliases))
+        })
 }

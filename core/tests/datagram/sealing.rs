@@ -39,7 +39,7 @@ fn forged_altered_cut_and_replayed_datagrams_harm_no_link() {
                 2 => packet.bytes[at] ^= 1 << dice.below(8),
                 // As if it had never been sealed, and as a reset.
                 3 => packet.bytes[4] &= !0x40,
-                4 => packet.bytes[4] = 6 | dice.below(2) as u8 * 0x40,
+                4 => packet.bytes[4] = 6 | (dice.below(2) as u8 * 0x40),
                 _ => {
                     (packet.to, packet.from, packet.bounced) =
                         (packet.from, packet.to, Some(Loss::HungUp))

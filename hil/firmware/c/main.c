@@ -66,7 +66,7 @@ static SelvedgeCard *open_card(int index) {
     struct side *side = &sides[index];
     SelvedgeSetup setup = {
         .limits = {.peers = 2, .operations = 8, .objects = 2, .datagrams = 4},
-        .seed = {index + 1}, /* Real firmware takes this from a hardware source. */
+        .seed = {index + 1}, /* Real firmware must use a hardware source: a seed used twice repeats the keys. */
         .address = socket_of(index),
         .key = "shared secret",
         .network = {.context = side, .send = wire_send, .receive = wire_receive},

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use selvedge_core::link::connector::{Medium, Setback, Stage};
-use selvedge_core::link::handshake::{Channel, Parameters};
+use selvedge_core::link::handshake::{Channel, Identity, Parameters};
 use selvedge_core::transport::{LinkId, PortId};
 use selvedge_core::{Address, Loss};
 
@@ -25,6 +25,10 @@ const RAIL_PATIENCE: Duration = Duration::from_secs(2);
 /// A dial for a further connection of a link that is open.
 #[derive(Clone, Copy)]
 pub(crate) struct Rail {
+    /// Who this side is. A closed endpoint's links may still need rails to deliver by.
+    pub(crate) own: Identity,
+    /// One bit for each place at which a closed port need not be the peer's.
+    pub(crate) unproved: u32,
     /// How long to go on while no host answers.
     pub(crate) patience: Duration,
     /// Before this time, a closed port is taken for a fault of the network, and not for a death.
@@ -157,7 +161,11 @@ impl Admission {
     fn step(&mut self, link: LinkId, now: u64) -> Result<(), Broken> {
         let Some(dial) = self.dials.get_mut(link.0) else { return Ok(()) };
         let (port, Dial { connector, attempt, .. }) = (dial.port, dial);
-        let own = self.ports.get(&port.0).ok_or(Broken::TurnedAway(Loss::NoRoute))?;
+        let own = match &attempt.rail {
+            Some(rail) => Some((&rail.own, 0)),
+            None => self.ports.get(&port.0).map(|it| (&it.identity, it.host)),
+        };
+        let (identity, host) = own.ok_or(Broken::TurnedAway(Loss::NoRoute))?;
         if connector.stage() == Stage::Paused {
             connector.begin(now);
         }
@@ -166,11 +174,11 @@ impl Admission {
         let (address, patience) = (*connector.address(), left.clamp(LEAST_PATIENCE, most));
         // If this process came back to the last attempt too late, it would be as late again.
         let prompt = matches!(attempt.setback, Some(Setback::Busy | Setback::Dropped(_)));
-        let channel =
-            Channel { is_rail: attempt.rail.is_some(), host: own.host, ..Channel::UNKNOWN };
-        let side = (&own.identity, channel, &self.settings.trusted);
+        let channel = Channel { is_rail: attempt.rail.is_some(), host, ..Channel::UNKNOWN };
+        let side = (identity, channel, &self.settings.trusted);
         let course = Course {
             places: &attempt.places,
+            unproved: attempt.rail.map_or(0, |rail| rail.unproved),
             parameters: &attempt.parameters,
             timeouts: &self.timeouts,
             watch: (&self.poller, DIAL | u64::from(link.0)),

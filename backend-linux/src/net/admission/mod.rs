@@ -170,6 +170,11 @@ impl Admission {
         destinations(self.role, address).map(drop)
     }
 
+    /// Who an open port is.
+    pub(crate) fn identity(&self, port: PortId) -> Option<&Identity> {
+        self.ports.get(&port.0).map(|it| &it.identity)
+    }
+
     /// All the addresses that an endpoint may use, and how many of them its own address holds.
     pub(crate) fn ips(&self, port: PortId) -> (&[IpAddr], usize) {
         self.ports.get(&port.0).map_or((&[], 0), |it| (&it.ips, it.identity.life.ips().count()))

@@ -37,6 +37,8 @@ pub(super) struct Race {
     started_at: u64,
     /// When to give up on those that have not connected.
     cutoff: Option<u64>,
+    /// The one runner that is left has answered with the secret.
+    is_won: bool,
     /// The failure that says most about the peer.
     failure: Option<Broken>,
 }
@@ -44,10 +46,21 @@ pub(super) struct Race {
 /// What a race needs of its dial.
 pub(super) struct Course<'a, S> {
     pub(super) places: &'a [SocketAddr],
+    /// One bit for each place whose refusal is taken for a stranger's.
+    pub(super) unproved: u32,
     pub(super) parameters: &'a Parameters,
     pub(super) timeouts: &'a Timeouts,
     pub(super) watch: (&'a Poller, u64),
     pub(super) start: S,
+}
+
+impl<S> Course<'_, S> {
+    fn is_unproved(&self, place: SocketAddr) -> bool {
+        self.places
+            .iter()
+            .zip(0..u32::BITS)
+            .any(|(&it, nth)| it == place && self.unproved >> nth & 1 != 0)
+    }
 }
 
 impl Race {
@@ -75,8 +88,8 @@ impl Race {
                     Ok(Progress::Waiting) => nth += 1,
                     Ok(progress) => return Ok(progress),
                     Err(broken) => {
-                        self.runners.remove(nth);
-                        self.note(broken, now);
+                        let place = self.runners.remove(nth).0.peer;
+                        self.note(broken, course.is_unproved(place), now);
                     }
                 }
             }
@@ -106,7 +119,7 @@ impl Race {
             self.runners.push((exchange, false));
             Ok(())
         });
-        entered.unwrap_or_else(|broken| self.note(broken, now));
+        entered.unwrap_or_else(|broken| self.note(broken, course.is_unproved(place), now));
     }
 
     fn step<S>(&mut self, nth: usize, course: &Course<'_, S>) -> Result<Progress, Broken> {
@@ -125,7 +138,8 @@ impl Race {
             Some(Next::Reply(_)) => {
                 exchange.reply(course.parameters)?;
                 let runners = vec![self.runners.swap_remove(nth)];
-                *self = Self { runners, started: course.places.len(), ..Self::default() };
+                *self =
+                    Self { runners, started: course.places.len(), is_won: true, ..Self::default() };
                 Ok(Progress::Proved)
             }
             Some(Next::Open(peer)) => {
@@ -137,7 +151,13 @@ impl Race {
         }
     }
 
-    fn note(&mut self, broken: Broken, now: u64) {
+    fn note(&mut self, mut broken: Broken, is_unproved: bool, now: u64) {
+        if is_unproved
+            && !self.is_won
+            && !matches!(broken.loss(), Loss::NoDescriptors | Loss::NoMemory)
+        {
+            broken = std::io::Error::from_raw_os_error(libc::EHOSTUNREACH).into();
+        }
         let weight = |broken: &Broken| match broken.setback() {
             Setback::Busy | Setback::Yielded | Setback::Dropped(_) => 5,
             Setback::Fatal(Loss::Nonsense) => 0,

@@ -6,7 +6,7 @@
 
 use super::connection::Timer;
 
-/// In nanoseconds.
+/// The least period, in nanoseconds.
 const PERIOD: u64 = 100_000_000;
 const STRIKES: u8 = 3;
 
@@ -19,10 +19,11 @@ pub struct Doubt {
 impl Doubt {
     pub const NONE: Self = Self { timer: Timer::Off, strikes: 0 };
 
-    /// Takes a hint, and returns whether it is now to be believed.
-    pub fn hint(&mut self) -> bool {
+    /// Takes a hint, and returns whether it is now to be believed. A live peer answers within
+    /// `round_trip`.
+    pub fn hint(&mut self, round_trip: u64) -> bool {
         if self.timer == Timer::Off {
-            (self.timer, self.strikes) = (Timer::After(PERIOD), self.strikes + 1);
+            (self.timer, self.strikes) = (Timer::After(PERIOD.max(round_trip)), self.strikes + 1);
         }
         self.strikes == STRIKES
     }

@@ -250,7 +250,7 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
         let connection = &mut self.connections[slot];
         if connection.keys.is_none()
             || !connection.state.carries_frames()
-            || connection.doubt.hint()
+            || connection.doubt.hint(connection.sender.round_trip.timeout().into())
         {
             return self.lose(slot, Loss::HungUp);
         }

@@ -48,6 +48,9 @@ pub struct Identity {
 pub struct Channel {
     /// The dialler's process id, if nobody but this side's user is at the other end or can listen.
     pub vouched: Option<u64>,
+    /// Traffic will go by memory that travels beside the greetings, and is not sealed. So they must
+    /// be worthless to somebody who relays them to or from a network.
+    pub is_local: bool,
     /// The other end cannot be this user's, so a well-known address needs a job key.
     pub is_foreign: bool,
     /// This side would let traffic go in the clear.
@@ -64,12 +67,15 @@ impl Channel {
     /// One of which nothing is known.
     pub const UNKNOWN: Self = Self {
         vouched: None,
+        is_local: false,
         is_foreign: false,
         is_trusted: false,
         is_rail: false,
         host: 0,
         holder: 0,
     };
+    /// One that sets up shared memory.
+    pub const LOCAL: Self = Self { is_local: true, ..Self::UNKNOWN };
 }
 
 /// Why a greeting was refused.
@@ -317,9 +323,13 @@ impl Handshake {
     fn take_aim(&mut self, heading: &Heading) -> Result<(), Refusal> {
         (self.aim, self.target) = (heading.aim, heading.target);
         let is_exact = matches!(self.aim, Aim::Exact | Aim::Rail);
+        let held = self.identity.well_known.map(|it| match it.form() {
+            Form::Name(_) => Aim::Name,
+            _ => Aim::Port,
+        });
         if self.target != self.identity.life.id && (is_exact || self.target != 0) {
             Err(Refusal::OtherLife)
-        } else if !is_exact && self.identity.well_known.is_none() {
+        } else if !is_exact && held != Some(self.aim) {
             Err(Refusal::WrongSecret)
         } else if self.is_keyless() && self.channel.is_foreign {
             Err(Refusal::NeedsKey)
@@ -383,7 +393,8 @@ impl Handshake {
             (Aim::Name, Some(name)) => name.as_bytes(),
             _ => &[],
         };
-        derive(&self.identity.job_key.map_or([0; 32], |key| key.0), &[b"selvedge psk", bound])
+        let label = if self.channel.is_local { b"selvedge shm" } else { b"selvedge psk" };
+        derive(&self.identity.job_key.map_or([0; 32], |key| key.0), &[label, bound])
     }
 
     /// The first heading is the prologue.

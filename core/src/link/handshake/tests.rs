@@ -126,6 +126,17 @@ fn a_call_is_good_only_from_its_process_and_at_its_name() {
 }
 
 #[test]
+fn a_handshake_cannot_be_relayed_between_a_network_and_shared_memory_or_from_a_port_to_a_name() {
+    let pair = [identity(1, Some(1)), identity(2, Some(1))];
+    let (name, near) = (Address::named("server").unwrap(), Channel::LOCAL);
+    let refusal = |address, channels| run_between(pair, address, channels, [false; 2]).err();
+    assert_eq!(refusal(name, [near; 2]), None);
+    assert_eq!(refusal(name, [near, NETWORK]), Some(Refusal::WrongSecret));
+    assert_eq!(refusal(name, [NETWORK, near]), Some(Refusal::WrongSecret));
+    assert_eq!(refusal("10.0.0.2:7".parse().unwrap(), [NETWORK; 2]), Some(Refusal::WrongSecret));
+}
+
+#[test]
 fn a_peer_of_the_first_version_is_refused_as_such() {
     let mut hello = [0; GREETING_BYTES];
     hello[..7].copy_from_slice(b"SLVG\x01\x01\x01");

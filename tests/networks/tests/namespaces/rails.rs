@@ -45,6 +45,38 @@ fn link_moves_to_the_other_network_when_its_own_goes_dead(transport: &str) {
 }
 
 #[test]
+fn a_closed_endpoint_delivers_its_last_message_by_the_other_network() {
+    for dead in ["eth0", "eth1"] {
+        let hosts = two_networks();
+        let mut nodes = pair(&hosts, &[("transports", "tcp")]);
+        both(nodes.each_mut(), |_, endpoint, peer| exchange(endpoint, peer, 0..8));
+        hosts.iter().for_each(|host| host.filter(&format!("iifname {dead} drop")));
+        let [mut a, mut b] = nodes;
+        a.run(|endpoint, peer| endpoint.send(peer, 9, b"last").unwrap());
+        hosts[0].run(move || drop(a));
+        assert_eq!(b.run(|endpoint, peer| endpoint.receive(peer, 9, &mut [0; 8]).unwrap().len), 4);
+    }
+}
+
+#[test]
+fn a_refusal_at_an_address_that_was_never_the_peers_does_not_end_a_link() {
+    let hosts = two_networks();
+    let refuse = |host: &Host| host.filter("iifname eth1 tcp flags syn reject with tcp reset");
+    hosts.iter().for_each(refuse);
+    let mut nodes = pair(&hosts, &[("transports", "tcp")]);
+    both(nodes.each_mut(), |_, endpoint, peer| exchange(endpoint, peer, 0..8));
+    hosts.iter().for_each(|host| host.filter("iifname eth0 drop"));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            std::thread::sleep(Duration::from_secs(4));
+            hosts.iter().for_each(Host::unfilter);
+        });
+        both(nodes.each_mut(), |_, endpoint, peer| exchange(endpoint, peer, 8..16));
+    });
+    assert!(nodes.iter_mut().all(|node| node.endpoint.next_loss().is_none()));
+}
+
+#[test]
 fn long_transfers_take_both_networks_and_clear_ones_only_those_that_are_trusted() {
     for (trusted, rails) in [("none", 2), ("eth*", 2), ("eth1", 1)] {
         let hosts = two_networks();
