@@ -77,11 +77,13 @@ pub(super) fn with<T>(action: impl FnOnce(&mut Vec<Entry>) -> T) -> T {
 ///
 /// # Safety
 /// It must stay in place until [`leave_in_children`].
+#[cfg_attr(loom, allow(dead_code))]
 pub(super) unsafe fn clear_in_children(flag: &AtomicBool) {
     // SAFETY: the mutex is held.
     with(|_| unsafe { &mut *RECORD.flags.get() }.push(flag));
 }
 
+#[cfg_attr(loom, allow(dead_code))]
 pub(super) fn leave_in_children(flag: &AtomicBool) {
     with(|_| {
         // SAFETY: the mutex is held.

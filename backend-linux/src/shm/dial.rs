@@ -211,10 +211,6 @@ impl Shm {
             }
             _ => Loss::Nonsense,
         };
-        // The peer has opened its side, and would take a hang-up for this process's death.
-        if let Loss::NoDescriptors | Loss::NoMemory = loss {
-            let _ = Signal::Refused(loss.for_peer()).send(socket, None);
-        }
         self.fail_attempt(id, Setback::Fatal(loss), None);
     }
 

@@ -9,6 +9,7 @@ use selvedge_core::transport::{Event, LinkId};
 use super::greeting::Capabilities;
 use super::half::{Inbound, Word};
 use super::link::{Link, State};
+use super::signals::Signal;
 use super::{Shm, at, restart};
 use crate::os::process;
 use crate::report;
@@ -95,9 +96,14 @@ impl Shm {
         let link = at(&mut self.links, id);
         if loss == Loss::HungUp && link.inbound.is_some() {
             link.drain(false);
+            link.drain(true);
             loss = link.parting.unwrap_or(loss);
         }
         for socket in [link.socket.take(), link.spare.take()].into_iter().flatten() {
+            // The peer may have opened its side, and would take a hang-up for this process's death.
+            if let Loss::NoDescriptors | Loss::NoMemory = loss {
+                let _ = Signal::Refused(loss.for_peer()).send(&socket, None);
+            }
             self.poller.remove(&socket);
         }
         if link.state == State::Live {

@@ -29,13 +29,12 @@ pub fn take_part(side: &mut Side) -> Result<Timed> {
     side.agree(0)?;
     let tcp_messages = pattern.settle(side)? - earlier;
     side.incoming.check()?;
+    // The other side's leaving would fail the parked receives.
+    while side.endpoint.cancel_context(0) {}
+    side.endpoint.drain(|_, _| {});
     // A follower whose check has failed never answers this.
     side.agree(0)?;
     side.endpoint.cancel_triggers(None)?;
-    // Leaving first would fail the leader's idle receives while it waits for that answer.
-    if !side.leads {
-        side.endpoint.wait_until(Some(Duration::from_secs(1)), |it| it.next_loss());
-    }
     Ok(Timed { steps, time, tcp_messages })
 }
 
