@@ -11,7 +11,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc};
+use std::sync::{Arc, Barrier, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::{Wake, Waker};
 use std::thread::JoinHandle;
 
@@ -187,14 +187,16 @@ impl Thread {
             desk.poller.add(&desk.stop, STOP, Interest::Read)?;
             let desk = Arc::new(desk);
             let theirs = desk.clone();
-            let (started, has_started) = mpsc::sync_channel(1);
+            let has_started = Arc::new(Barrier::new(2));
+            let started = has_started.clone();
             let run = move || {
                 // A thread's first allocation maps a heap, which a later `ulimit -v` could refuse.
-                let _ = started.send(Box::new(0));
+                drop(std::hint::black_box(Box::new(0)));
+                started.wait();
                 theirs.run();
             };
             let handle = Some(os::spawn("selvedge-move", run)?).into();
-            let _ = has_started.recv();
+            has_started.wait();
             let thread = Arc::new(Self { origin: Origin::here(), desk, handle });
             threads.push((network, Arc::downgrade(&thread)));
             Ok(thread)

@@ -244,6 +244,7 @@ fn ping_names_the_step_that_fails() {
     assert_eq!(listener.first_line(), address.to_string());
     assert_fails(&format!("SELVEDGE_KEY=wrong {ping}"), "cannot check the token or job key");
     assert!(output(&format!("SELVEDGE_KEY=right {ping}")).contains("reached over tcp"));
+    assert!(output(&format!("SELVEDGE_KEY=right ping {address}")).contains("reached over shm"));
 }
 
 #[test]

@@ -37,6 +37,8 @@ fn keygen_writes_a_private_file_once_and_its_key_is_the_same_however_it_is_given
     let both = |key| selvedge(&["info"], &[("SELVEDGE_KEY_FILE", file), ("SELVEDGE_KEY", key)]);
     let (agrees, said) = both(&text);
     assert!(agrees && !said.contains(&text[5..30]), "{said}");
+    let home = folder.path().to_str().unwrap();
+    assert!(selvedge(&["info"], &[("SELVEDGE_KEY_FILE", "~/job key"), ("HOME", home)]).0);
     assert!(both("another").1.contains("different keys"));
 }
 
@@ -53,6 +55,16 @@ fn a_key_that_is_cut_short_or_a_file_that_holds_none_is_refused_by_name() {
             error.kind() == ErrorKind::BadSetting && error.to_string().contains("keygen"),
             "{error}"
         );
+    }
+    let key = JobKey::from_random([7; 32]).reveal().to_string();
+    let (curly, path) = (format!("\u{201c}{key}\u{201d}"), file.path().to_str().unwrap());
+    for (name, text, remedy) in [
+        ("key_file", &*key, "SELVEDGE_KEY"),
+        ("key", &curly, "nothing else"),
+        ("key", path, "KEY_FILE"),
+    ] {
+        let error = Config::default().with(name, text).unwrap_err().to_string();
+        assert!(error.contains(remedy) && !error.contains("0707"), "{error}");
     }
     let error = Config::default().with("key_file", "/no/such/key").unwrap_err().to_string();
     assert!(error.starts_with("SELVEDGE_KEY_FILE=/no/such/key: cannot read"), "{error}");

@@ -120,8 +120,9 @@ fn allowed_ip(socket: SocketAddr, settings: &Settings, identity: &Identity) -> i
             let is_meant = settings.interfaces == Settings::loopback().interfaces;
             if !is_meant && !IS_TOLD.swap(true, Ordering::Relaxed) {
                 report!(
-                    "listening on loopback alone, not on {socket}, since there is no job key. To \
-                     admit other hosts, set SELVEDGE_KEY on both sides: `selvedge keygen` makes one"
+                    "listening on loopback alone, at {}, not on {socket}, since there is no job key. \
+                     To admit other hosts, set SELVEDGE_KEY on both sides: `selvedge keygen` makes one",
+                    loopback_for_any(ip)
                 );
             }
             Ok(loopback_for_any(ip))

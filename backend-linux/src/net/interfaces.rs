@@ -108,6 +108,20 @@ impl Trusted {
         self.0.wanted.iter().any(is_named) && !self.0.excluded.iter().any(is_named)
     }
 
+    /// The names that it leaves out, and that no interface or RDMA device here has. A slip in one
+    /// would send traffic in the clear.
+    pub fn idle_exclusions(&self) -> Vec<String> {
+        let devices = std::fs::read_dir("/sys/class/infiniband").into_iter().flatten().flatten();
+        let names = interfaces().into_iter().flatten().map(|it| it.name);
+        let names =
+            Vec::from_iter(names.chain(devices.flat_map(|it| it.file_name().into_string())));
+        let is_idle = |it: &&Pattern| {
+            matches!(it, Pattern::Name(_))
+                && !names.iter().any(|name| it.matches(name, [0; 4].into()))
+        };
+        self.0.excluded.iter().filter(is_idle).map(ToString::to_string).collect()
+    }
+
     /// Whether it covers traffic between this host's address `own` and `peer`.
     pub fn covers_path(&self, own: IpAddr, peer: IpAddr) -> bool {
         *self != Self::default() && name_of(own).is_some_and(|it| self.covers(&it, own, peer))
@@ -231,8 +245,9 @@ mod tests {
         for setting in ["", "none", "Off", "eth0", "10.1.0.0/16", "all,^10.2.0.0/16", "*,^ib0"] {
             assert!(!covers(setting, "10.2.0.9"), "{setting}");
         }
-        for setting in ["^eth0", "auto", "on", "1"] {
+        for setting in ["^eth0", "auto", "on", "1", "all,none", "all,-eth0", "all,^10.2.*"] {
             assert!(setting.parse::<Trusted>().is_err(), "{setting}");
         }
+        assert_eq!("all,^lo,^eht0".parse::<Trusted>().unwrap().idle_exclusions(), ["eht0"]);
     }
 }

@@ -103,7 +103,11 @@ impl FromStr for Trusted {
         let mut list: Interfaces = if is_switch { Interfaces::default() } else { text.parse()? };
         let all = list.wanted.iter_mut().filter(|it| **it == Pattern::Name("all".into()));
         all.for_each(|pattern| *pattern = Pattern::Name("*".into()));
-        if list.wanted.is_empty() { Err(vague()) } else { Ok(Self(list)) }
+        if list.wanted.is_empty() || list.wanted.contains(&Pattern::Name("none".into())) {
+            Err(vague())
+        } else {
+            Ok(Self(list))
+        }
     }
 }
 
@@ -156,8 +160,12 @@ impl FromStr for Pattern {
         let name = text.strip_suffix('*').unwrap_or(text);
         if text.is_empty() {
             Err(BadSetting("an exclusion needs a name or a subnet, such as `^docker0`".into()))
-        } else if bits.is_some() || text.chars().all(|c| c.is_ascii_digit() || c == '.') {
+        } else if bits.is_some()
+            || text != "*" && name.chars().all(|c| c.is_ascii_digit() || c == '.')
+        {
             bad("is not an address or a subnet such as `10.1.0.0/16`")
+        } else if name.starts_with('-') {
+            bad("is not an interface name: to leave one out, put `^` before it")
         } else if name.len() >= libc::IFNAMSIZ || name.contains([' ', '\t', ';', '*', '^', '!']) {
             bad("is not an interface name such as `eth0` or `ib*`; separate entries with commas")
         } else {

@@ -69,10 +69,10 @@ fn a_dial_that_is_refused_joins_the_attempt_that_the_peer_has_made() {
 
 #[test]
 fn a_well_known_port_is_tried_until_its_server_starts_or_the_time_is_up() {
-    let mut a = Node::new();
+    let mut a = Setup { key: Some("late"), ..Setup::default() }.start();
     a.connect(private_socket(21012).into());
     idle([&mut a], Duration::from_millis(100));
-    let mut b = server(21012, None);
+    let mut b = server(21012, Some("late"));
     run([&mut a, &mut b], |[a, _]| a.is_open(LINK));
     assert_eq!(a.log(LINK).peer, Some(b.address()));
 

@@ -156,11 +156,12 @@ fn raise_descriptor_limit() {
 
 #[test]
 fn a_dialler_that_is_dropped_in_the_handshake_comes_back_unnoticed() {
-    let (mut a, address) = (Node::new(), private_socket(21020));
+    let (key, address) = (Some("again"), private_socket(21020));
+    let mut a = Setup { key, ..Setup::default() }.start();
     let listener = TcpListener::bind(address).unwrap();
     a.connect(address.into());
     drop((listener.accept().unwrap(), listener));
-    let mut b = Setup { well_known: Some(address.into()), ..Setup::default() }.start();
+    let mut b = Setup { well_known: Some(address.into()), key, ..Setup::default() }.start();
     run([&mut a, &mut b], |[a, _]| a.is_open(LINK));
 }
 

@@ -39,7 +39,7 @@ use crate::protocol::disposal::Disposal;
 use crate::protocol::posted::Receives;
 use crate::protocol::receiver::Receiver;
 use crate::region::Regions;
-use crate::storage::Arena;
+use crate::storage::{Arena, SLACK};
 use crate::transport::Transport;
 
 /// The engine, and the unit of threading: one `&mut`, no lock inside.
@@ -61,7 +61,8 @@ impl Limits {
     /// The bytes of storage that a domain with these limits needs.
     pub const fn storage_bytes(&self) -> usize {
         let (messages, chunks) = (self.total(Credit::Envelopes), self.total(Credit::Chunks));
-        let bytes = Operations::room(self)
+        let bytes = SLACK
+            + Operations::room(self)
             + Connections::room(self)
             + Endpoints::room(self.objects())
             + Peers::room(self.objects(), self.peers)

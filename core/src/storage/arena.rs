@@ -14,9 +14,12 @@ const ALIGN: usize = if cfg!(target_os = "none") { 8 } else { 64 };
 #[repr(align(64))]
 struct Line;
 
+/// What storage needs beside its arrays, since it may start anywhere.
+pub(crate) const SLACK: u64 = ALIGN as u64;
+
 /// The bytes that an array of `count` items of `size` takes, with its padding.
 pub(crate) const fn room_for(count: u32, size: usize) -> u64 {
-    count as u64 * size as u64 + ALIGN as u64
+    (count as u64 * size as u64).next_multiple_of(ALIGN as u64)
 }
 
 /// What is left of the caller's storage. Once that is short, it gives out arrays with no capacity.

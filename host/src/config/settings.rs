@@ -28,7 +28,7 @@ impl Setting {
 
     pub(super) fn apply(&self, config: &mut Config, variable: &str, text: &str) -> Result<()> {
         (self.read)(config, values::unquoted(text)).map_err(|reason| {
-            let shown = if self.name == "key" {
+            let shown = if self.name == "key" || keys::holds_generated(text) {
                 "(set)"
             } else {
                 text.trim_start_matches('\u{feff}').trim()
@@ -119,7 +119,7 @@ pub(super) const ALL: &[Setting] = &[
         name: "key_file",
         help: "A file that holds the job key, as `selvedge keygen` writes it",
         read: |config, text| {
-            let path = values::path(text)?;
+            let path = keys::file_named(text)?;
             config.key = path.as_deref().map(keys::from_file).transpose()?.or(config.key);
             config.key_file = path;
             Ok(())
@@ -129,7 +129,7 @@ pub(super) const ALL: &[Setting] = &[
     setting!(
         "trusted",
         network.trusted,
-        values::parsed,
+        values::trusted,
         ToString::to_string,
         "The interfaces, RDMA devices or subnets on which traffic may go unencrypted"
     ),

@@ -150,6 +150,16 @@ pub(super) fn parsed<T: FromStr<Err: ToString>>(text: &str) -> Result<T, String>
     text.parse().map_err(|error: T::Err| error.to_string())
 }
 
+pub(super) fn trusted(text: &str) -> Result<crate::Trusted, String> {
+    let trusted: crate::Trusted = parsed(text)?;
+    for name in trusted.idle_exclusions() {
+        selvedge_linux::report!(
+            "SELVEDGE_TRUSTED leaves out `{name}`, which this host does not have: check the name"
+        );
+    }
+    Ok(trusted)
+}
+
 pub(super) fn path(text: &str) -> Result<Option<PathBuf>, String> {
     Ok((!text.is_empty()).then(|| text.into()))
 }

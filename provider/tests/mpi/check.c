@@ -304,10 +304,10 @@ static void short_of_descriptors(void) {
         MPI_Ssend(&rank, 1, MPI_INT, 0, 0, WORLD);
         return;
     }
-    int last = -1, sum = 0;
+    int opened[128], count = 0, sum = 0;
     CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){128, 128}) == 0);
-    for (int fd; (fd = open("/dev/null", O_RDONLY)) >= 0;) last = fd;
-    for (int spare = 0; spare < 4; spare++) close(last--);
+    while ((opened[count] = open("/dev/null", O_RDONLY)) >= 0) count++;
+    for (int spare = 0; spare < 4; spare++) close(opened[--count]);
     for (int i = 1; i < ranks; i++, sum += in[0]) MPI_Recv(in, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE);
     CHECK(sum == ranks * (ranks - 1) / 2);
 }

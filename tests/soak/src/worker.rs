@@ -30,9 +30,10 @@ pub fn run(transport: &str, life: u64) -> Result<()> {
     let config = config.with("cross_memory", if life % 5 == 1 { "off" } else { "on" })?;
     let endpoint = Endpoint::with_config(&config.with("linger", "1s")?)?;
     let mut orders = Lines::new(std::io::stdin().as_fd().try_clone_to_owned()?);
-    println!("{}", endpoint.address());
     let mut traffic = Traffic::new(endpoint, life)?;
     let (at_first, mut goal, mut since) = (holdings(&traffic)?, Goal::Nothing, Instant::now());
+    // Only now, since peers are served as soon as they call.
+    println!("{}", traffic.endpoint.address());
     while goal != Goal::Closed {
         let completions = Vec::from_iter(std::iter::from_fn(|| traffic.endpoint.poll()).take(64));
         // A fault is announced before it happens, so its news is here before its effects are judged.

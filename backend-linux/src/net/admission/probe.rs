@@ -57,21 +57,23 @@ impl fmt::Display for Failure {
 impl std::error::Error for Failure {}
 
 /// Makes one attempt to connect to the listener of `role` at `address`, and tells `passed` of
-/// each step that succeeds, at whichever of its IP addresses gets furthest. It blocks for at most `timeout`, and hangs up before it is admitted,
+/// each step that succeeds and its time, at whichever of its IP addresses gets furthest. It blocks for at most `timeout`, and hangs up before it is admitted,
 /// so the peer's program sees nothing of it.
 pub fn probe(
     role: Role,
     address: &Address,
     job_key: Option<JobKey>,
     timeout: Duration,
-    mut passed: impl FnMut(Step),
+    passed: impl FnMut((Step, Duration)),
 ) -> Result<(), Failure> {
     let places = destinations(role, address).map_err(|why| fail(Step::Address, &why))?;
     let places = worth_dialling(places, &Trusted::default());
-    let (share, mut best) = (timeout / places.len().max(1) as u32, None::<(Vec<Step>, _)>);
+    let (share, mut best) = (timeout / places.len().max(1) as u32, None::<(Vec<_>, _)>);
     for to in places {
-        let mut steps = Vec::new();
-        let result = probe_at(to, address, job_key, share, |step| steps.push(step));
+        let (mut steps, mut since) = (Vec::new(), Instant::now());
+        let result = probe_at(to, address, job_key, share, |step| {
+            steps.push((step, std::mem::replace(&mut since, Instant::now()).elapsed()))
+        });
         let is_done = result.is_ok();
         best = best.filter(|(most, _)| most.len() >= steps.len()).or(Some((steps, result)));
         if is_done {
@@ -79,7 +81,7 @@ pub fn probe(
         }
     }
     let (steps, result) = best.ok_or(fail(Step::Address, &"it has no IP address"))?;
-    [Step::Address].into_iter().chain(steps).for_each(&mut passed);
+    steps.into_iter().for_each(passed);
     result
 }
 

@@ -6,7 +6,7 @@ use super::pool::Buffer;
 use super::wire::DATAGRAM_BYTES;
 use crate::link::handshake::Identity;
 use crate::link::seal::Portable;
-use crate::storage::room_for;
+use crate::storage::{SLACK, room_for};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -71,6 +71,7 @@ impl Config {
     pub const fn storage_bytes_with<C>(&self) -> usize {
         let bytes = room_for(self.buffers(), size_of::<Buffer>())
             + room_for(self.batch(), DATAGRAM_BYTES)
+            + SLACK
             + room_for(self.ports, size_of::<Option<Identity>>())
             + room_for(self.slots(), size_of::<Connection<C>>())
             + room_for(self.link_ids, size_of::<u32>())

@@ -24,6 +24,8 @@ const MODULES: &[&str] = &[
     "dummy",
     "veth",
     "bridge",
+    "tcp_diag",
+    "udp_diag",
     "ib_uverbs",
     "rdma_rxe",
 ];
