@@ -6,7 +6,7 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 
 use selvedge_core::Span;
@@ -14,13 +14,21 @@ use selvedge_core::Span;
 use crate::os::{self, Descriptor, Mapping};
 
 /// Every allocation, by its first address.
-type Registry = BTreeMap<usize, Weak<Allocation>>;
+type Registry = BTreeMap<usize, Entry>;
+
+/// Only whoever has a span of an allocation gets a reference to it, so its owner can tell from the
+/// count that nobody else uses it.
+struct Entry {
+    len: usize,
+    allocation: Weak<Allocation>,
+    attachments: Weak<Attachments>,
+}
 
 static REGISTRY: RwLock<Registry> = RwLock::new(BTreeMap::new());
 /// How many there are, so that programs with none never take the lock.
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
-type Attachment = Arc<dyn Any + Send + Sync>;
+type Attachments = Mutex<Vec<(u64, Arc<dyn Any + Send + Sync>)>>;
 
 fn read_registry<T>(action: impl FnOnce(&Registry) -> T) -> T {
     let _no_fork = os::fork::prevent();
@@ -36,10 +44,12 @@ fn change_registry<T>(action: impl FnOnce(&mut Registry) -> T) -> T {
 #[derive(Debug)]
 pub struct Allocation {
     // Dropped before the memory that they refer to.
-    attachments: Mutex<Vec<(u64, Attachment)>>,
+    attachments: Arc<Attachments>,
     file: Option<Descriptor>,
     mapping: Mapping,
     id: u64,
+    /// A peer has been given its file.
+    is_exposed: AtomicBool,
 }
 
 impl Allocation {
@@ -63,9 +73,10 @@ impl Allocation {
             // SAFETY: children lack a shared mapping, and `file` is dropped before this one.
             unsafe { file.map_in_children(mapping.span()) };
         }
-        let this =
-            Arc::new(Self { attachments: Mutex::default(), mapping, file, id: Self::unique_id() });
-        change_registry(|all| all.insert(this.start(), Arc::downgrade(&this)));
+        let (attachments, id, is_exposed) = (Arc::default(), Self::unique_id(), false.into());
+        let this = Arc::new(Self { attachments, mapping, file, id, is_exposed });
+        let (allocation, attachments) = (Arc::downgrade(&this), Arc::downgrade(&this.attachments));
+        change_registry(|all| all.insert(this.start(), Entry { len, allocation, attachments }));
         COUNT.fetch_add(1, Ordering::Relaxed);
         Ok(this)
     }
@@ -82,10 +93,12 @@ impl Allocation {
             return None;
         }
         let address = span.as_ptr().addr();
-        // The lock is released before the upgraded reference can be dropped.
-        let found = read_registry(|all| all.range(..=address).next_back()?.1.upgrade())?;
-        let offset = address - found.start();
-        (offset.checked_add(span.len())? <= found.size()).then_some((found, offset))
+        read_registry(|all| {
+            let (start, entry) = all.range(..=address).next_back()?;
+            let offset = address - start;
+            (offset.checked_add(span.len())? <= entry.len).then_some(())?;
+            Some((entry.allocation.upgrade()?, offset))
+        })
     }
 
     /// What `owner`, a [`unique_id`](Self::unique_id), has attached; made now if there is nothing.
@@ -103,20 +116,29 @@ impl Allocation {
         Some(made)
     }
 
-    /// Drops what `owners` have attached to any allocation, when their transport closes.
-    pub fn detach(owners: &[u64]) {
-        let all: Vec<_> = read_registry(|all| all.values().filter_map(Weak::upgrade).collect());
-        for allocation in all {
-            let attachments = allocation.attachments.lock();
-            attachments
-                .unwrap_or_else(PoisonError::into_inner)
-                .retain(|(id, _)| !owners.contains(id));
+    /// Drops what `owner` has attached to any allocation, when its transport closes.
+    pub fn detach(owner: u64) {
+        let all: Vec<_> =
+            read_registry(|all| all.values().filter_map(|it| it.attachments.upgrade()).collect());
+        for attachments in all {
+            attachments.lock().unwrap_or_else(PoisonError::into_inner).retain(|it| it.0 != owner);
         }
     }
 
-    /// Whether its owner lets peers keep access to all of it.
-    pub fn is_shareable(&self) -> bool {
+    /// Whether a peer on this host could map it.
+    pub(crate) fn is_shareable(&self) -> bool {
         self.file().is_some()
+    }
+
+    /// Whether another process may write it: a peer that has had its file, or a fork's parent.
+    pub fn is_exposed(&self) -> bool {
+        self.is_exposed.load(Ordering::Acquire)
+            || self.file.as_ref().is_some_and(Descriptor::is_inherited)
+    }
+
+    /// Notes that its file is about to go to a peer.
+    pub(crate) fn expose(&self) {
+        self.is_exposed.store(true, Ordering::Release);
     }
 
     /// Its bytes.

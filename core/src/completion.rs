@@ -2,9 +2,10 @@
 
 use crate::error::{Error, Limit, Object};
 use crate::handle::{CompletionQueueId, OpId, PeerId};
+use crate::hint::{BULK, Bulk};
 use crate::memory::ShortSpan;
 use crate::request::{Detail, Request};
-use crate::storage::{Arena, Freestack, List};
+use crate::storage::{Arena, Freestack, List, NONE};
 use crate::work::{Effect, Flags, Kind, Work};
 
 /// How an operation ended.
@@ -37,6 +38,7 @@ pub struct Completion {
     pub peer: PeerId,
     /// The handle that posting returned, now stale; [`OpId::NONE`] if it returned none.
     pub op: OpId,
+    pub(crate) piece: Bulk<u32>,
 }
 
 /// What became of an operation that was [started](crate::Domain::start).
@@ -49,6 +51,12 @@ pub enum Started {
 }
 
 impl Completion {
+    /// If the target has refused one of several ranges, the place of the first such in the list.
+    pub fn bad_piece(&self) -> Option<usize> {
+        let is_refused = matches!(self.status, Err(Error::UnknownKey | Error::AccessDenied));
+        (BULK && is_refused && *self.piece != NONE).then(|| *self.piece as usize)
+    }
+
     /// How `work` would end if it failed before it began.
     #[doc(hidden)]
     pub fn failed(work: &Work<'_>, error: Error) -> Self {
@@ -76,6 +84,7 @@ impl Completion {
             data,
             peer,
             op,
+            piece: Bulk::of(NONE),
         }
     }
 
@@ -86,6 +95,7 @@ impl Completion {
             self.cut_off = transfer.total - transfer.done;
         } else if status.is_err() {
             self.effect = detail.effect;
+            self.piece = Bulk::new(|| detail.bulk.bad_piece);
         }
         if let Some((_, offset)) = task.piece() {
             self.offset = offset;

@@ -78,7 +78,8 @@ impl fmt::Display for Error {
                 f.write_str("the peer is not in this endpoint's address table: add it first")
             }
             Self::BadAddress => f.write_str(
-                "malformed address: expected `sv1:` and 110 hex digits, `name:NAME` or `IP:PORT`",
+                "malformed address: expected `sv1:` or `sv2:` and 110 hex digits, `name:NAME` or \
+                 `HOST:PORT`",
             ),
             Self::Busy(object) => {
                 write!(f, "the {object} is still in use: close what refers to it first")
@@ -275,6 +276,10 @@ pub enum Limit {
     ReplyBytes,
     /// Different host names of over 52 bytes in one process.
     LongHostNames,
+    /// The limit `pieces`.
+    Pieces,
+    /// Buffers, or remote ranges, in one message, read or write.
+    ListPieces,
 }
 
 impl fmt::Display for Limit {
@@ -290,6 +295,8 @@ impl fmt::Display for Limit {
             Self::Triggers => "triggers",
             Self::Deadlines => "deadlines",
             Self::Lists => "lists",
+            Self::Pieces => "pieces",
+            Self::ListPieces => "pieces per list (1,000,000)",
             Self::Injects => "injects",
             Self::InjectBytes => "inject_bytes",
             Self::Buffers => "buffers per operation (8)",
@@ -370,6 +377,8 @@ pub enum Misuse {
     NotAFuture,
     /// A forked child used a domain of its parent.
     Inherited,
+    /// A stride does not fit its operation.
+    Stride,
 }
 
 impl fmt::Display for Misuse {
@@ -382,8 +391,14 @@ impl fmt::Display for Misuse {
                 "the buffers and the remote ranges must have the same length, in whole elements"
             }
             Self::MultiList => "a multi-receive takes exactly one buffer",
+            Self::Stride => {
+                "a stride needs one buffer or range that holds a block, and a step of at least a \
+                 block; atomics, injects and multi-receives take none"
+            }
             Self::NoRights => "a region needs at least one right",
-            Self::ReadOnly => "this buffer is read-only: receive into a Vec or a piece of Memory",
+            Self::ReadOnly => {
+                "this buffer is read-only: use a Vec, a piece of Memory or `Buffer::from_mut_owner`"
+            }
             Self::Inherited => "a forked child cannot use its parent's domain: open a new one",
             Self::NotAFuture => {
                 "only a plain receive can be a future: post this one through `with`"

@@ -25,3 +25,10 @@ pub struct Range {
     /// The number of bytes.
     pub len: u64,
 }
+
+impl Range {
+    /// One past its last byte, unless that wraps.
+    pub(crate) fn end(&self) -> Option<u64> {
+        self.address.checked_add(self.len)
+    }
+}

@@ -20,6 +20,7 @@ mod error;
 mod handle;
 mod hint;
 mod key;
+mod lease;
 mod limits;
 pub mod link;
 mod matching;
@@ -50,12 +51,12 @@ pub use handle::{
     RegionId,
 };
 pub use key::{Key, Range, Rights};
-pub use limits::{Limits, MAX_BUFFERS};
+pub use limits::{Limits, MAX_BUFFERS, MAX_PIECES};
 pub use memory::{Span, unlock_after_fork};
 pub use notice::{Notice, Reporter};
 pub use region::Registration;
 pub use statistics::{Depths, Statistics, Tally, Traffic};
-pub use work::{Action, Effect, Flags, Kind, Trigger, Work};
+pub use work::{Action, Effect, Flags, Kind, Stride, Trigger, Work};
 
 /// A domain that several cores share, on a machine with no operating system.
 #[cfg(feature = "spin")]

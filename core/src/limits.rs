@@ -1,10 +1,13 @@
 //! The capacities of a domain.
 
 use crate::credit::{CHUNK_BYTES, Credit, FIRST_CREDIT, Pool};
+use crate::hint::BULK;
 
-/// The most buffers, and the most remote ranges, that one operation takes. An atomic takes three
-/// times as many buffers.
+/// The most buffers in a region, and the most remote ranges in an atomic, which takes three times
+/// as many buffers. In firmware it bounds every other list too.
 pub const MAX_BUFFERS: usize = 8;
+/// The most buffers, and the most remote ranges, in one message, read or write.
+pub const MAX_PIECES: usize = if BULK { 1_000_000 } else { MAX_BUFFERS };
 
 /// How much a domain can hold. Start from a constant and change fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +46,9 @@ pub struct Limits {
     pub deadlines: u32,
     /// Operations and regions with more than one buffer or range.
     pub lists: u32,
+    /// Buffers, and remote ranges, of all the lists that are longer than [`MAX_BUFFERS`]. Firmware
+    /// has no such lists.
+    pub pieces: u32,
     /// Injects that wait, copied aside.
     pub injects: u32,
     /// The longest inject.
@@ -71,6 +77,7 @@ impl Limits {
         triggers: 1 << 16,
         deadlines: 1 << 20,
         lists: 1 << 16,
+        pieces: 1 << 21,
         injects: 4096,
         inject_bytes: 4096,
     };
@@ -93,6 +100,7 @@ impl Limits {
         triggers: 8,
         deadlines: 8,
         lists: 4,
+        pieces: 0,
         injects: 4,
         inject_bytes: 64,
     };

@@ -6,10 +6,12 @@
 use crate::buffers::{Buffers, Lists, clamp};
 use crate::error::{Error, Limit, Object};
 use crate::handle::RegionId;
+use crate::hint::{BULK, Bulk};
 use crate::key::{Key, Range, Rights};
 use crate::link::handshake::keyed_hash;
 use crate::memory::Span;
-use crate::storage::{Arena, Freestack, Handle, Multimap, NONE};
+use crate::storage::{Arena, Freestack, Handle, List, Multimap, NONE};
+use crate::transport::Leasing;
 
 /// How to register a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +67,31 @@ struct Region {
     counter: u32,
     /// Direct copies that are touching it.
     copies: u32,
+    leases: Bulk<Leases>,
+}
+
+/// Whether peers can reach a region by themselves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tenure {
+    Unleased,
+    Leased,
+    /// It is on the list of those whose leases the transport must end.
+    Ending,
+}
+
+#[derive(Clone, Copy)]
+struct Leases {
+    tenure: Tenure,
+    /// One bit for each kind of [`Leasing`] that it may still be offered by.
+    ways: u8,
+}
+
+/// A region, as a transport and a peer are told of it.
+pub(crate) struct Leasable {
+    pub(crate) number: u32,
+    pub(crate) span: Span,
+    pub(crate) range: Range,
+    pub(crate) rights: Rights,
 }
 
 pub(crate) struct Regions<'s> {
@@ -72,6 +99,7 @@ pub(crate) struct Regions<'s> {
     by_key: Multimap<'s>,
     secret: [u8; 16],
     picked: u64,
+    ending: Bulk<List>,
 }
 
 impl<'s> Regions<'s> {
@@ -86,7 +114,8 @@ impl<'s> Regions<'s> {
 
     pub(crate) fn new(arena: &mut Arena<'s>, regions: u32, secret: [u8; 16]) -> Self {
         let slots = Freestack::new(arena, regions);
-        Self { slots, by_key: Multimap::new(arena, Self::indexed(regions)), secret, picked: 0 }
+        let by_key = Multimap::new(arena, Self::indexed(regions));
+        Self { slots, by_key, secret, picked: 0, ending: Bulk::of(List::EMPTY) }
     }
 
     pub(crate) fn insert(
@@ -102,20 +131,24 @@ impl<'s> Regions<'s> {
         };
         let &Registration { rights, context, .. } = how;
         let base = if how.virtual_addresses { buffers.first.as_ptr().addr() as u64 } else { 0 };
-        let region = Region { key, base, len, buffers, rights, context, counter: NONE, copies: 0 };
+        let ways = if len > 0 && buffers.first.len() as u64 == len { u8::MAX } else { 0 };
+        let leases = Bulk::of(Leases { tenure: Tenure::Unleased, ways });
+        let region =
+            Region { key, base, len, buffers, rights, context, counter: NONE, copies: 0, leases };
         let index = self.slots.insert(region).ok_or(Error::Exceeds(Limit::Regions))?;
         self.by_key.insert(index, [key.0, 0]);
         Ok((RegionId(self.slots.handle(index)), key))
     }
 
     /// Stops every access, including those under way, from touching another byte. Unless a direct
-    /// copy still runs, it frees the region too, and returns its buffers and its counter.
+    /// copy still runs or a lease has yet to end, it frees the region too, and returns its buffers and its counter.
     pub(crate) fn remove(&mut self, id: RegionId) -> Result<(Buffers, u32), Error> {
         let index = self.slots.check(id.0, Object::Region)?;
         self.by_key.remove(index);
+        let is_unleased = !BULK || self.stop_leasing(index);
         let region = &mut self.slots[index];
         region.rights = Rights::empty();
-        let held = (region.copies == 0).then_some((region.buffers, region.counter));
+        let held = (region.copies == 0 && is_unleased).then_some((region.buffers, region.counter));
         held.inspect(|_| _ = self.slots.release(index)).ok_or(Error::Busy(Object::Region))
     }
 
@@ -125,7 +158,70 @@ impl<'s> Regions<'s> {
             place @ &mut NONE => *place = counter,
             _ => return Err(Error::AlreadyBound(Object::Counter)),
         }
+        if BULK {
+            self.stop_leasing(index);
+        }
         Ok(())
+    }
+
+    /// Offers a region no more, and says whether it has no leases.
+    fn stop_leasing(&mut self, index: u32) -> bool {
+        self.slots[index].leases.ways = 0;
+        self.recall(index);
+        self.slots[index].leases.tenure == Tenure::Unleased
+    }
+
+    fn recall(&mut self, index: u32) {
+        if let tenure @ Tenure::Leased = &mut self.slots[index].leases.tenure {
+            *tenure = Tenure::Ending;
+            self.ending.push(&mut self.slots, index);
+        }
+    }
+
+    /// Has every lease ended. Regions are offered again afterwards.
+    pub(crate) fn recall_all(&mut self) {
+        for index in 0..self.slots.high_water() {
+            if self.slots.live(index).is_some() {
+                self.recall(index);
+            }
+        }
+    }
+
+    pub(crate) fn is_recalling(&self) -> bool {
+        BULK && !self.ending.is_empty()
+    }
+
+    /// Asks `end` to end the leases that have been recalled.
+    pub(crate) fn end_leases(&mut self, mut end: impl FnMut(u32, Span) -> bool) {
+        let mut asked = core::mem::take(&mut *self.ending);
+        while let Some(index) = asked.pop(&self.slots) {
+            match end(index, self.slots[index].buffers.first) {
+                true => self.slots[index].leases.tenure = Tenure::Unleased,
+                false => self.ending.push(&mut self.slots, index),
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn may_lease(&self, slice: &Slice, way: Leasing) -> bool {
+        self.slots.get(slice.region).is_some_and(|region| {
+            region.leases.ways >> way as u8 & 1 == 1 && region.leases.tenure != Tenure::Ending
+        })
+    }
+
+    /// The region of a slice that [may be leased](Self::may_lease).
+    pub(crate) fn leasable(&self, slice: &Slice) -> Leasable {
+        let number = slice.region.index();
+        let Region { key, base, len, buffers, rights, .. } = self.slots[number];
+        Leasable { number, span: buffers.first, range: Range { key, address: base, len }, rights }
+    }
+
+    pub(crate) fn note_leased(&mut self, slice: &Slice) {
+        self.slots[slice.region.index()].leases.tenure = Tenure::Leased;
+    }
+
+    pub(crate) fn never_lease(&mut self, slice: &Slice, way: Leasing) {
+        self.slots[slice.region.index()].leases.ways &= !(1 << way as u8);
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]

@@ -9,12 +9,13 @@ use crate::atomic::Atomic;
 use crate::buffers::Buffers;
 use crate::error::{Error, Limit};
 use crate::handle::{Claim, OpId, PeerId};
-use crate::hint::TAKES_BACK;
+use crate::hint::{BULK, Bulk, TAKES_BACK};
 use crate::key::Range;
 use crate::memory::{ShortSpan, Span};
 use crate::region::Slice;
 use crate::storage::{Arena, Freestack, List, NONE};
 use crate::transport::Loan;
+use crate::wire::Role;
 use crate::work::{Effect, Flags, Kind};
 
 /// The index of no endpoint or queue.
@@ -46,6 +47,8 @@ pub(crate) enum Stage {
     Serving,
     /// Stopped, and waiting for the transport to give its buffer back.
     Revoking,
+    /// An access that the adapter is making under a lease.
+    Reaching,
 
     /// On no list, between two stages of one call.
     Loose,
@@ -68,9 +71,9 @@ pub(crate) enum Stage {
 }
 
 impl Stage {
-    pub(crate) const OF_CONNECTION: [Self; 11] = {
+    pub(crate) const OF_CONNECTION: [Self; 11 + BULK as usize] = {
         use Stage::*;
-        [
+        let all = [
             Sending,
             Landing,
             Message,
@@ -82,7 +85,9 @@ impl Stage {
             Filling,
             Serving,
             Revoking,
-        ]
+            Reaching,
+        ];
+        *all.first_chunk().unwrap()
     };
 }
 
@@ -268,7 +273,10 @@ pub(crate) enum Task {
         range: Range,
         has_one: bool,
         atomic: Option<Atomic>,
+        role: Role,
     },
+    /// A long access, whose plan is stored with its buffers.
+    List,
     /// An access that left in its first step. Its buffer is the room for what it fetches.
     Word,
     /// A change to this counter.
@@ -280,6 +288,7 @@ pub(crate) enum Task {
         has_one: bool,
         wrote: bool,
         is_fetch: bool,
+        role: Role,
     },
     /// A stopped access that waits for its loan, and whose peer has been told.
     Withdrawn,
@@ -298,6 +307,21 @@ impl Task {
     }
 }
 
+/// What only long lists and leases need.
+#[derive(Clone, Copy)]
+pub(crate) struct Extra {
+    /// For a step: its list, and the place in that of its range.
+    pub(crate) step_of: (u32, u32),
+    /// The place of the range that an access has failed for, or `NONE`.
+    pub(crate) bad_piece: u32,
+    /// The offset and the length of the one buffer of a message's list that is lent.
+    pub(crate) lent: (u64, u32),
+    /// The send has a list, and has had no loan refused.
+    pub(crate) may_lend: bool,
+    /// Some bytes may have moved under a lease that then ended.
+    pub(crate) has_begun: bool,
+}
+
 /// The rarer state of a request.
 pub(crate) struct Detail {
     /// How it has ended, or why it is being stopped.
@@ -309,6 +333,7 @@ pub(crate) struct Detail {
     pub(crate) holds: Holds,
     pub(crate) transfer: Transfer,
     pub(crate) task: Task,
+    pub(crate) bulk: Bulk<Extra>,
 }
 
 impl Detail {
@@ -343,6 +368,13 @@ impl Detail {
             holds,
             transfer,
             task: Task::Move,
+            bulk: Bulk::of(Extra {
+                step_of: (0, 0),
+                bad_piece: NONE,
+                lent: (0, 0),
+                may_lend: false,
+                has_begun: false,
+            }),
         }
     }
 
@@ -372,6 +404,8 @@ pub(crate) struct Requests<'s> {
     details: Freestack<'s, Detail>,
     /// How many more sends, and how many more receives, the program may post.
     room: [u32; 2],
+    /// Half of the limit `sends`.
+    plenty: Bulk<u32>,
 }
 
 impl<'s> Requests<'s> {
@@ -381,13 +415,29 @@ impl<'s> Requests<'s> {
 
     pub(crate) fn new(arena: &mut Arena<'s>, requests: u32, room: [u32; 2]) -> Self {
         let (lines, details) = (Freestack::new(arena, requests), Freestack::new(arena, requests));
-        Self { lines, details, room }
+        Self { lines, details, room, plenty: Bulk::of(room[0] / 2) }
     }
 
     /// How many more sends, or receives, the program may post.
     #[inline(always)]
     pub(crate) fn room_for(&self, receives: bool) -> u32 {
         self.room[usize::from(receives)]
+    }
+
+    /// Whether the program could spare the room for a send.
+    pub(crate) fn has_plenty(&self) -> bool {
+        self.room[0] > *self.plenty
+    }
+
+    /// Sets the room for one send aside.
+    pub(crate) fn take_room(&mut self) -> Result<(), Error> {
+        let refusal = if *self.plenty == 0 { Error::Exceeds } else { Error::TryAgain };
+        self.room[0] = self.room[0].checked_sub(1).ok_or(refusal(Limit::Sends))?;
+        Ok(())
+    }
+
+    pub(crate) fn give_room(&mut self) {
+        self.room[0] += 1;
     }
 
     /// Adds a plain request of the program's, at the end of `list`.
@@ -530,6 +580,8 @@ impl<'s> Requests<'s> {
         use Stage::*;
         let Request { stage, kind, flags, .. } = self.lines[index];
         match stage {
+            _ if BULK && flags.contains(Flags::STEP) => false,
+            Access | Reaching if BULK => self.detail(index).is_some_and(|it| it.status.is_ok()),
             Message | Access | Fresh | Passed | Deferred | Due => true,
             // A send that has left can be withdrawn as long as it waits for an answer.
             Sending | Waiting if kind == Kind::Send => {

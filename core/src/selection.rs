@@ -1,7 +1,9 @@
 //! The one table that picks a protocol. A link publishes what it can do and from which length that
 //! pays; the table is made from that when the link opens.
 
-use crate::transport::LinkTraits;
+use crate::hint::BULK;
+use crate::key::Rights;
+use crate::transport::{Leasing, LinkTraits};
 use crate::wire::Prefix;
 use crate::work::Kind;
 
@@ -42,6 +44,9 @@ pub(crate) struct Table {
     pub(crate) gathers: bool,
     /// A loan can be taken back from a stopped peer, at no harm to the link.
     pub(crate) revokes: bool,
+    pub(crate) leasing: Leasing,
+    /// The rights that the link has never refused to lease.
+    pub(crate) lease_rights: Rights,
 }
 
 impl Table {
@@ -56,12 +61,22 @@ impl Table {
             arrives_on_send: traits.arrives_on_send,
             gathers: traits.gathers,
             revokes: traits.revokes,
+            leasing: if BULK { traits.leasing } else { Leasing::None },
+            lease_rights: match traits.leasing {
+                Leasing::Mapped | Leasing::Served if BULK => Rights::all(),
+                _ => Rights::empty(),
+            },
         }
     }
 
     /// Whether a message of this length goes eagerly when there is room for it.
     pub(crate) fn may_be_eager(&self, len: u64) -> bool {
         len <= self.eager as u64
+    }
+
+    /// Whether to lend one buffer of a list, and wait for its return before the next.
+    pub(crate) fn is_worth_a_round_trip(&self, len: usize) -> bool {
+        len >= self.direct_from.max(self.eager.saturating_mul(4))
     }
 
     /// A message goes eagerly only if the receiver `has_room` to keep its payload.

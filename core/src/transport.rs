@@ -13,6 +13,7 @@ use core::marker::PhantomData;
 
 use crate::address::Address;
 use crate::error::Loss;
+use crate::key::Rights;
 use crate::memory::Span;
 
 /// The length of a frame's header.
@@ -238,6 +239,19 @@ pub struct LinkTraits {
     /// Whether each side starts with the wire format's fixed first credit, so that it can send
     /// before the other has run. Otherwise the engines grant credit once the link is open.
     pub early: bool,
+    /// How each side reaches the regions that the other has [leased](Reach::lease) to it.
+    pub leasing: Leasing,
+}
+
+/// How leased regions are reached. Both ends of a link must state the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leasing {
+    /// There are no leases.
+    None,
+    /// By this side's own loads and stores, with [`Reach::touch`] and [`Reach::reach`].
+    Mapped,
+    /// By the owner's adapter, with [`Reach::reach`]. Atomics go in frames.
+    Served,
 }
 
 impl LinkTraits {
@@ -252,6 +266,7 @@ impl LinkTraits {
             gathers: true,
             revokes: false,
             early: false,
+            leasing: Leasing::None,
         }
     }
 }
@@ -296,6 +311,17 @@ pub enum Event {
         /// Whether every byte moved.
         ok: bool,
     },
+    /// The oldest `count` of the link's [started](Reached::Started) accesses have ended well.
+    Reached {
+        /// The link.
+        link: LinkId,
+        /// How many.
+        count: u32,
+    },
+    /// All its other started accesses have stopped, each after any part of its work. The engine
+    /// forgets the link's leases, and makes them again in frames. So no write may have begun behind
+    /// a read that is among them.
+    Unreached(LinkId),
     /// The link is gone or could not be made. Every frame that arrived has been offered, its
     /// direct copy has stopped, and the peer can no longer touch a loan.
     Lost(LinkId, Loss),
@@ -333,12 +359,14 @@ pub struct CopyJob {
     pub may_share: bool,
     /// Whether it starts one of a stream of transfers, which segments may move faster.
     pub among_many: bool,
+    /// Under a lease, the length of the whole access, which says whether caches can hold that.
+    pub part_of: u64,
 }
 
 impl CopyJob {
     /// A lone copy that is not shared.
     pub const fn new(direction: Direction, local: Span, remote: Loan) -> Self {
-        Self { direction, local, remote, may_share: false, among_many: false }
+        Self { direction, local, remote, may_share: false, among_many: false, part_of: 0 }
     }
 }
 
@@ -358,6 +386,55 @@ pub enum CopyStart {
     Started(Option<Invitation>),
     /// The engine must use segments.
     Refused,
+}
+
+/// The answer to [`Reach::lease`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leased {
+    /// With the rights that the link can give, and can take back. The engine does not ask it for the
+    /// others again. A mapped loan's address has the alignment of the memory.
+    Made(Loan, Rights),
+    /// Not this time.
+    NotNow,
+    /// This memory cannot be leased by any link that works as this one does.
+    Never,
+}
+
+/// What [`Reach::touch`] does to a word, as one atomic step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Touch {
+    /// Returns it.
+    Load,
+    /// Replaces it, and returns zero.
+    Store(u64),
+    /// Adds to it, and returns what it was.
+    Add(u64),
+    /// Replaces it if it is `old`, and returns what it was.
+    Swap {
+        /// What it must be.
+        old: u64,
+        /// What it becomes.
+        new: u64,
+    },
+}
+
+/// The answer to [`Reach::reach`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reached {
+    /// Every byte has moved.
+    Done,
+    /// [`Event::Reached`], [`Event::Unreached`] or [`Event::Lost`] will follow. Started accesses
+    /// take effect in order.
+    Started,
+    /// [`Event::Writable`], or one of those, will follow.
+    NoRoom,
+    /// This access must go in frames.
+    NotNow,
+    /// The lease has ended, and so may the link's others.
+    Void {
+        /// Whether some of the bytes may have moved.
+        has_begun: bool,
+    },
 }
 
 /// Moves frames between endpoints. Whatever has the three parts is one.
@@ -451,8 +528,8 @@ pub unsafe trait Carry {
 /// Copies straight to and from a peer's memory. With no method of its own, a transport never does.
 ///
 /// # Safety
-/// An implementation uses the spans of [`lend`](Self::lend) and [`start_copy`](Self::start_copy)
-/// only for the time that they state, and writes only to those that are destinations.
+/// An implementation uses the spans that it is given only for the time that each method states,
+/// and writes only to those that are destinations.
 pub unsafe trait Reach {
     /// Lets the peer copy out of `span` (it will pull) or into it (it will push), until
     /// [`reclaim`](Self::reclaim), [`revoke`](Self::revoke) or [`Event::Lost`]. `None` if it
@@ -490,5 +567,38 @@ pub unsafe trait Reach {
     /// Writes some of `from` to the peer that sent `invitation`, before returning.
     fn help(&mut self, link: LinkId, invitation: Invitation, from: Span) {
         let _ = (link, invitation, from);
+    }
+
+    /// Lets the peer reach all of `span` with these `rights`, until
+    /// [`end_leases`](Self::end_leases) is true of `region`, a number that no other live span has.
+    fn lease(&mut self, link: LinkId, region: u32, span: Span, rights: Rights) -> Leased {
+        let _ = (link, region, span, rights);
+        Leased::Never
+    }
+
+    /// Ends the leases of `region` on every link, and says whether no peer can touch `span` any
+    /// more, even one that is stopped. If not, the engine asks again. Other leases and loans of
+    /// those links may end too.
+    fn end_leases(&mut self, region: u32, span: Span) -> bool {
+        let _ = (region, span);
+        true
+    }
+
+    /// Touches the aligned word of `len` bytes, which is 1, 2, 4 or 8, at `place` in a mapped lease.
+    /// `None`, with nothing done, if the lease has ended. The place is untrusted.
+    fn touch(&mut self, link: LinkId, place: Loan, len: usize, touch: Touch) -> Option<u64> {
+        let _ = (link, place, len, touch);
+        None
+    }
+
+    /// Copies to or from a lease. An empty pull asks only whether the lease stands.
+    fn reach(&mut self, link: LinkId, job: &CopyJob) -> Reached {
+        let _ = (link, job);
+        Reached::NotNow
+    }
+
+    /// Has the link's started accesses end soon, well or not, whatever the peer does.
+    fn stop_reaching(&mut self, link: LinkId) {
+        let _ = link;
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::atomic::Atomic;
 use crate::handle::{Claim, CompletionQueueId, CounterId, EndpointId, PeerId, ReceiveQueueId};
+use crate::hint::{BULK, Bulk};
 use crate::key::Range;
 use crate::memory::Span;
 
@@ -37,6 +38,49 @@ bitflags::bitflags! {
         /// The receive's deadline, and cancelling it, also act while its message is arriving. That
         /// message is then lost. Not for a multi-receive.
         const ABORTABLE = 1 << 12;
+    }
+}
+
+impl Flags {
+    /// Among a request's flags: it is a step of a long access, and no program knows of it.
+    pub(crate) const STEP: Self = Self::from_bits_retain(1 << 14);
+}
+
+/// Picks blocks out of a buffer or a range: one at its start, and one more after every `step`
+/// bytes, for as long as a whole block fits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stride {
+    /// The bytes in a block.
+    pub block: usize,
+    /// The bytes from the start of one block to that of the next.
+    pub step: usize,
+}
+
+impl Stride {
+    /// All the bytes.
+    pub(crate) const NONE: Self = Self { block: usize::MAX, step: usize::MAX };
+
+    #[inline(always)]
+    pub(crate) fn is_none(self) -> bool {
+        self == Self::NONE
+    }
+
+    pub(crate) fn fits(self, len: u64) -> bool {
+        (1..=self.step).contains(&self.block) && self.block as u64 <= len
+    }
+
+    /// How many of `len` bytes it picks. It must fit them.
+    pub(crate) fn bytes_in(self, len: u64) -> u64 {
+        ((len - self.block as u64) / self.step as u64 + 1) * self.block as u64
+    }
+
+    /// Where the byte at `offset` among the `total` that it picks lies, and how many follow it there.
+    pub(crate) fn run_at(self, offset: u64, total: u64) -> (u64, u64) {
+        let (block, step) = (self.block as u64, self.step as u64);
+        match block == step {
+            true => (offset, total - offset),
+            false => (offset / block * step + offset % block, block - offset % block),
+        }
     }
 }
 
@@ -181,6 +225,7 @@ pub struct Work<'a> {
     pub counter: Option<CounterId>,
     /// When to start.
     pub trigger: Option<Trigger>,
+    strides: Bulk<[Stride; 2]>,
 }
 
 impl<'a> Work<'a> {
@@ -207,7 +252,40 @@ impl<'a> Work<'a> {
             completions: None,
             counter: None,
             trigger: None,
+            strides: Bulk::of([Stride::NONE; 2]),
         }
+    }
+
+    /// Moves only some blocks of its one buffer.
+    #[cfg(not(target_os = "none"))]
+    pub fn set_local_stride(&mut self, stride: Stride) {
+        self.strides[0] = stride;
+    }
+
+    /// Moves only some blocks of its one range.
+    #[cfg(not(target_os = "none"))]
+    pub fn set_remote_stride(&mut self, stride: Stride) {
+        self.strides[1] = stride;
+    }
+
+    /// Whether it has either stride.
+    #[inline(always)]
+    pub fn is_strided(&self) -> bool {
+        self.strides() != [Stride::NONE; 2]
+    }
+
+    #[inline(always)]
+    pub(crate) fn strides(&self) -> [Stride; 2] {
+        if BULK { *self.strides } else { [Stride::NONE; 2] }
+    }
+
+    /// The same work on other memory.
+    #[inline(always)]
+    pub(crate) fn with_buffers<'b>(self, buffers: &'b [Span]) -> Work<'b>
+    where
+        'a: 'b,
+    {
+        Work { buffers, ..self }
     }
 
     #[inline(always)]

@@ -52,8 +52,9 @@ pub use selvedge_core::{
     ATOMIC_BYTES, Address, AddressTableId, Atomic, AtomicOp, Awaited, Binding, Change, Claim,
     Completion as Report, CompletionQueueId, CounterId, Counts, Datatype, Depths, Effect,
     EndpointId, Error as ErrorKind, Events, Flags, Key, Kind, Limit, Limits, Loss, MAX_BUFFERS,
-    Misuse, Object, OpId, Peek, Peeked, PeerId, PeerLost, Pending, Progress, Range, ReceiveQueueId,
-    RegionId, Registration, Rights, Started, Statistics, Tally, Traffic, Trigger, Usage,
+    MAX_PIECES, Misuse, Object, OpId, Peek, Peeked, PeerId, PeerLost, Pending, Progress, Range,
+    ReceiveQueueId, RegionId, Registration, Rights, Started, Statistics, Stride, Tally, Traffic,
+    Trigger, Usage,
 };
 pub use selvedge_linux::net::{Interfaces, Ports, Settings as NetworkSettings, Trusted};
 pub use selvedge_linux::shm::Settings as ShmSettings;

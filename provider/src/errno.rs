@@ -55,7 +55,11 @@ impl From<ErrorKind> for Errno {
             ErrorKind::TryAgain(_) => FI_EAGAIN,
             ErrorKind::Exceeds(Limit::InjectBytes | Limit::AtomicBytes) => FI_EMSGSIZE,
             ErrorKind::Exceeds(
-                Limit::Buffers | Limit::AtomicBuffers | Limit::NameBytes | Limit::TotalBytes,
+                Limit::Buffers
+                | Limit::ListPieces
+                | Limit::AtomicBuffers
+                | Limit::NameBytes
+                | Limit::TotalBytes,
             ) => FI_EINVAL,
             ErrorKind::Exceeds(_) => FI_ENOSPC,
             ErrorKind::Busy(_) => FI_EBUSY,

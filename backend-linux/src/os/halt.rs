@@ -12,15 +12,21 @@ use super::{Descriptor, check, forks};
 const FREEZERS: [&[u8]; 3] = [b"do_freezer_trap", b"get_signal", b"__refrigerator"];
 
 /// The calling thread's id.
+#[inline(always)]
 pub(crate) fn thread_id() -> u32 {
     thread_local! {
-        static KNOWN: Cell<Option<(u32, u32)>> = const { Cell::new(None) };
+        /// With the count of forks when it was learnt.
+        static KNOWN: Cell<(u32, u32)> = const { Cell::new((u32::MAX, 0)) };
     }
-    let known = KNOWN.get().filter(|&(at, _)| at == forks());
-    // SAFETY: the call touches no memory.
-    let id = known.map_or_else(|| unsafe { libc::syscall(libc::SYS_gettid) } as u32, |it| it.1);
-    KNOWN.set(Some((forks(), id)));
-    id
+    #[cold]
+    fn learn() -> u32 {
+        // SAFETY: the call touches no memory.
+        let id = unsafe { libc::syscall(libc::SYS_gettid) } as u32;
+        KNOWN.set((forks(), id));
+        id
+    }
+    let (at, id) = KNOWN.get();
+    if at == forks() { id } else { learn() }
 }
 
 fn with_path<T>(path: fmt::Arguments<'_>, action: impl FnOnce(&CStr) -> T) -> T {

@@ -12,6 +12,7 @@ pub(crate) mod process;
 mod record;
 mod reserve;
 mod thread;
+mod unmapping;
 mod vacancy;
 mod wake;
 
@@ -30,6 +31,7 @@ pub use record::{Origin, forks};
 pub(crate) use reserve::Reserve;
 use selvedge_core::Loss;
 pub use thread::{ask_for_short_turns, spawn};
+pub use unmapping::{Watch, Watcher};
 pub(crate) use vacancy::once_vacant;
 pub use wake::{Alarm, Bell, Timer, sleep};
 

@@ -27,6 +27,8 @@ use crate::os::{self, Interest, LocalSocket};
 const MOST_STRANGERS: usize = 64;
 /// Likewise, those that have been challenged and have not answered.
 const MOST_CHALLENGED: usize = 1024;
+/// How long a caller may keep a descriptor that was set aside before it greets, in nanoseconds.
+const GREETS_WITHIN: u64 = 5 * RETRY;
 /// Sockets taken from one listener at a time.
 const MOST_ACCEPTS: usize = 8192;
 
@@ -40,6 +42,11 @@ impl Shm {
         for nth in 0..2 {
             for _ in 0..MOST_ACCEPTS {
                 if self.room.descriptors.fill().is_err() {
+                    // To cut a caller off just as it greets would leave a link that cannot be woken.
+                    let is_new = |it: &Stranger| os::now() - it.since < GREETS_WITHIN;
+                    if self.strangers.iter().any(|it| it.handshake.is_none() && is_new(it)) {
+                        return self.pause();
+                    }
                     self.displace_strangers(false, 0);
                     if !self.arrivals.is_empty() {
                         return;
@@ -52,7 +59,8 @@ impl Shm {
                 };
                 match self.room.descriptors.spend(|| listener.socket.accept()) {
                     Ok(socket) => {
-                        self.hear(Stranger { port: PortId(port), socket, handshake: None }, true)
+                        let (port, since) = (PortId(port), os::now());
+                        self.hear(Stranger { port, socket, since, handshake: None }, true)
                     }
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                     Err(error) => {
@@ -120,7 +128,7 @@ impl Shm {
     }
 
     fn admit(&mut self, stranger: Stranger, greeting: &Greeting, inbound: Option<Inbound>) {
-        let Stranger { port, socket, handshake } = stranger;
+        let Stranger { port, socket, since, handshake } = stranger;
         let Some(own) = &self.ports[port.0 as usize] else { return };
         let (peer, random) = match socket.credentials().and_then(|peer| Ok((peer, os::random()?))) {
             Ok(both) => both,
@@ -133,7 +141,8 @@ impl Shm {
         match (handshake.receive(greeting, || peer.same_user), inbound) {
             (Ok(Next::Reply(_)), None) => {
                 let challenge = handshake.reply(&[0; PARAMETER_BYTES]).expect("it is owed");
-                let stranger = Stranger { port, socket, handshake: Some(Box::new(handshake)) };
+                let stranger =
+                    Stranger { port, socket, since, handshake: Some(Box::new(handshake)) };
                 let (socket, token) =
                     (&stranger.socket, Watched::Stranger(stranger.number()).token());
                 // If either fails, the dialler sees the socket end and tries again.
@@ -161,7 +170,7 @@ impl Shm {
 
     /// Stops listening for a moment. Peers wait in the backlog, and nothing spins.
     fn pause(&mut self) {
-        self.armed = false;
+        self.start_timer();
         if self.paused_until.replace(os::now() + 5 * RETRY).is_none() {
             for listener in self.ports.iter().flatten().flat_map(|port| &port.listeners) {
                 self.poller.remove(&listener.socket);

@@ -11,6 +11,9 @@ pub(super) enum Copier {
     Library,
     #[cfg(target_arch = "x86_64")]
     Avx2,
+    /// Only for a mapping: the bytes are left in main memory.
+    #[cfg(target_arch = "x86_64")]
+    Streaming,
 }
 
 impl Copier {
@@ -20,6 +23,23 @@ impl Copier {
             return Self::Avx2;
         }
         Self::Library
+    }
+
+    /// A store that passes the caches need not read its line first, which pays once they cannot
+    /// hold both sides of an access. In a short piece, its fence and its ragged ends cost more.
+    pub(super) fn for_piece(self, len: usize, part_of: u64) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if self == Self::Avx2 && len >= 16 << 10 && part_of >= 16 << 20 {
+            return Self::Streaming;
+        }
+        let _ = (len, part_of);
+        self
+    }
+
+    /// Whether the kernel's `rep movsb` crawls between these addresses: on AMD CPUs, when the
+    /// destination lies just after the source within a page, as a vector does after a mapping.
+    pub(super) fn is_unlucky(self, to: u64, from: u64) -> bool {
+        self != Self::Library && (1..32).contains(&(to.wrapping_sub(from) % 4096))
     }
 
     pub(super) fn name(self) -> &'static str {
@@ -45,7 +65,7 @@ impl Copier {
         match self {
             Self::Library => Span::copy_from,
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => |to, from| Self::Avx2.copy(to, from),
+            Self::Avx2 | Self::Streaming => |to, from| Self::Avx2.copy(to, from),
         }
     }
 

@@ -133,7 +133,8 @@ impl Shm {
             self.accept_all(port.0);
             return self.hang_up(id, loss);
         }
-        (dial.attempt.handshake, dial.attempt.obstacle, self.armed) = (None, obstacle, false);
+        (dial.attempt.handshake, dial.attempt.obstacle) = (None, obstacle);
+        self.start_timer();
         if let Some(socket) = at(&mut self.links, id).socket.take() {
             self.poller.remove(&socket);
         }
@@ -144,7 +145,7 @@ impl Shm {
             self.next_retry = os::now() + RETRY;
         }
         self.retrying.insert(id);
-        self.armed = false;
+        self.start_timer();
     }
 
     /// Reads what has come on the socket of a dial.

@@ -10,7 +10,7 @@ use selvedge_core::Span;
 use selvedge_core::transport::{CopyJob, CopyStart, Direction, Invitation, Loan};
 
 use super::copy::Copier;
-use super::half::Word;
+use super::half::{CAN, Word};
 use super::job::{Job, Progress};
 use super::link::{Link, State};
 use super::loans::{Borrower, Terms};
@@ -37,23 +37,34 @@ fn unclaimed(ticket: u16, front: u32, back: u32) -> u32 {
 }
 
 impl Link {
+    /// Whether this side can see the peer's threads stop.
+    pub(super) fn is_watched(&mut self) -> bool {
+        let socket = self.socket.as_ref();
+        socket.is_some_and(|it| self.lender.watches(|| it.credentials().ok()?.copy_target()))
+    }
+
+    /// Lends `span` as a part of an allocation that the peer maps, if it lies in one.
+    pub(super) fn share(&mut self, span: Span) -> Option<Loan> {
+        (self.is_same_user && self.announced && self.welcome.is_none()).then_some(())?;
+        let (allocation, offset) = self.sharing.share(self.socket.as_ref()?, span)?;
+        Some(self.lender.lend(Some(allocation), offset))
+    }
+
     /// Lends only in ways that can be taken back.
     fn lend(&mut self, span: Span, peer_will: Direction, cross_memory: bool) -> Option<Loan> {
-        let socket = self.socket.as_ref()?;
-        let is_watched = self.lender.watches(|| socket.credentials().ok()?.copy_target());
-        let may_map = self.announced
-            && self.welcome.is_none()
-            && (peer_will == Direction::Pull
-                || (is_watched && self.peer_word(Word::Restarts) != 0));
-        if may_map && let Some((allocation, offset)) = self.sharing.share(socket, span) {
-            return Some(self.lender.lend(Some(allocation), offset));
+        let is_watched = self.is_watched();
+        let may_map =
+            peer_will == Direction::Pull || (is_watched && self.peer_word(Word::Restarts) == CAN);
+        if may_map && let Some(loan) = self.share(span) {
+            return Some(loan);
         }
         let attaches = self.inbound.is_none() || self.peer_word(Word::Attaches) != 0;
         (cross_memory && is_watched && attaches)
             .then(|| self.lender.lend(None, span.as_ptr().expose_provenance() as u64))
     }
 
-    fn borrower(&self, loan: Loan) -> Option<Borrower<'_>> {
+    #[inline(always)]
+    pub(super) fn borrower(&self, loan: Loan) -> Option<Borrower<'_>> {
         Some(Borrower { lender: self.inbound.as_ref()?, terms: Terms::of(loan) })
     }
 
@@ -64,7 +75,13 @@ impl Link {
     }
 
     /// Moves the bytes at `offset` of a copy, for up to `len`.
-    fn transfer(&self, copier: Copier, copy: &CopyJob, offset: usize, len: usize) -> bool {
+    pub(super) fn transfer(
+        &self,
+        copier: Copier,
+        copy: &CopyJob,
+        offset: usize,
+        len: usize,
+    ) -> bool {
         let Some(borrower) = self.borrower(copy.remote) else { return false };
         let (local, address) =
             (copy.local.skip(offset).take(len), copy.remote.address.wrapping_add(offset as u64));
@@ -73,12 +90,19 @@ impl Link {
                 .pid
                 .is_some_and(|pid| borrower.attach(pid, copy.direction, local, address));
         };
-        let restarts = borrower.terms.is_watched && self.sees_peer && restart::is_available();
-        self.sharing.with(allocation, address, local.len(), |theirs| match copy.direction {
-            Direction::Pull if restarts => borrower.copy(copier, local, theirs),
-            Direction::Pull => borrower.read(local, theirs),
-            Direction::Push => restarts && borrower.copy(copier, theirs, local),
+        let restarts = self.restarts(&borrower);
+        self.sharing.span(allocation, address, local.len()).is_some_and(|theirs| {
+            match copy.direction {
+                Direction::Pull if restarts => borrower.copy(copier, local, theirs),
+                Direction::Pull => borrower.read(local, theirs),
+                Direction::Push => restarts && borrower.copy(copier, theirs, local),
+            }
         })
+    }
+
+    /// Whether the lender could take its memory back from this thread in the middle of a copy.
+    pub(super) fn restarts(&self, borrower: &Borrower<'_>) -> bool {
+        borrower.terms.is_watched && self.sees_peer && restart::is_available()
     }
 
     /// Whether the lender's process id is still its own, if the loan depends on that.
@@ -183,7 +207,7 @@ impl Shm {
 
     /// Whether a loan can be copied. Memory is shared just before its first loan, so the news
     /// may still be in the socket.
-    fn reaches_loan(&mut self, id: u32, loan: Loan) -> bool {
+    pub(super) fn reaches_loan(&mut self, id: u32, loan: Loan) -> bool {
         if Terms::of(loan).allocation.is_some_and(|it| !at(&mut self.links, id).sharing.knows(it)) {
             self.read_signals(id);
         }
@@ -196,6 +220,12 @@ impl Shm {
         }
         let link = at(&mut self.links, id);
         if self.copier.can_pass_caches() && link.helper.prefers_lane(copy, os::now) {
+            return CopyStart::Refused;
+        }
+        let is_attached = Terms::of(copy.remote).allocation.is_none();
+        let is_unlucky =
+            self.copier.is_unlucky(copy.remote.address, copy.local.as_ptr().addr() as u64);
+        if is_attached && copy.direction == Direction::Push && is_unlucky {
             return CopyStart::Refused;
         }
         let invites = copy.may_share

@@ -25,6 +25,10 @@ pub(super) const FILE_BYTES: usize = LANE_AT + LANE_BYTES as usize;
 pub(super) const FRAME_LIMIT: usize = 8 << 10;
 const _: () = assert!(ring::body_limit(RING_END - RING_AT) >= FRAME_LIMIT);
 
+/// The values of a control word that tells of an ability, once that is known.
+pub(super) const CAN: u32 = 1;
+pub(super) const CANNOT: u32 = 2;
+
 /// The control words, by offset. The file's maker writes them, except where noted.
 #[derive(Clone, Copy)]
 pub(super) enum Word {
@@ -34,10 +38,12 @@ pub(super) enum Word {
     Attaches = 4,
     /// Not zero while it waits for the other side to open this file by name. That side clears it.
     Named = 8,
-    /// Not zero if the other side can take back mapped memory that it is writing to.
+    /// Whether the other side can take back mapped memory that it is writing to.
     Restarts = 12,
     /// Changes whenever it takes its loans back.
     Epoch = 16,
+    /// Whether it has been able to map what the other side has shared.
+    Maps = 20,
     /// Changes whenever it reports on the other side's lane, so that that side can time a load.
     Beat = 68,
     /// The chunks of its pull that nobody has claimed. Both sides swap it.

@@ -7,7 +7,7 @@ use selvedge_core::link::handshake::Parameters;
 use selvedge_core::transport::{Event, LinkId};
 
 use super::greeting::Capabilities;
-use super::half::{Inbound, Word};
+use super::half::{CAN, CANNOT, Inbound, Word};
 use super::link::{Link, State};
 use super::signals::Signal;
 use super::{Shm, at, restart};
@@ -46,9 +46,10 @@ impl Shm {
                 }
             }
         }
+        link.is_same_user = pid.is_some();
         link.sees_peer = pid.is_some_and(|pid| pid != 0);
         let restarts = link.sees_peer && restart::is_available();
-        link.out.word(Word::Restarts).store(restarts.into(), Ordering::Release);
+        link.out.word(Word::Restarts).store(if restarts { CAN } else { CANNOT }, Ordering::Release);
         link.out.word(Word::Attaches).store(link.pid.is_some().into(), Ordering::Release);
         if link
             .inbound

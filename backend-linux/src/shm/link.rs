@@ -8,7 +8,7 @@ use selvedge_core::link::handshake::Greeting;
 use super::choice::Helper;
 use super::distance::Distance;
 use super::greeting::is_passing;
-use super::half::{Inbound, Outbound, Word};
+use super::half::{CANNOT, Inbound, Outbound, Word};
 use super::job::Job;
 use super::loans::Lender;
 use super::sharing::Sharing;
@@ -65,6 +65,8 @@ pub(super) struct Link {
     pub(super) parked_at: u32,
     /// The peer's process shows here. If this one shows there too, they share their threads' ids.
     pub(super) sees_peer: bool,
+    /// A file grants all of itself for good, so no other user gets one.
+    pub(super) is_same_user: bool,
     pub(super) lender: Lender,
     pub(super) job: Option<Job>,
     pub(super) ticket: u16,
@@ -97,6 +99,7 @@ impl Link {
             swept_at: 0,
             parked_at: 0,
             sees_peer: false,
+            is_same_user: false,
             lender: Lender::default(),
             job: None,
             ticket: 0,
@@ -147,14 +150,21 @@ impl Link {
             let (len, file) = match socket.receive(&mut bytes, false) {
                 Err(error) if is_passing(&error) => break,
                 // Shared memory that cannot be mapped travels as segments instead.
-                Err(error) if error.raw_os_error() == Some(libc::EMFILE) => continue,
+                Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {
+                    self.out.word(Word::Maps).store(CANNOT, Ordering::Release);
+                    continue;
+                }
                 // The kernel reports this ahead of what the peer sent before it closed.
                 Err(error) if error.raw_os_error() == Some(libc::ECONNRESET) => continue,
                 received => received.unwrap_or_default(),
             };
             match (Signal::parse(&bytes[..len]), file) {
                 (Some(Signal::Wake), _) => {}
-                (Some(Signal::Share(id, len)), Some(file)) => self.sharing.map(id, len, &file),
+                (Some(Signal::Share(id, len)), Some(file)) => {
+                    if !self.sharing.map(id, len, &file) {
+                        self.out.word(Word::Maps).store(CANNOT, Ordering::Release);
+                    }
+                }
                 (Some(Signal::Unshare(id)), _) => self.sharing.unmap(id),
                 (Some(Signal::Refused(loss)), _) => {
                     self.parting = Some(loss);

@@ -13,10 +13,10 @@
 //! piece out of a buffer of its own. The lender has nothing to wait for then.
 
 use std::io;
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::{Ordering, compiler_fence, fence};
 
 use selvedge_core::Span;
-use selvedge_core::transport::{Direction, Loan};
+use selvedge_core::transport::{Direction, Loan, Touch};
 
 use super::copy::Copier;
 use super::half::{Inbound, Outbound, Word};
@@ -41,6 +41,7 @@ pub(super) struct Terms {
 }
 
 impl Terms {
+    #[inline(always)]
     pub(super) fn of(Loan { key, .. }: Loan) -> Self {
         let allocation = Some(key & (WATCHED - 1)).filter(|&id| id != 0);
         Self { allocation, is_watched: key & WATCHED != 0, epoch: (key >> EPOCH_SHIFT) as u32 }
@@ -48,6 +49,7 @@ impl Terms {
 }
 
 /// The value of `Word::Borrowing` for a loan of this epoch.
+#[inline(always)]
 fn mark(epoch: u32) -> u32 {
     EPOCHS | epoch
 }
@@ -59,6 +61,8 @@ pub(super) struct Lender {
     /// The peer's process, if its threads can be watched. Unknown until the first loan.
     watched: Option<Option<i32>>,
     revocation: Option<Revocation>,
+    /// If there are leases in this epoch: whether the peer uses them with no fence.
+    leases: Option<bool>,
 }
 
 /// A wait for a borrower that may be inside a copy of an earlier epoch.
@@ -81,6 +85,14 @@ impl Lender {
         Loan { address, key }
     }
 
+    pub(super) fn note_lease(&mut self, has_barriers: bool) {
+        self.leases = Some(has_barriers);
+    }
+
+    pub(super) fn has_leases(&self) -> bool {
+        self.leases.is_some()
+    }
+
     pub(super) fn stands_by(&self, loan: Loan) -> bool {
         Terms::of(loan).epoch == self.epoch
     }
@@ -92,6 +104,9 @@ impl Lender {
         // Pairs with the fence of a peer that is about to copy: one of the two sees the other.
         fence(Ordering::SeqCst);
         out.range()[1].store(0, Ordering::SeqCst);
+        if self.leases.take() == Some(true) {
+            process::force_barrier();
+        }
         self.revocation = self.watched.flatten().map(|_| Revocation::default());
     }
 
@@ -123,18 +138,40 @@ pub(super) struct Borrower<'a> {
 }
 
 impl Borrower<'_> {
+    #[inline(always)]
     pub(super) fn stands(&self) -> bool {
         self.lender.word(Word::Epoch).load(Ordering::Acquire) == self.terms.epoch
     }
 
-    /// Runs `copy` if the loan stands, in a way that a lender waits for.
-    fn announced(&self, copy: impl FnOnce() -> bool) -> bool {
+    /// Runs `action`, which must check the epoch, in a way that a lender waits for.
+    #[inline(always)]
+    fn marked<T>(&self, is_fenced: bool, action: impl FnOnce() -> T) -> T {
         self.lender.word(Word::Borrower).store(halt::thread_id(), Ordering::Relaxed);
         self.lender.word(Word::Borrowing).store(mark(self.terms.epoch), Ordering::Release);
-        fence(Ordering::SeqCst);
-        let is_whole = self.stands() && copy();
+        if is_fenced {
+            fence(Ordering::SeqCst)
+        } else {
+            compiler_fence(Ordering::SeqCst)
+        }
+        let result = action();
         self.lender.word(Word::Borrowing).store(0, Ordering::Release);
-        is_whole
+        result
+    }
+
+    /// Runs `copy` if the loan stands, likewise.
+    fn announced(&self, copy: impl FnOnce() -> bool) -> bool {
+        self.marked(true, || self.stands() && copy())
+    }
+
+    /// Changes a word of a lease. A lender that `has_barriers` forces one here when it revokes.
+    #[inline(always)]
+    pub(super) fn touch(&self, word: Span, touch: Touch, has_barriers: bool) -> Option<u64> {
+        let epoch = self.lender.word(Word::Epoch);
+        self.marked(
+            !has_barriers,
+            #[inline(always)]
+            || restart::touch(word, touch, epoch, self.terms.epoch),
+        )
     }
 
     /// Copies between `local` and the bytes at `address` in the lender, which is process `pid`.

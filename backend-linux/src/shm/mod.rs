@@ -14,6 +14,7 @@ mod frames;
 mod greeting;
 mod half;
 mod job;
+mod leases;
 mod lifecycle;
 mod link;
 mod loans;
@@ -32,7 +33,7 @@ use std::io;
 use std::path::PathBuf;
 
 use selvedge_core::link::handshake::Identity;
-use selvedge_core::transport::{Event, LinkId, LinkTraits};
+use selvedge_core::transport::{Event, Leasing, LinkId, LinkTraits};
 
 use self::copy::Copier;
 pub use self::direct::cross_memory_status;
@@ -108,6 +109,8 @@ pub struct Shm {
     refusals: Refusals,
     /// When to try listeners again, after running out of descriptors or memory.
     paused_until: Option<u64>,
+    /// A timer was started that `service` has yet to tell of.
+    has_new_timer: bool,
     next_sweep: u64,
     next_tidy: u64,
     /// A word that peers read, to learn whether they can copy from this very process.
@@ -150,6 +153,7 @@ const TRAITS: LinkTraits = {
     let mut traits = LinkTraits::new(half::FRAME_LIMIT, 32 << 10);
     (traits.copy_limit, traits.arrives_on_send, traits.early) = (4 << 20, true, true);
     (traits.direct_from, traits.gathers, traits.revokes) = (16 << 10, false, true);
+    traits.leasing = Leasing::Mapped;
     traits
 };
 
@@ -189,6 +193,7 @@ impl Shm {
             room: Room::new(),
             refusals: Refusals::default(),
             paused_until: None,
+            has_new_timer: false,
             next_sweep: 0,
             next_tidy: 0,
             beacon: Box::new(u64::from_ne_bytes(os::random()?)),
@@ -214,6 +219,10 @@ impl Shm {
     #[inline]
     fn stir(&mut self) {
         (self.eventful, self.armed) = (true, false);
+    }
+
+    fn start_timer(&mut self) {
+        (self.has_new_timer, self.armed) = (true, false);
     }
 
     fn announce(&mut self, event: Event) {

@@ -15,6 +15,8 @@ use crate::os::{Descriptor, LocalSocket};
 pub(super) struct Stranger {
     pub(super) port: PortId,
     pub(super) socket: LocalSocket,
+    /// When it was accepted.
+    pub(super) since: u64,
     /// Present once it has been challenged.
     pub(super) handshake: Option<Box<Handshake>>,
 }

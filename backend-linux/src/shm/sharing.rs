@@ -29,6 +29,7 @@ impl Sharing {
             if self.shared.len() == MOST_SHARED {
                 return None;
             }
+            allocation.expose();
             Signal::Share(id, allocation.size() as u64).send(socket, Some(file)).ok()?;
             self.shared.push((id, Arc::downgrade(&allocation)));
         }
@@ -43,34 +44,30 @@ impl Sharing {
         !self.shared.is_empty()
     }
 
-    pub(super) fn map(&mut self, id: u64, len: u64, file: &Descriptor) {
-        if let Ok(len) = usize::try_from(len)
-            && self.mapped.len() < MOST_SHARED
-            && let Ok(mapping) = Mapping::shared(file, len, len)
-        {
-            self.mapped.push((id, mapping));
-        }
+    pub(super) fn has_shared(&self, allocation: &Arc<Allocation>) -> bool {
+        self.shared.iter().any(|(_, known)| known.as_ptr() == Arc::as_ptr(allocation))
+    }
+
+    /// Says whether it could.
+    pub(super) fn map(&mut self, id: u64, len: u64, file: &Descriptor) -> bool {
+        let len = usize::try_from(len).ok().filter(|_| self.mapped.len() < MOST_SHARED);
+        let mapping = len.and_then(|len| Mapping::shared(file, len, len).ok());
+        mapping.map(|mapping| self.mapped.push((id, mapping))).is_some()
     }
 
     pub(super) fn unmap(&mut self, id: u64) {
         self.mapped.retain(|(known, _)| *known != id);
     }
 
-    /// Runs `copy` on the `len` bytes at `offset` of an allocation, if they are mapped here.
-    pub(super) fn with(
-        &self,
-        id: u64,
-        offset: u64,
-        len: usize,
-        copy: impl FnOnce(Span) -> bool,
-    ) -> bool {
-        let Some((_, mapping)) = self.mapped.iter().find(|(known, _)| *known == id) else {
-            return false;
-        };
-        // SAFETY: the span does not outlive this borrow.
-        let span =
-            unsafe { mapping.span() }.skip(usize::try_from(offset).unwrap_or(usize::MAX)).take(len);
-        span.len() == len && copy(span)
+    /// The `len` bytes at `offset` of an allocation, if they are mapped here. They stay so until
+    /// signals are next read.
+    #[inline(always)]
+    pub(super) fn span(&self, id: u64, offset: u64, len: usize) -> Option<Span> {
+        let (_, mapping) = self.mapped.iter().find(|(known, _)| *known == id)?;
+        // SAFETY: callers use the span at once.
+        let whole = unsafe { mapping.span() };
+        let offset = usize::try_from(offset).ok()?;
+        (offset <= whole.len().checked_sub(len)?).then(|| whole.skip(offset).take(len))
     }
 
     pub(super) fn knows(&self, id: u64) -> bool {

@@ -132,6 +132,7 @@ impl Shm {
             list.iter().any(|&id| self.links[id as usize].as_deref().is_some_and(test))
         };
         self.armed = parked
+            && !self.has_new_timer
             && self.events.is_empty()
             && (self.arrivals.is_empty() || self.paused_until.is_some())
             && !self.has_input()

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use selvedge_core::address::Form;
 use selvedge_core::link::handshake::Identity;
 use selvedge_core::transport::{
-    Carry, Connect, CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, LinkId,
-    LinkTraits, Loan, Outgoing, PortId, Reach,
+    Carry, Connect, CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, Leased,
+    LinkId, LinkTraits, Loan, Outgoing, PortId, Reach, Reached, Touch,
 };
-use selvedge_core::{Address, Loss, Span};
+use selvedge_core::{Address, Loss, Rights, Span};
 
 use super::half::Outbound;
 use super::loans::LOOK_EVERY;
@@ -154,6 +154,23 @@ unsafe impl Reach for Shm {
     fn help(&mut self, link: LinkId, invitation: Invitation, from: Span) {
         self.push_share(link.0, invitation, from);
     }
+
+    fn lease(&mut self, link: LinkId, _: u32, span: Span, rights: Rights) -> Leased {
+        self.lease_span(link.0, span, rights)
+    }
+
+    fn end_leases(&mut self, _: u32, span: Span) -> bool {
+        self.end_leases_of(span)
+    }
+
+    #[inline(always)]
+    fn touch(&mut self, link: LinkId, place: Loan, len: usize, touch: Touch) -> Option<u64> {
+        self.touch_word(link.0, place, len, touch)
+    }
+
+    fn reach(&mut self, link: LinkId, job: &CopyJob) -> Reached {
+        self.reach_mapping(link.0, job)
+    }
 }
 
 impl Backend for Shm {
@@ -263,7 +280,9 @@ impl Backend for Shm {
         self.watch_borrowers(now);
         let waits = !(self.ending.is_empty() && self.revoking.is_empty());
         let look = waits.then_some(now + LOOK_EVERY);
-        [self.retry(now), self.paused_until, look, self.tidy_due()].into_iter().flatten().min()
+        let due = [self.retry(now), self.paused_until, look, self.tidy_due()];
+        self.has_new_timer = false;
+        due.into_iter().flatten().min()
     }
 
     fn is_hot(&self) -> bool {

@@ -149,6 +149,7 @@ constants! {
     IBV_LINK_LAYER_ETHERNET: u8 = 2;
     IBV_QPF_GRH_REQUIRED: u8 = 1;
     IBV_FORK_DISABLED: c_int = 0;
+    IBV_FORK_UNNEEDED: c_int = 2;
     IBV_GID_TYPE_ROCE_V2: u32 = 2;
     IBV_MTU_256: u32 = 1;
     IBV_MTU_4096: u32 = 5;

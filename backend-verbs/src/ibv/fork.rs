@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use selvedge_linux::report;
 
-use super::abi::IBV_FORK_DISABLED;
+use super::abi::{IBV_FORK_DISABLED, IBV_FORK_UNNEEDED};
 use super::error::Error;
 use super::library::Library;
 
@@ -28,6 +28,13 @@ pub(super) fn make_safe(library: &Library) -> Result<(), Error> {
         is_safe
     });
     is_safe.then_some(()).ok_or(Error::ForkUnsafe)
+}
+
+/// Whether a child gets registered pages as it does any others.
+pub(crate) fn children_keep_registered_pages() -> bool {
+    let query = Library::get().ok().and_then(|library| library.ibv_is_fork_initialized);
+    // SAFETY: the call takes no argument.
+    query.is_some_and(|query| unsafe { query() } == IBV_FORK_UNNEEDED)
 }
 
 /// Whether forks are safe, after `init` if they need it. A library that has no `status` to give

@@ -7,7 +7,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::{fmt, io, slice};
 
-use selvedge_core::Span;
+use selvedge_core::{Rights, Span};
 
 use super::abi::*;
 use super::device::Device;
@@ -57,6 +57,23 @@ impl Registration {
         Self::own(device, raw)
     }
 
+    /// Registers `span` so that peers name its first byte `address`, and have these `rights`.
+    pub fn at(device: &Device, span: Span, address: u64, rights: Rights) -> Result<Self, Error> {
+        let (register, domain) = (device.library().ibv_reg_mr_iova, device.0.domain.as_ptr());
+        let with = |access| {
+            // SAFETY: the domain is alive, and the kernel checks the range.
+            Self::own(device, unsafe {
+                register(domain, span.as_ptr(), span.len(), address, access)
+            })
+        };
+        let read = if rights.contains(Rights::READ) { IBV_ACCESS_REMOTE_READ } else { 0 };
+        match rights.contains(Rights::WRITE) {
+            true => with(read | Access::RemoteWrite.flags()),
+            // Pinned only for reading, a page could be replaced by its owner's first write to it.
+            false => with(read | IBV_ACCESS_LOCAL_WRITE).or_else(|_| with(read)),
+        }
+    }
+
     /// Takes what a call to register memory has just returned.
     fn own(device: &Device, raw: *mut ibv_mr) -> Result<Self, Error> {
         let raw = made("ibv_reg_mr", raw).map_err(Error::or_locked_memory)?;
@@ -102,6 +119,11 @@ pub struct Buffer {
 }
 
 impl Device {
+    /// How many RDMA reads a queue pair may have under way, and may serve at once.
+    pub(crate) fn most_reads(&self) -> u8 {
+        self.limits().max_qp_rd_atom.min(self.limits().max_qp_init_rd_atom).clamp(1, 16) as u8
+    }
+
     /// `count` zeroed buffers of `len` bytes, under one registration. A forked child must not
     /// touch them.
     pub fn buffers(&self, count: usize, len: usize) -> Result<Vec<Buffer>, Error> {
@@ -142,12 +164,8 @@ impl Pad {
 
     pub fn new(device: &Device) -> Result<Self, Error> {
         let bytes = device.buffers(1, mtu_bytes(IBV_MTU_4096))?;
-        let (register, span) = (device.library().ibv_reg_mr_iova, bytes[0].span);
-        let access = Access::RemoteRead.flags() | Access::RemoteWrite.flags();
-        let domain = device.0.domain.as_ptr();
-        // SAFETY: the domain is alive, and no reference to the bytes is ever made.
-        let raw = unsafe { register(domain, span.as_ptr(), span.len(), Self::ADDRESS, access) };
-        Ok(Self { registration: Registration::own(device, raw)?, _bytes: bytes })
+        let registration = Registration::at(device, bytes[0].span, Self::ADDRESS, Rights::all())?;
+        Ok(Self { registration, _bytes: bytes })
     }
 }
 

@@ -31,7 +31,7 @@ mod contact;
 mod context;
 mod device;
 mod error;
-mod fork;
+pub(crate) mod fork;
 #[cfg(all(test, feature = "rig"))]
 mod layout;
 mod library;

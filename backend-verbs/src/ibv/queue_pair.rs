@@ -135,14 +135,24 @@ impl QueuePair {
         peer: &Contact,
         patience: Duration,
     ) -> Result<(), Error> {
+        // A link has one direct copy under way at a time.
+        self.connect_for_reads(peer, patience, 1)
+    }
+
+    /// The same, for this many RDMA reads at once each way.
+    pub(crate) fn connect_for_reads(
+        &mut self,
+        peer: &Contact,
+        patience: Duration,
+        reads: u8,
+    ) -> Result<(), Error> {
         let is_software = self.device.is_software();
         let attr = ibv_qp_attr {
             dest_qp_num: peer.number,
             rq_psn: peer.first_packet,
             sq_psn: self.contact.first_packet,
-            // A link has one direct copy under way at a time.
-            max_dest_rd_atomic: 1,
-            max_rd_atomic: 1,
+            max_dest_rd_atomic: reads,
+            max_rd_atomic: reads,
             min_rnr_timer: if is_software { SOFTWARE_NO_BUFFER_WAIT } else { NO_BUFFER_WAIT },
             timeout: if is_software { SOFTWARE_ACK_TIMEOUT } else { ack_timeout(patience) },
             retry_cnt: RETRIES,

@@ -10,7 +10,7 @@ use selvedge_core::{Address, Loss};
 use selvedge_linux::os::{Interest, Poller};
 use selvedge_linux::{Backend, Protection};
 
-use super::verbs::{ADMISSION, COMPLETIONS, DEVICE, Verbs};
+use super::verbs::{ADMISSION, COMPLETIONS, DEVICE, UNMAPPED, Verbs};
 
 impl Verbs {
     fn has_work(&self) -> bool {
@@ -70,6 +70,7 @@ impl Backend for Verbs {
         self.poller.mirror_in(set, token);
         self.admission.mirror_in(set, token);
         set.add(self.completions.descriptor(), token, Interest::Read)?;
+        set.add(&*self.registrar.cache.bell, token, Interest::Read)?;
         set.add(self.device.descriptor(), token, Interest::Read)
     }
 
@@ -81,6 +82,7 @@ impl Backend for Verbs {
                 ADMISSION => knocked = true,
                 COMPLETIONS => self.completions.take_wakeup(),
                 DEVICE => self.heed_device(),
+                UNMAPPED => self.registrar.cache.sweep(),
                 number => self.read_socket(number as u32),
             }
         }

@@ -10,6 +10,7 @@ use selvedge_linux::net::Socket;
 
 use super::copies::Copies;
 use super::outbox::SendQueue;
+use super::reach::Reach;
 use super::window::Window;
 use crate::ibv::{Path, QueuePair};
 
@@ -34,6 +35,7 @@ pub(super) enum Stage {
 pub(super) struct Connection {
     // First, so that it stops before the memory that it uses is let go.
     pub pair: QueuePair,
+    pub reach: Reach,
     pub stage: Stage,
     /// When the stage has lasted too long.
     pub deadline: Option<u64>,
@@ -59,6 +61,7 @@ impl Connection {
     pub fn new(pair: QueuePair, port: PortId, address: Address, window: Window) -> Self {
         Self {
             pair,
+            reach: Reach::default(),
             stage: Stage::Dialling,
             deadline: None,
             port,
@@ -73,6 +76,11 @@ impl Connection {
             sends: SendQueue::new(),
             copies: Copies::new(),
         }
+    }
+
+    /// Whether the peer may still reach this side's regions.
+    pub fn takes_accesses(&self) -> bool {
+        self.stage == Stage::Open
     }
 }
 
@@ -131,6 +139,11 @@ impl Connections {
         self.slots.get(number as usize)?.as_ref()
     }
 
+    #[inline]
+    pub fn get_mut(&mut self, number: u32) -> Option<&mut Connection> {
+        self.slots.get_mut(number as usize)?.as_mut()
+    }
+
     /// Whether `number`, which may be stale or the peer's invention, goes with this queue pair.
     #[inline]
     pub fn has_pair(&self, number: u32, pair: u32) -> bool {
@@ -142,7 +155,6 @@ impl Connections {
         0..self.slots.len() as u32
     }
 
-    #[cfg(feature = "rig")]
     pub fn iter(&self) -> impl Iterator<Item = &Connection> {
         self.slots.iter().flatten()
     }

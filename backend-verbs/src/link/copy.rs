@@ -1,18 +1,18 @@
 //! Direct copy by RDMA reads and writes, between a peer's loan and local memory.
 
+use selvedge_core::Span;
 use selvedge_core::transport::{CopyJob, CopyStart, Direction, Event, LinkId, Loan};
-use selvedge_core::{Loss, Span};
-use selvedge_linux::{os, report};
+use selvedge_linux::os;
 
 use super::connection::Stage;
-use super::copies::{LASTING_LOAN, LOANS_PER_LINK, LONG_LOAN, Revocation};
+use super::copies::LOANS_PER_LINK;
 use super::verbs::Verbs;
 use crate::ibv::Access;
 use crate::ibv::abi::{IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE};
 use crate::srq::Piece;
 
 /// Anything shorter is copied in segments sooner than it is pinned and unpinned.
-const WORTH_REGISTERING: usize = 256 << 10;
+pub(super) const WORTH_REGISTERING: usize = 256 << 10;
 
 impl Verbs {
     pub(super) fn make_loan(
@@ -26,20 +26,10 @@ impl Verbs {
             Direction::Pull => Access::RemoteRead,
             Direction::Push => Access::RemoteWrite,
         };
-        let long = span.len() >= WORTH_REGISTERING;
-        let copies = &mut self.connections[number].copies;
-        let key = match self.registrar.lasting_key(span, access) {
-            Some(key) => {
-                copies.lasting += 1;
-                u64::from(key) | LASTING_LOAN
-            }
-            None if long && copies.loans.len() < LOANS_PER_LINK => {
-                copies.loans.push(self.registrar.transient(span, access)?);
-                copies.loans.last()?.remote_key.into()
-            }
-            None => return None,
-        };
-        Some(Loan { address: span.as_ptr() as u64, key: key | if long { LONG_LOAN } else { 0 } })
+        let loans = &mut self.connections[number].copies.loans;
+        (span.len() >= WORTH_REGISTERING && loans.len() < LOANS_PER_LINK).then_some(())?;
+        loans.push(self.registrar.transient(span, access)?);
+        Some(Loan { address: span.as_ptr() as u64, key: loans.last()?.remote_key.into() })
     }
 
     pub(super) fn end_loan(&mut self, link: LinkId, loan: Loan) {
@@ -51,22 +41,14 @@ impl Verbs {
     pub(super) fn revoke_loan(&mut self, link: LinkId, loan: Loan) -> bool {
         let Some(number) = self.connections.open(link) else { return false };
         let connection = &mut self.connections[number];
-        let revocation = connection.copies.revoke(loan, os::now());
-        match revocation {
-            // The engine asks in the order of its revocations, so the first to wait is due first.
-            Revocation::Wait(_) if connection.deadline.is_some() => {}
-            Revocation::Wait(left) => self.enter(number, Stage::Open, Some(left)),
-            Revocation::Deregister => connection.copies.end_loan(loan),
-            Revocation::EndLink => {
-                report!(
-                    "ending the RDMA link to {:?}, which has not let go of the shareable buffer \
-                     of a cancelled access: give such accesses a timeout, and the link is kept",
-                    connection.address
-                );
-                self.stop(number, Loss::Failed);
-            }
+        let left = connection.copies.grace_left(loan, os::now());
+        if left.is_zero() {
+            connection.copies.end_loan(loan);
+        // The engine asks in the order of its revocations, so the first to wait is due first.
+        } else if connection.deadline.is_none() {
+            self.enter(number, Stage::Open, Some(left));
         }
-        revocation == Revocation::Deregister
+        left.is_zero()
     }
 
     pub(super) fn post_copy(&mut self, link: LinkId, job: &CopyJob) -> CopyStart {
@@ -76,16 +58,13 @@ impl Verbs {
             Direction::Push => (IBV_WR_RDMA_WRITE, Access::LocalRead),
         };
         let local = job.local;
-        if local.len() > self.traits().copy_limit {
+        if local.len() > self.copy_limit {
             return CopyStart::Refused;
         }
-        let lasting = self.registrar.lasting_key(local, access);
-        // A refusal starts the transfer again, so the short end of a long loan is not refused.
-        let wanted = lasting.is_none() && job.remote.key & LONG_LOAN != 0;
-        let registration = wanted.then(|| self.registrar.transient(local, access)).flatten();
-        let Some(lkey) = lasting.or(registration.as_ref().map(|made| made.local_key)) else {
+        let Some(registration) = self.registrar.local(local, access) else {
             return CopyStart::Refused;
         };
+        let lkey = registration.local_key;
         let piece = Piece { addr: local.as_ptr() as u64, length: local.len() as u32, lkey };
         let count =
             self.post_access(number, opcode, piece, (job.remote.address, job.remote.key as u32));

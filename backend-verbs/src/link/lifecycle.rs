@@ -18,6 +18,7 @@ use selvedge_linux::report;
 use super::connection::{Connection, Stage};
 use super::outbox::SEND_DEPTH;
 use super::probe::{NO_PATH, TOO_NARROW};
+use super::reaching::{ANSWER, MESSAGE_BYTES, QUESTION};
 use super::verbs::Verbs;
 use super::window::Window;
 use crate::ibv::{Contact, Error, QueuePair};
@@ -102,9 +103,7 @@ impl Verbs {
         }
         self.asleep = false;
         let count = self.connections.len() + 1;
-        // When a queue pair fails, even its unsignalled sends complete.
-        let completions = self.inbox.depth() + count * SEND_DEPTH as usize;
-        self.completions.reserve(completions).map_err(|error| {
+        self.completions.reserve(self.completions_needed(1)).map_err(|error| {
             self.report_shortage(&address, count, &error);
             Loss::TooManyPeers
         })?;
@@ -184,12 +183,22 @@ impl Verbs {
     }
 
     pub(super) fn read_socket(&mut self, number: u32) {
-        let Some(Connection { socket: Some(socket), stage, .. }) = self.connections.get(number)
+        let Some(Connection { socket: Some(socket), stage, reach, .. }) =
+            self.connections.get_mut(number)
         else {
             return;
         };
-        let mut bytes = [0; 1];
-        match socket.receive(&mut bytes).map(|len| &bytes[..len]) {
+        let mut bytes = [0; MESSAGE_BYTES];
+        let is_within = !reach.message.is_empty();
+        let bytes = &mut bytes[..if is_within { MESSAGE_BYTES - reach.message.len() } else { 1 }];
+        match socket.receive(bytes).map(|len| &bytes[..len]) {
+            Ok(part @ [first, ..]) if is_within || matches!(*first, QUESTION | ANSWER) => {
+                reach.message.extend(part);
+                if reach.message.len() == MESSAGE_BYTES {
+                    let message = std::mem::take(&mut reach.message);
+                    self.on_message(number, &message);
+                }
+            }
             Ok([READY]) if *stage == Stage::Greeting => self.start_probe(number),
             Ok(&[verdict @ (NO_PATH | TOO_NARROW)]) => self.give_up_path(number, verdict),
             // The peer's first frame overtook it.
@@ -205,7 +214,7 @@ impl Verbs {
     /// The fabric joins the two sides: the probe has come back, or a frame has come.
     pub(super) fn announce(&mut self, number: u32) {
         self.enter(number, Stage::Open, None);
-        let (traits, connection) = (self.traits(), &mut self.connections[number]);
+        let (traits, connection) = (self.traits(number), &mut self.connections[number]);
         let Connection { port, address, link, .. } = *connection;
         connection.announced = true;
         self.bad_paths.forget(&connection.path);
@@ -232,7 +241,11 @@ impl Verbs {
         if self.connections[number].stage != Stage::Open {
             return self.stop(number, Loss::Removed);
         }
-        let linger = self.connections[number].copies.linger(self.timeouts.linger);
+        let Connection { reach, copies, .. } = &mut self.connections[number];
+        // The engine has the buffers of accesses back only with the link.
+        let was_reaching = reach.outward.take().is_some_and(|it| !it.under_way.is_empty());
+        reach.inward = None;
+        let linger = copies.linger(self.timeouts.linger, was_reaching);
         self.enter(number, Stage::Closing, Some(linger));
         self.post_marker(number);
     }
@@ -248,6 +261,7 @@ impl Verbs {
             }
             _ => {}
         }
+        (connection.reach.outward, connection.reach.inward) = (None, None);
         if let Err(error) = connection.pair.stop() {
             log::warn!("cannot stop the queue pair to {:?}: {error}", connection.address);
         }
@@ -335,6 +349,11 @@ impl Verbs {
         let settled =
             self.arrival.is_none() && self.announcements == 0 && self.completions.is_empty();
         for number in self.connections.numbers() {
+            match self.connections.get(number).and_then(|it| it.reach.outward.as_ref()?.stopping) {
+                Some((_, by)) if now < by => self.wake_at(by),
+                Some(_) => self.give_up_accesses(number),
+                None => {}
+            }
             let Some(&Connection { stage, deadline: Some(deadline), .. }) =
                 self.connections.get(number)
             else {
@@ -367,7 +386,7 @@ impl Verbs {
         }
     }
 
-    fn wake_at(&mut self, time: u64) {
+    pub(super) fn wake_at(&mut self, time: u64) {
         self.alarm_is_news = true;
         self.alarm = Some(self.alarm.map_or(time, |alarm| alarm.min(time)));
     }

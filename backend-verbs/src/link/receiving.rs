@@ -47,6 +47,11 @@ impl Verbs {
 
     #[inline]
     fn on_completion(&mut self, Completion { work, queue_pair, outcome, immediate }: Completion) {
+        if let Work::Send(id) = work
+            && self.on_access_ended((id >> 32) as u32, queue_pair, outcome.is_ok())
+        {
+            return;
+        }
         if let Err(status) = outcome {
             self.fail_pair(queue_pair, Some(status));
         }

@@ -2,10 +2,10 @@
 
 use selvedge_core::link::seal::TAG_BYTES;
 use selvedge_core::transport::{
-    Carry, Connect, CopyJob, CopyStart, Direction, Event, Frame, HEADER_BYTES, Header, LinkId,
-    LinkTraits, Loan, Outgoing, PortId, Reach,
+    Carry, Connect, CopyJob, CopyStart, Direction, Event, Frame, HEADER_BYTES, Header, Leased,
+    LinkId, LinkTraits, Loan, Outgoing, PortId, Reach, Reached,
 };
-use selvedge_core::{Address, Loss, Span};
+use selvedge_core::{Address, Loss, Rights, Span};
 
 use super::verbs::Verbs;
 
@@ -108,5 +108,27 @@ unsafe impl Reach for Verbs {
 
     fn start_copy(&mut self, link: LinkId, job: &CopyJob) -> CopyStart {
         self.post_copy(link, job)
+    }
+
+    fn lease(&mut self, link: LinkId, region: u32, span: Span, rights: Rights) -> Leased {
+        if self.connections.open_in_clear(link).is_none() {
+            return Leased::NotNow;
+        }
+        self.registrar
+            .lease(region, span, rights)
+            .map_or(Leased::Never, |it| Leased::Made(it, rights))
+    }
+
+    fn end_leases(&mut self, region: u32, _: Span) -> bool {
+        self.registrar.end_leases(region);
+        true
+    }
+
+    fn reach(&mut self, link: LinkId, job: &CopyJob) -> Reached {
+        self.start_access(link, job)
+    }
+
+    fn stop_reaching(&mut self, link: LinkId) {
+        self.stop_accesses(link);
     }
 }

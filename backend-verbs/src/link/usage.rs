@@ -13,6 +13,8 @@ pub struct Usage {
     pub sends_buffered: usize,
     /// Registrations that were made for one transfer.
     pub transient_registrations: usize,
+    /// Registrations in the cache, and how often one was used again.
+    pub cached_registrations: (usize, usize),
 }
 
 impl Verbs {
@@ -24,6 +26,7 @@ impl Verbs {
             receives_posted: self.inbox.posted(),
             sends_buffered: self.outbox.buffers_in_use(),
             transient_registrations: self.connections.iter().map(|c| c.copies.transient()).sum(),
+            cached_registrations: (self.registrar.cache.len(), self.registrar.cache.hits),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 
 use selvedge_core::link::seal::TAG_BYTES;
-use selvedge_core::transport::{Event, HEADER_BYTES, LinkId, LinkTraits};
+use selvedge_core::transport::{Event, HEADER_BYTES, Leasing, LinkId, LinkTraits};
 use selvedge_linux::Timeouts;
 use selvedge_linux::net::{self, Admission, Role};
 use selvedge_linux::os::{Interest, Poller};
@@ -12,7 +12,8 @@ use selvedge_linux::os::{Interest, Poller};
 use super::bad_paths::BadPaths;
 use super::connection::Connections;
 use super::inbox::{Arrival, BUFFER_BYTES, Inbox};
-use super::outbox::Outbox;
+use super::outbox::{Outbox, SEND_DEPTH};
+use super::reach::REACH_DEPTH;
 use super::registrar::Registrar;
 use crate::ibv::{Choice, CompletionQueue, Device, Error, Pad};
 
@@ -23,6 +24,7 @@ const FIRST_COMPLETIONS: usize = 4095;
 pub(super) const ADMISSION: u64 = u64::MAX;
 pub(super) const COMPLETIONS: u64 = u64::MAX - 1;
 pub(super) const DEVICE: u64 = u64::MAX - 2;
+pub(super) const UNMAPPED: u64 = u64::MAX - 3;
 
 /// The transport's settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,11 +34,13 @@ pub struct Settings {
     pub choice: Choice,
     /// How many buffers, of 8.25 KiB each, the shared receive queue holds.
     pub receive_depth: usize,
+    /// Whether to keep the registrations of large buffers. A thread then watches for their unmapping.
+    pub caches_registrations: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { choice: Choice::default(), receive_depth: 256 }
+        Self { choice: Choice::default(), receive_depth: 256, caches_registrations: true }
     }
 }
 
@@ -101,11 +105,13 @@ impl Verbs {
         poller.add(&admission, ADMISSION, Interest::Read)?;
         poller.add(completions.descriptor(), COMPLETIONS, Interest::Read)?;
         poller.add(device.descriptor(), DEVICE, Interest::Read)?;
+        let registrar = Registrar::new(&device, settings.caches_registrations)?;
+        poller.add(&*registrar.cache.bell, UNMAPPED, Interest::Read)?;
         Ok(Self {
             connections: Connections::default(),
             inbox: Inbox::new(&device, settings.receive_depth)?,
             outbox: Outbox::new(&device)?,
-            registrar: Registrar::new(&device),
+            registrar,
             pad: Pad::new(&device)?,
             bad_paths: BadPaths::default(),
             // Frames queue behind a copy, and a region cannot be removed during one.
@@ -140,9 +146,21 @@ impl Verbs {
         self.is_trusted
     }
 
-    pub(super) fn traits(&self) -> LinkTraits {
+    /// What the completion queue must hold, with `more` connections. When a queue pair fails, even
+    /// its unsignalled sends complete.
+    pub(super) fn completions_needed(&self, more: usize) -> usize {
+        let reaching = self.connections.iter().filter(|it| it.reach.outward.is_some()).count();
+        self.inbox.depth()
+            + (self.connections.len() + more) * SEND_DEPTH as usize
+            + reaching * REACH_DEPTH as usize
+    }
+
+    pub(super) fn traits(&self, number: u32) -> LinkTraits {
         let mut traits = LinkTraits::new(BUFFER_BYTES - HEADER_BYTES - TAG_BYTES, 32 << 10);
-        traits.copy_limit = self.copy_limit;
+        (traits.direct_from, traits.copy_limit) = (super::copy::WORTH_REGISTERING, self.copy_limit);
+        if self.connections[number].keys.is_none() {
+            traits.leasing = Leasing::Served;
+        }
         traits
     }
 

@@ -8,7 +8,7 @@ use crate::memory::Span;
 use crate::statistics::Class;
 use crate::storage::{Freestack, NONE};
 use crate::transport::{Header, LinkId, Outgoing, Transport};
-use crate::wire::{Packet, ProtocolError};
+use crate::wire::{Direct, Packet, Prefix, ProtocolError};
 
 pub(super) struct Answer {
     header: Header,
@@ -142,6 +142,14 @@ impl Link<'_, '_> {
     #[inline]
     pub(crate) fn send_control(&mut self, header: Header) -> bool {
         let frame = Outgoing { header, prefix: &[], spans: &[], may_hold: true };
+        self.transport.send(self.id(), &frame)
+    }
+
+    /// Likewise, a frame about direct access.
+    pub(crate) fn send_direct(&mut self, frame: &Direct) -> bool {
+        let mut prefix = Prefix::new();
+        let header = frame.emit(&mut prefix);
+        let frame = Outgoing { header, prefix: prefix.bytes(), spans: &[], may_hold: true };
         self.transport.send(self.id(), &frame)
     }
 

@@ -4,9 +4,9 @@
 //! An access passes earlier messages only when they lack credit and no fence is queued. While a
 //! long access is unanswered, only accesses that the target queues behind it may leave.
 
-use crate::hint::TAKES_BACK;
+use crate::hint::{BULK, Bulk, TAKES_BACK};
 use crate::request::{Requests, Stage};
-use crate::storage::List;
+use crate::storage::{List, NONE};
 use crate::work::{Flags, Kind};
 
 #[derive(Default)]
@@ -20,6 +20,25 @@ pub(crate) struct Order {
     pub(crate) long: u32,
     /// The newest request that has a remnant.
     pub(crate) remnants: Option<u32>,
+    pub(crate) bulk: Bulk<BulkOrder>,
+}
+
+/// What keeps long lists and leased accesses in order with the rest.
+pub(crate) struct BulkOrder {
+    /// Accesses that have left in frames, and are not answered.
+    pub(crate) unanswered: u32,
+    /// Leased accesses that have gone in frames behind those.
+    pub(crate) followers: u32,
+    /// The long access that has begun, or `NONE`.
+    pub(crate) list: u32,
+    /// An access that the adapter has was stopped, and the transport has yet to hear of it.
+    pub(crate) must_stop: bool,
+}
+
+impl Default for BulkOrder {
+    fn default() -> Self {
+        Self { unanswered: 0, followers: 0, list: NONE, must_stop: false }
+    }
 }
 
 impl Order {
@@ -53,6 +72,9 @@ impl Order {
         let stage = core::mem::replace(&mut request.stage, Stage::Loose);
         if let Stage::Message | Stage::Access = stage {
             self.fences -= u32::from(request.flags.contains(Flags::FENCE));
+            if self.is_list(index) {
+                self.bulk.list = NONE;
+            }
         }
         if let Some(list) = self.lists.get_mut(stage as usize) {
             list.remove(requests, index);
@@ -69,6 +91,42 @@ impl Order {
         let is_first = self.list(stage).is_empty();
         self.enter(requests, index, stage);
         is_first
+    }
+
+    /// Puts the accesses that the adapter has not made back before all that is queued.
+    pub(crate) fn queue_again(&mut self, requests: &mut Requests<'_>) {
+        let first = self.first(Stage::Message).and_then(|message| requests.detail(message));
+        let (turn, mut queue) = (first.map_or(self.turn, |it| it.transfer.turn), List::EMPTY);
+        while let Some(index) = self.lists[Stage::Reaching as usize].pop(requests) {
+            let (request, detail) = requests.open(index);
+            self.fences += u32::from(request.flags.contains(Flags::FENCE));
+            (request.stage, detail.transfer.turn) = (Stage::Access, turn);
+            queue.push(requests, index);
+        }
+        while let Some(index) = self.lists[Stage::Access as usize].pop(requests) {
+            queue.push(requests, index);
+        }
+        self.lists[Stage::Access as usize] = queue;
+    }
+
+    /// Whether a request is the long access that has begun.
+    #[inline(always)]
+    pub(crate) fn is_list(&self, index: u32) -> bool {
+        BULK && self.bulk.list == index
+    }
+
+    /// Whether the adapter has accesses, which no frame may pass.
+    #[inline(always)]
+    pub(crate) fn is_reaching(&self) -> bool {
+        BULK && !self.list(Stage::Reaching).is_empty()
+    }
+
+    /// An access has left in frames, or has been answered.
+    #[inline(always)]
+    pub(crate) fn count_unanswered(&mut self, change: i32) {
+        if BULK {
+            self.bulk.unanswered = self.bulk.unanswered.wrapping_add_signed(change);
+        }
     }
 
     /// The queued request whose turn it is; and the access that may pass it if it lacks credit.
@@ -94,12 +152,16 @@ impl Order {
         let stages = [Stage::Sending, Stage::Waiting, Stage::Withdrawing, Stage::Streaming];
         stages.iter().any(|&stage| !self.list(stage).is_empty())
             || (TAKES_BACK && !self.list(Stage::Revoking).is_empty())
+            || self.is_reaching()
     }
 
     /// Whether new work would have nothing to wait for.
     #[inline]
     pub(crate) fn is_clear(&self) -> bool {
-        !self.has_queued() && self.list(Stage::Sending).is_empty() && self.long == 0
+        !self.has_queued()
+            && self.list(Stage::Sending).is_empty()
+            && self.long == 0
+            && !self.is_reaching()
     }
 }
 

@@ -4,6 +4,8 @@ use super::order::Order;
 use crate::credit::{Duties, Grants, Wallet};
 use crate::error::Error;
 use crate::handle::{EndpointId, PeerId};
+use crate::hint::Bulk;
+use crate::lease::Held;
 use crate::limits::MAX_BUFFERS;
 use crate::region::Slice;
 use crate::request::Stage;
@@ -52,6 +54,7 @@ pub(crate) struct Connection {
     pub(crate) endpoint: EndpointId,
     pub(crate) peer: PeerId,
     pub(crate) order: Order,
+    pub(crate) leases: Bulk<Held>,
     pub(super) duties: Duties,
     /// Frames that wait for room. Each holds one credit until it has left.
     pub(super) answers: List,
@@ -86,6 +89,7 @@ impl Connection {
             endpoint,
             peer,
             order: Order::default(),
+            leases: Bulk::default(),
             duties: Duties::default(),
             answers: List::EMPTY,
             scheduled: None,

@@ -5,7 +5,7 @@ use crate::error::{Error, Object};
 use crate::handle::{EndpointId, OpId};
 use crate::protocol::initiator;
 use crate::request::{NO_OBJECT, Request, Stage};
-use crate::work::Kind;
+use crate::work::{Effect, Kind};
 
 impl Domain<'_> {
     /// Cancels an operation, and says whether that was still possible. Either way it ends in one
@@ -26,6 +26,11 @@ impl Domain<'_> {
             return false;
         }
         let link = self.ops.requests.open(op.index()).1.transfer.link;
+        if self.ops.requests.open(op.index()).1.effect != Effect::None
+            || self.connections[link].order.is_list(op.index())
+        {
+            return false;
+        }
         self.connections[link].order.leave(&mut self.ops.requests, op.index());
         self.connections[link].review();
         self.ops.unreserve(op.index());
@@ -55,10 +60,12 @@ impl Domain<'_> {
         }
         let (request, detail) = ops.requests.open(op.index());
         let inputs = detail.inputs(request.kind) as usize;
-        if !detail.transfer.is_lent {
+        let is_shared =
+            detail.transfer.is_lent || request.stage == Stage::Reaching || detail.buffers.is_long();
+        if !is_shared {
             ops.lists.truncate(&mut detail.buffers, inputs);
         }
-        !detail.transfer.is_lent
+        !is_shared
     }
 
     /// The earliest deadline of any operation.

@@ -28,6 +28,8 @@ use crate::connection::Connections;
 use crate::credit::Credit;
 use crate::endpoint::Endpoints;
 use crate::error::Error;
+use crate::hint::{BULK, Bulk};
+use crate::lease::Leases;
 use crate::limits::Limits;
 use crate::link::handshake::keyed_hash;
 use crate::matching::Matcher;
@@ -54,6 +56,7 @@ pub struct Domain<'s> {
     peers: Peers<'s>,
     matcher: Matcher<'s>,
     regions: Regions<'s>,
+    leases: Bulk<Leases<'s>>,
     limits: Limits,
 }
 
@@ -67,7 +70,8 @@ impl Limits {
             + Endpoints::room(self.objects())
             + Peers::room(self.objects(), self.peers)
             + Matcher::room(self.objects(), self.ops(), messages, chunks)
-            + Regions::room(self.regions);
+            + Regions::room(self.regions)
+            + if BULK { Leases::room(self.regions) } else { 0 };
         if bytes > usize::MAX as u64 { usize::MAX } else { bytes as usize }
     }
 }
@@ -90,6 +94,7 @@ impl<'s> Domain<'s> {
             peers: Peers::new(arena, limits.objects(), limits.peers),
             matcher: Matcher::new(arena, limits.objects(), limits.ops(), messages, chunks),
             regions: Regions::new(arena, limits.regions, seed),
+            leases: Bulk::new(|| Leases::new(arena, limits.regions)),
             limits: *limits,
         };
         arena.check().map(|()| domain)
@@ -109,7 +114,8 @@ impl<'s> Domain<'s> {
     fn channel<'a>(&'a mut self, link: u32, transport: &'a mut dyn Transport) -> Channel<'a, 's> {
         let link = self.connections.link(link, transport);
         let endpoint = &self.endpoints[link.connection.endpoint.index()];
-        Channel { link, ops: &mut self.ops, regions: &mut self.regions, endpoint }
+        let leases = self.leases.borrow();
+        Channel { link, ops: &mut self.ops, regions: &mut self.regions, leases, endpoint }
     }
 
     #[inline]

@@ -2,10 +2,10 @@
 
 use super::Domain;
 use crate::connection::Connection;
-use crate::endpoint::{Binding, Endpoint};
+use crate::endpoint::{Binding, Endpoint, Events};
 use crate::error::{Error, Loss, Object};
 use crate::handle::{AddressTableId, CompletionQueueId, EndpointId, ReceiveQueueId};
-use crate::hint::{FIRST_STEPS, TAKES_BACK};
+use crate::hint::{BULK, FIRST_STEPS, TAKES_BACK};
 use crate::key::Rights;
 use crate::peer::Route;
 use crate::request::{NO_OBJECT, Stage};
@@ -61,7 +61,8 @@ impl Domain<'_> {
         Ok(())
     }
 
-    /// Binds something to an endpoint. Only a counter can be bound once it is enabled.
+    /// Binds something to an endpoint. Only a counter can be bound once it is enabled. One for
+    /// peers' accesses counts all of them once [`is_ending_leases`](Self::is_ending_leases) is false.
     pub fn bind(&mut self, id: EndpointId, binding: Binding) -> Result<(), Error> {
         let is_counter = matches!(binding, Binding::Counter(..));
         let endpoint =
@@ -92,6 +93,13 @@ impl Domain<'_> {
                 let counter = self.ops.counters.check(counter)?;
                 (0..endpoint.bind_counter(counter, events)?)
                     .for_each(|_| _ = self.ops.counters.hold(counter));
+                if BULK
+                    && events.intersects(Events::REMOTE_READ | Events::REMOTE_WRITE)
+                    && endpoint.is_enabled()
+                {
+                    self.regions.recall_all();
+                    self.mind_leases();
+                }
                 // A route promises that there is nothing to count.
                 for (_, connection) in
                     self.connections.iter().filter(|(_, it)| FIRST_STEPS && it.is_live())
@@ -202,7 +210,10 @@ impl Domain<'_> {
         self.live_connections(endpoint).all(|connection| {
             let mut unfinished =
                 stages.iter().flat_map(|&it| connection.order.list(it).iter(requests));
-            !connection.has_answers() && !unfinished.any(is_inject)
+            let reaching = BULK.then(|| connection.order.list(Stage::Reaching).iter(requests));
+            !connection.has_answers()
+                && !unfinished.any(is_inject)
+                && !reaching.is_some_and(|mut it| it.any(is_inject))
         })
     }
 

@@ -7,7 +7,7 @@ use core::fmt;
 use super::Domain;
 use crate::connection::Connection;
 use crate::handle::{CounterId, EndpointId, OpId, PeerId};
-use crate::hint::TAKES_BACK;
+use crate::hint::{BULK, TAKES_BACK};
 use crate::matching::Message;
 
 use crate::protocol::initiator::{Obstacle, obstacle};
@@ -152,6 +152,7 @@ impl Domain<'_> {
             .filter(|_| Stage::OF_CONNECTION.contains(&stage))
             .map(|it| &self.connections[it.transfer.link]);
         let waits_for = match stage {
+            _ if BULK && flags.contains(Flags::STEP) => return None,
             Stage::Finished | Stage::Retired | Stage::Lingering => return None,
             Stage::Fresh | Stage::Passed => Awaited::Message,
             Stage::Deferred => {
@@ -204,11 +205,14 @@ impl Domain<'_> {
         match stage {
             _ if !connection.is_live() => Awaited::Disconnection,
             _ if !connection.is_open() => Awaited::Connection,
+            Stage::Access if order.is_list(index) && !connection.is_scheduled() => Awaited::Answer,
+            Stage::Reaching if BULK => Awaited::Copy,
             Stage::Message | Stage::Access => match obstacle(connection, request, detail) {
                 _ if !has_turn() => Awaited::EarlierWork,
                 Some(Obstacle::EarlierWork) => Awaited::EarlierWork,
                 _ if connection.is_scheduled() => Awaited::Progress,
                 Some(Obstacle::Credit) => Awaited::Credit,
+                _ if BULK && kind != Kind::Send && order.bulk.followers > 0 => Awaited::EarlierWork,
                 _ if order.long > 0 => Awaited::EarlierWork,
                 _ => Awaited::Room,
             },

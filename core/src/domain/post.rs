@@ -14,10 +14,12 @@ use crate::hint::{FIRST_STEPS, cold};
 use crate::matching::Filter;
 use crate::memory::{ShortSpan, Span};
 use crate::operation::{Placement, Shape, line_of};
-use crate::protocol::{eager, initiator, word};
+use crate::protocol::{eager, initiator, leased, word};
 use crate::request::{NO_OBJECT, Request, Stage, Task};
 
-use crate::transport::Transport;
+use crate::storage::NONE;
+use crate::transport::{Leasing, LinkId, Transport};
+use crate::wire::Verb;
 use crate::work::{Action, Flags, Kind, Work};
 
 /// Triggered operations that start in one call; the rest wait for progress. So a chain of any
@@ -41,7 +43,7 @@ fn second_step(
     cold();
     let (mut op, lone) = (OpId::NONE, [work.buffers.first().copied().unwrap_or_default()]);
     let buffers = if work.buffers.len() == 1 { &lone } else { work.buffers };
-    let copy = Work { buffers, ..work };
+    let copy = work.with_buffers(buffers);
     step(if FIRST_STEPS { &copy } else { &work }, &mut op).map(|()| op)
 }
 
@@ -100,16 +102,20 @@ impl Domain<'_> {
 
     /// Sends or posts one plain buffer by its peer's route. A completion goes to `sink` if that is
     /// there, and otherwise to its queue.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn first_step(
         &mut self,
         transport: &mut impl Transport,
         work: &Work<'_>,
         sink: &mut impl Sink,
     ) -> Option<Started> {
-        let (true, &[buffer], None, None, None) =
-            (FIRST_STEPS, work.buffers, work.trigger, work.counter, work.completions)
-        else {
+        let (true, &[buffer], None, None, None) = (
+            FIRST_STEPS && !work.is_strided(),
+            work.buffers,
+            work.trigger,
+            work.counter,
+            work.completions,
+        ) else {
             return None;
         };
         match work.action {
@@ -120,13 +126,13 @@ impl Domain<'_> {
                 self.receive_plainly(work, buffer, sink)
             }
             Action::Write(_) | Action::Read(_) | Action::Atomic(..) if work.deadline.is_none() => {
-                self.send_word(transport, work).map(Started::Pending)
+                self.access_word(transport, work, buffer, sink)
             }
             _ => None,
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn send_whole(
         &mut self,
         transport: &mut impl Transport,
@@ -163,8 +169,14 @@ impl Domain<'_> {
         Some(Started::Done)
     }
 
-    #[inline(always)]
-    fn send_word(&mut self, transport: &mut impl Transport, work: &Work<'_>) -> Option<OpId> {
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn access_word(
+        &mut self,
+        transport: &mut impl Transport,
+        work: &Work<'_>,
+        buffer: Span,
+        sink: &mut impl Sink,
+    ) -> Option<Started> {
         // A live connection vouches for its endpoint.
         let link =
             self.connections.find(self.peers.get(work.peer).ok()?.connection, work.endpoint)?;
@@ -176,10 +188,50 @@ impl Domain<'_> {
             counter,
             ..Placement::NONE
         };
-        word::send((link, connection), transport, &mut self.ops, work, &placement)
+        let &[range] = work.action.ranges() else { return None };
+        let Some(lease) = self.leases.find(link, &mut connection.leases, range.key) else {
+            let sent = word::send((link, connection), transport, &mut self.ops, work, &placement);
+            return sent.map(Started::Pending);
+        };
+
+        let (Shape { kind, total, inputs }, flags) = (Shape::of(work).ok()?, work.flags);
+        let atomic = if let Action::Atomic(it, _) = work.action { Some(it) } else { None };
+        let place = lease.place(&range, atomic.is_some(), leased::needs(kind, atomic))?;
+        let is_queued = !flags.contains(Flags::SILENT) && !sink.is_there();
+        let is_plain = connection.table.leasing == Leasing::Mapped
+            && leased::is_word(place, range.len, atomic)
+            && connection.limit > 0
+            && connection.order.bulk.unanswered == 0
+            && !flags.intersects(Flags::FENCE | Flags::DATA)
+            && (!flags.contains(Flags::INJECT) || inputs <= self.ops.inject_bytes())
+            && (sink.is_there() || !flags.contains(Flags::SILENT | Flags::TRACKED))
+            && (!is_queued || self.ops.requests.room_for(false) > 0);
+        is_plain.then_some(())?;
+        let operands = buffer.take(inputs);
+        // The same call twice: most of its tests fold away for the commonest length.
+        let value = match total {
+            8 => leased::touch(transport, (LinkId(link), place, 8), kind, atomic, operands)?,
+            len => leased::touch(transport, (LinkId(link), place, len), kind, atomic, operands)?,
+        };
+        connection.meter.outgoing(Verb::of(kind, atomic).into(), range.len);
+        connection.meter.copied(total);
+        let mut line = line_of(work, kind, ShortSpan::of_len(total as u32));
+        if matches!(kind, Kind::Read | Kind::Fetch) {
+            line.data = value;
+            buffer.skip(inputs).write(&value.to_le_bytes());
+        }
+        if counter != NONE {
+            self.ops.count(counter, Change::Add(1));
+        }
+        if is_queued {
+            (line.endpoint, line.queue) = (placement.endpoint, placement.queue);
+            return Some(Started::Pending(self.ops.record(line)));
+        }
+        sink.take(&Completion::of(&line, OpId::NONE));
+        Some(Started::Done)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn receive_plainly(
         &mut self,
         work: &Work<'_>,

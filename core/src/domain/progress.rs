@@ -6,13 +6,13 @@ use crate::connection::Phase;
 use crate::credit::ADAPTS;
 use crate::error::{Error, Loss};
 use crate::handle::CompletionQueueId;
-use crate::hint::FIRST_STEPS;
+use crate::hint::{BULK, FIRST_STEPS};
 use crate::protocol::eager::Arrivals;
-use crate::protocol::{direct, initiator, target, turn, word};
+use crate::protocol::{direct, initiator, lent, target, turn, word};
 use crate::request::NO_OBJECT;
 use crate::storage::NONE;
-use crate::transport::{Body, Event, Frame, Header, LinkId, Next, Transport};
-use crate::wire::{Access, Envelope, Packet, ProtocolError, Ranges};
+use crate::transport::{Body, Event, Frame, Header, Leasing, LinkId, Next, Transport};
+use crate::wire::{Access, Direct, Envelope, Packet, ProtocolError, Ranges};
 
 /// What a call of [`Domain::progress`] found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,7 +90,7 @@ impl<'s> Domain<'s> {
         progress
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn advance(
         &mut self,
         transport: &mut impl Transport,
@@ -151,7 +151,7 @@ impl<'s> Domain<'s> {
 
     /// Has `step` take the messages that wait behind one whose header began with `first`, with
     /// their connection and their inbox looked up once. Returns how many.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn run(
         &mut self,
         transport: &mut impl Transport,
@@ -280,6 +280,17 @@ impl<'s> Domain<'s> {
             return target::on_access(channel, &access, &ranges, body);
         }
         let connection = &mut *channel.link.connection;
+        if BULK && Direct::is_one(header) && rest == 0 {
+            return match Direct::parse(header, &mut body.span)? {
+                Direct::Lease(_) if connection.table.leasing == Leasing::None => Ok(()),
+                Direct::Lease(lease) => {
+                    channel.leases.insert(link, &mut connection.leases, lease);
+                    Ok(())
+                }
+                Direct::Lend { id, len, loan } => lent::on_lend(channel, id, len, loan),
+                Direct::Return { id, was_copied } => lent::on_return(channel, id, was_copied),
+            };
+        }
         match Packet::parse(header, &mut body.span)? {
             Packet::Part => match connection.landing_message {
                 NONE => turn::on_segment(channel, None, body, rest)?,
@@ -339,6 +350,10 @@ impl<'s> Domain<'s> {
             if self.ops.take_closed_ending() {
                 (0..self.endpoints.high_water()).for_each(|endpoint| self.reap_endpoint(endpoint));
             }
+            if self.regions.is_recalling() {
+                self.regions.end_leases(|region, span| transport.end_leases(region, span));
+                self.mind_leases();
+            }
         }
         let mut round = self.connections.start_round();
         while let Some(link) = self.connections.next_turn(&mut round) {
@@ -359,6 +374,11 @@ impl<'s> Domain<'s> {
             Event::Copied { link, ok } => {
                 direct::on_copied(&mut self.channel(link.0, transport), ok)
             }
+            Event::Reached { .. } | Event::Unreached(_) if !BULK => {}
+            Event::Reached { link, count } => {
+                initiator::on_reached(&mut self.channel(link.0, transport), count)
+            }
+            Event::Unreached(link) => initiator::on_unreached(&mut self.channel(link.0, transport)),
             Event::Lost(link, loss) => self.on_lost(transport, link.0, loss),
             Event::Referred { link, .. } => self.on_lost(transport, link.0, Loss::NoRoute),
         }

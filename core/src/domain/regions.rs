@@ -32,20 +32,36 @@ impl Domain<'_> {
         self.regions.find(key)
     }
 
-    /// Has a counter count the writes and atomics that change a region.
+    /// Has a counter count the writes and atomics that change a region. It counts all of them once
+    /// [`is_ending_leases`](Self::is_ending_leases) is false.
     pub fn count_region(&mut self, region: RegionId, counter: CounterId) -> Result<(), Error> {
         let counter = self.ops.counters.check(counter)?;
         self.regions.bind_counter(region, counter)?;
         self.ops.counters.hold(counter);
+        self.mind_leases();
         Ok(())
+    }
+
+    /// Whether peers may still reach a region by themselves that has been removed, or whose accesses
+    /// are now counted. Progress ends that, even for a peer that is stopped.
+    pub fn is_ending_leases(&self) -> bool {
+        self.regions.is_recalling()
+    }
+
+    pub(super) fn mind_leases(&mut self) {
+        if self.regions.is_recalling() {
+            self.ops.ask_for_work();
+        }
     }
 
     /// Removes a region. Once this succeeds, no peer touches its memory again.
     ///
-    /// While a direct copy that has started still runs, this returns [`Error::Busy`]. The key is
-    /// dead even so, and no further copy starts: make progress and call again.
+    /// While a direct copy that has started still runs, or a lease has yet to end, this returns
+    /// [`Error::Busy`]. No further copy starts and no further lease is made: make progress and call again.
     pub fn remove_region(&mut self, region: RegionId) -> Result<(), Error> {
-        let (mut buffers, counter) = self.regions.remove(region)?;
+        let removed = self.regions.remove(region);
+        self.mind_leases();
+        let (mut buffers, counter) = removed?;
         self.ops.counters.release(counter);
         self.ops.lists.release(&mut buffers);
         Ok(())

@@ -109,6 +109,15 @@ impl Span {
         Self { start: self.start.wrapping_add(len), len: self.len - len }
     }
 
+    /// Both as one, if `next` starts where this ends.
+    pub(crate) fn joined(self, next: Self) -> Option<Self> {
+        let len = self.len.checked_add(next.len)?;
+        // They may be two allocations, which only an exposed address reaches both of.
+        let [start, second] = [self, next].map(|span| span.start.expose_provenance());
+        (start.wrapping_add(self.len) == second)
+            .then(|| Self { start: ptr::with_exposed_provenance_mut(start), len })
+    }
+
     /// Copies as much of `from` as fits, and returns how much that was.
     #[inline(always)]
     pub fn copy_from(self, from: Self) -> usize {

@@ -17,12 +17,13 @@ use crate::counter::{Change, Counters};
 use crate::endpoint::Endpoint;
 use crate::error::Error;
 use crate::handle::{OpId, PeerId};
+use crate::hint::BULK;
 use crate::limits::Limits;
 use crate::memory::ShortSpan;
 use crate::notice::Notice;
 use crate::request::{Detail, NO_OBJECT, Payer, Request, Requests, Stage, Task};
 use crate::storage::{Arena, Blocks, Heap, List, NONE, Nodes};
-use crate::work::{Flags, Kind};
+use crate::work::{Effect, Flags, Kind};
 
 // In this order, what is used most is within reach of short instructions.
 #[repr(C)]
@@ -53,7 +54,7 @@ impl<'s> Operations<'s> {
     pub(crate) const fn room(limits: &Limits) -> u64 {
         Requests::room(limits.ops())
             + Queues::room(2 * limits.objects())
-            + Lists::room(limits.lists)
+            + Lists::room(limits)
             + Counters::room(limits.counters, limits.triggers)
             + Blocks::room(limits.injects, limits.inject_bytes as usize)
             + Nodes::room(limits.deadlines)
@@ -69,7 +70,7 @@ impl<'s> Operations<'s> {
             due: List::EMPTY,
             retired: List::EMPTY,
             spent: List::EMPTY,
-            lists: Lists::new(arena, limits.lists),
+            lists: Lists::new(arena, limits),
             counters: Counters::new(arena, limits.counters, limits.triggers),
             bounce: Blocks::new(arena, limits.injects, limits.inject_bytes as usize),
             timers: Nodes::new(arena, limits.deadlines),
@@ -92,6 +93,9 @@ impl<'s> Operations<'s> {
 
     /// Ends a request that is on no list.
     pub(crate) fn finish(&mut self, index: u32, status: Result<(), Error>) {
+        if BULK && self.requests[index].flags.contains(Flags::STEP) {
+            return self.end_step(index, status);
+        }
         let piece = self.requests.open(index).1.task.piece();
         self.end(index, status);
         if let Some((whole, _)) = piece
@@ -104,6 +108,31 @@ impl<'s> Operations<'s> {
                 self.end(whole, status);
             }
         }
+    }
+
+    /// Tells a long access that one of its steps has ended.
+    fn end_step(&mut self, index: u32, status: Result<(), Error>) {
+        let step = self.requests.open(index).1;
+        let ((list, piece), effect) = (step.bulk.step_of, step.effect);
+        self.requests.remove(index);
+        let list = self.requests.open(list).1;
+        let plan = self.lists.plan(&list.buffers);
+        if let Err(error) = status {
+            plan.fail(error, piece);
+            if effect == Effect::StillMay && list.effect != Effect::None {
+                list.effect = effect;
+            }
+        }
+        plan.under_way -= 1;
+        // Only a remnant keeps its room, and then the list makes no more steps.
+        plan.has_spare = plan.under_way == 0 && self.requests.take_room().is_ok();
+    }
+
+    /// Has an access whose list is long go by steps. There must be room for a send.
+    pub(crate) fn make_list(&mut self, index: u32) {
+        let has_spare = self.requests.take_room().is_ok();
+        let detail = self.requests.open(index).1;
+        (detail.task, self.lists.plan(&detail.buffers).has_spare) = (Task::List, has_spare);
     }
 
     #[inline]
@@ -166,6 +195,7 @@ impl<'s> Operations<'s> {
     fn let_go(&mut self, index: u32) {
         let (request, Detail { holds, buffers, task, .. }) = self.requests.open(index);
         self.catalog.remove(request, index);
+        let has_spare = BULK && matches!(task, Task::List) && self.lists.plan(buffers).has_spare;
         self.lists.release(buffers);
         holds.counters.into_iter().for_each(|counter| self.counters.release(counter));
         if let Task::Count(counter) = *task {
@@ -179,6 +209,9 @@ impl<'s> Operations<'s> {
         }
         if holds.own_queue {
             self.queues.release(request.queue);
+        }
+        if has_spare {
+            self.requests.give_room();
         }
     }
 
@@ -316,6 +349,11 @@ impl<'s> Operations<'s> {
     #[inline(always)]
     pub(crate) fn has_work(&self) -> bool {
         self.has_work
+    }
+
+    /// Has progress look at the domain's other parts too.
+    pub(crate) fn ask_for_work(&mut self) {
+        self.has_work = true;
     }
 
     /// Whether a request of a closed endpoint has ended since this was last asked.

@@ -4,14 +4,15 @@
 
 use super::Operations;
 use crate::atomic::ATOMIC_BYTES;
-use crate::buffers::{Spans, total_len};
+use crate::buffers::{Pieces, Spans, total_len};
 use crate::error::{Error, Limit, Misuse};
-use crate::hint::TAKES_BACK;
-use crate::limits::MAX_BUFFERS;
+use crate::hint::{BULK, TAKES_BACK};
+use crate::limits::{MAX_BUFFERS, MAX_PIECES};
 use crate::memory::{ShortSpan, Span};
 use crate::request::{Detail, Expected, NO_OBJECT, Payer, Request, Stage, Task};
 use crate::storage::NONE;
-use crate::work::{Action, Flags, Kind, Work};
+use crate::wire::Role;
+use crate::work::{Action, Flags, Kind, Stride, Work};
 
 const ANY_WORK: Flags = Flags::SILENT.union(Flags::UNCOUNTED).union(Flags::TRACKED);
 const LEVELS: Flags = Flags::ARRIVED.union(Flags::DELIVERED).union(Flags::MATCHED);
@@ -51,19 +52,24 @@ impl Shape {
 
 #[inline(always)]
 fn measure(work: &Work<'_>) -> Result<(usize, usize), Error> {
-    let (most, limit) = match work.action {
-        Action::Atomic(..) => (3 * MAX_BUFFERS, Limit::AtomicBuffers),
-        _ => (MAX_BUFFERS, Limit::Buffers),
+    let short = (MAX_BUFFERS, Limit::Buffers);
+    let [(most_buffers, limit), (most_ranges, range_limit)] = match work.action {
+        Action::Atomic(..) => [(3 * MAX_BUFFERS, Limit::AtomicBuffers), short],
+        _ if BULK => [(MAX_PIECES, Limit::ListPieces); 2],
+        _ => [short; 2],
     };
-    if work.buffers.len() > most {
+    if work.buffers.len() > most_buffers {
         return Err(Error::Exceeds(limit));
     }
     let ranges = work.action.ranges();
-    if ranges.len() > MAX_BUFFERS {
-        return Err(Error::Exceeds(Limit::Buffers));
+    if ranges.len() > most_ranges {
+        return Err(Error::Exceeds(range_limit));
     }
-    let local = total_len(work.buffers)?;
-    let remote = ranges.iter().fold(0u64, |len, range| len.saturating_add(range.len));
+    let mut local = total_len(work.buffers)?;
+    let mut remote = ranges.iter().fold(0u64, |len, range| len.saturating_add(range.len));
+    if work.is_strided() {
+        (local, remote) = strided(work, local, remote).ok_or(Error::Invalid(Misuse::Stride))?;
+    }
     let (fits, lengths) = match work.action {
         Action::Send => (true, (local, local)),
         Action::Write(_) => (local as u64 == remote, (local, local)),
@@ -89,6 +95,20 @@ fn measure(work: &Work<'_>) -> Result<(usize, usize), Error> {
         _ => (true, (0, 0)),
     };
     if fits { Ok(lengths) } else { Err(Error::Invalid(Misuse::Lengths)) }
+}
+
+/// How many of the `local` and `remote` bytes a work's strides pick, if they fit it.
+#[cold]
+fn strided(work: &Work<'_>, local: usize, remote: u64) -> Option<(usize, u64)> {
+    let ([here, there], kind) = (work.strides(), work.kind());
+    let pick = |stride: Stride, count: usize, len: u64| match stride.is_none() {
+        true => Some(len),
+        false => (count == 1 && stride.fits(len)).then(|| stride.bytes_in(len)),
+    };
+    let is_allowed = matches!(kind, Kind::Send | Kind::Receive | Kind::Read | Kind::Write)
+        && (here.is_none() || !work.flags.contains(Flags::INJECT));
+    let local = pick(here, work.buffers.len(), local as u64).filter(|_| is_allowed)?;
+    Some((local as usize, pick(there, work.action.ranges().len(), remote)?))
 }
 
 /// The line of a work's request. Fields of the work that do not apply are left out.
@@ -140,6 +160,7 @@ impl Operations<'_> {
     ) -> Result<u32, Error> {
         let ranges = work.action.ranges();
         let (range, has_one) = (ranges.first().copied().unwrap_or_default(), ranges.len() == 1);
+        let role = Role::Whole;
         let task = match work.action {
             Action::Send => Task::Move,
             Action::Receive | Action::ReceiveOn(_) => {
@@ -147,8 +168,12 @@ impl Operations<'_> {
                 Task::Expect(Expected { shared, minimum, ..Expected::PLAIN })
             }
             Action::ReceiveClaimed(claim) => Task::Claim(claim),
-            Action::Write(_) | Action::Read(_) => Task::Access { range, has_one, atomic: None },
-            Action::Atomic(atomic, _) => Task::Access { range, has_one, atomic: Some(atomic) },
+            Action::Write(_) | Action::Read(_) => {
+                Task::Access { range, has_one, atomic: None, role }
+            }
+            Action::Atomic(atomic, _) => {
+                Task::Access { range, has_one, atomic: Some(atomic), role }
+            }
             Action::CounterSet(id) | Action::CounterAdd(id) => {
                 Task::Count(self.counters.check(id)?)
             }
@@ -204,12 +229,30 @@ impl Operations<'_> {
             spans = &bounced;
         }
         let ranges = work.action.ranges();
-        detail.buffers = self.lists.store(spans, if ranges.len() == 1 { &[] } else { ranges })?;
+        let is_long = spans.len().max(ranges.len()) > MAX_BUFFERS || work.is_strided();
+        if BULK && is_long && !matches!(work.action, Action::Atomic(..)) {
+            let (strides, writes) = (work.strides(), shape.kind == Kind::Write);
+            self.equip_list(index, &Pieces { spans, ranges, strides, writes })?;
+        } else {
+            detail.buffers =
+                self.lists.store(spans, if ranges.len() == 1 { &[] } else { ranges })?;
+        }
         let has_options = work.completions.is_some()
             || work.counter.is_some()
             || work.deadline.is_some()
             || work.trigger.is_some();
         if has_options { self.equip_options(index, work) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn equip_list(&mut self, index: u32, pieces: &Pieces<'_>) -> Result<(), Error> {
+        let buffers = self.lists.store_any(pieces)?;
+        self.requests.open(index).1.buffers = buffers;
+        if buffers.is_long() && !pieces.ranges.is_empty() {
+            self.requests.take_room().map(|()| self.requests.give_room())?;
+            self.make_list(index);
+        }
+        Ok(())
     }
 
     #[inline(never)]

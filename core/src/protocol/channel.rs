@@ -5,6 +5,8 @@
 use crate::buffers::clamp;
 use crate::connection::Link;
 use crate::endpoint::Endpoint;
+use crate::hint::Bulk;
+use crate::lease::Leases;
 use crate::memory::Span;
 use crate::operation::Operations;
 use crate::region::Regions;
@@ -21,6 +23,7 @@ pub(crate) struct Channel<'a, 's> {
     pub(crate) link: Link<'a, 's>,
     pub(crate) ops: &'a mut Operations<'s>,
     pub(crate) regions: &'a mut Regions<'s>,
+    pub(crate) leases: Bulk<&'a mut Leases<'s>>,
     pub(crate) endpoint: &'a Endpoint,
 }
 

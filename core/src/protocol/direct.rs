@@ -2,11 +2,11 @@
 //! fallback.
 
 use super::channel::Channel;
-use super::{landing, target};
+use super::{landing, lent, target};
 use crate::buffers::clamp;
 use crate::connection::Copying;
 use crate::credit::Credit;
-use crate::hint::TAKES_BACK;
+use crate::hint::{BULK, TAKES_BACK};
 use crate::request::{Request, Stage, Transfer};
 use crate::transport::{CopyJob, CopyStart, Direction, Loan, Outgoing};
 use crate::wire::{Packet, Prefix};
@@ -27,6 +27,7 @@ pub(crate) fn start(channel: &mut Channel<'_, '_>) {
 fn copy_next(channel: &mut Channel<'_, '_>, request: u32) {
     let (local, region) = channel.next_piece(request);
     let Transfer { done, total, remote: id, loan, .. } = *channel.transfer(request);
+    let total = end_of_lent_buffer(channel, request).unwrap_or(total);
     let (link, Request { kind, stage, .. }) = (&mut channel.link, channel.ops.requests[request]);
     let local = local.take(link.connection.table.copy_limit).take(clamp(total - done));
     if local.is_empty() {
@@ -43,6 +44,7 @@ fn copy_next(channel: &mut Channel<'_, '_>, request: u32) {
         remote: Loan { address: address.wrapping_add(done), key },
         may_share: kind == Kind::Receive && !peer_is_busy,
         among_many: done == 0 && !peer_is_busy && is_among_many,
+        part_of: 0,
     };
     let CopyStart::Started(invitation) = link.transport.start_copy(link.id(), &job) else {
         return fall_back(channel, request);
@@ -59,6 +61,12 @@ fn copy_next(channel: &mut Channel<'_, '_>, request: u32) {
             &Outgoing { header, prefix: prefix.bytes(), spans: &[], may_hold: false },
         );
     }
+}
+
+/// Where in its message the loan ends, if a receive is copying one buffer of a list.
+fn end_of_lent_buffer(channel: &mut Channel<'_, '_>, index: u32) -> Option<u64> {
+    let (start, len) = BULK.then(|| channel.ops.requests.open(index).1.bulk.lent)?;
+    (len > 0).then(|| start + u64::from(len))
 }
 
 /// The link's copy has stopped touching memory.
@@ -80,9 +88,12 @@ pub(crate) fn on_copied(channel: &mut Channel<'_, '_>, is_whole: bool) {
         return fall_back(channel, request);
     }
     channel.link.connection.meter.copied(len);
+    let end = end_of_lent_buffer(channel, request);
     let transfer = channel.transfer(request);
     transfer.done += len as u64;
-    if transfer.done == transfer.total {
+    if end == Some(transfer.done) && transfer.done < transfer.wanted {
+        lent::give_back(channel, request, true);
+    } else if transfer.done == end.unwrap_or(transfer.total) {
         finish(channel, request);
     }
 }
@@ -97,6 +108,9 @@ pub(crate) fn finish(channel: &mut Channel<'_, '_>, index: u32) {
 
 /// Starts a transfer again from its first byte, as segments.
 fn fall_back(channel: &mut Channel<'_, '_>, index: u32) {
+    if end_of_lent_buffer(channel, index).is_some() {
+        return lent::give_back(channel, index, false);
+    }
     let (&mut Request { kind, .. }, detail) = channel.ops.requests.open(index);
     (detail.transfer.is_lent, detail.transfer.done) = (false, 0);
     let Transfer { remote: id, total: len, .. } = detail.transfer;

@@ -1,12 +1,15 @@
 //! Sends and accesses that this side posted: their first frames, their payloads, and their answers.
 
 use super::channel::{BURST, Channel};
-use super::{eager, remnant};
-use crate::buffers::{Spans, clamp};
+use super::leased::{self, Outcome};
+use super::list::{self, Turn};
+use super::{eager, lent, remnant};
+use crate::buffers::{MOST_GATHERED, Spans, clamp};
 use crate::connection::{Connection, Connections};
 use crate::credit::{Asking, Credit, STASH_BYTES, chunks_for};
 use crate::error::Error;
-use crate::hint::TAKES_BACK;
+use crate::hint::{BULK, TAKES_BACK};
+use crate::limits::MAX_BUFFERS;
 use crate::memory::with_span;
 use crate::operation::Operations;
 use crate::request::{Detail, Request, Stage, Task, Transfer};
@@ -17,12 +20,21 @@ use crate::transport::{Body, Direction, Invitation, Loan, Outgoing};
 use crate::wire::{Access, Envelope, Packet, Payload, Prefix, ProtocolError, Verb};
 use crate::work::{Effect, Flags, Kind};
 
+/// After a step that has copied this much, other connections have their turn.
+const LONG_STEP: u64 = 256 << 10;
+
 /// Why the next request cannot leave yet. Each is ended by a frame or an event.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Obstacle {
     Credit,
     EarlierWork,
     Room,
+}
+
+#[inline(always)]
+fn is_fenced(Connection { order, .. }: &Connection, flags: Flags) -> bool {
+    flags.contains(Flags::FENCE)
+        && (order.has_outstanding() || (TAKES_BACK && order.remnants.is_some()))
 }
 
 /// What keeps a request whose turn it is from leaving, apart from room on the link.
@@ -34,8 +46,7 @@ pub(crate) fn obstacle(
 ) -> Option<Obstacle> {
     let (Connection { wallet, order, table, .. }, len) = (connection, detail.transfer.total);
     let Request { flags, kind, .. } = *request;
-    let is_fenced = flags.contains(Flags::FENCE)
-        && (order.has_outstanding() || (TAKES_BACK && order.remnants.is_some()));
+    let is_fenced = is_fenced(connection, flags) || order.is_reaching();
     if kind == Kind::Send {
         let is_eager = table.pick(kind, Memory::Other, len, true) != Protocol::Segments;
         let lacks_chunks = is_eager
@@ -59,7 +70,11 @@ pub(crate) fn submit(channel: &mut Channel<'_, '_>, index: u32) {
     let (request, detail) = channel.ops.requests.open(index);
     detail.transfer.link = channel.link.id;
     let connection = &*channel.link.connection;
-    let is_clear = connection.limit > 0 && obstacle(connection, request, detail).is_none();
+    let may_be_bulk = BULK
+        && request.kind != Kind::Send
+        && (matches!(detail.task, Task::List) || !connection.leases.is_empty());
+    let is_clear =
+        connection.limit > 0 && !may_be_bulk && obstacle(connection, request, detail).is_none();
     let may_go_on = match is_clear && send_first(channel, index).is_ok() {
         true => channel.first(Stage::Sending).is_some(),
         false => channel.link.connection.order.enqueue(&mut channel.ops.requests, index),
@@ -92,8 +107,99 @@ pub(crate) fn send_queued(channel: &mut Channel<'_, '_>) {
     channel.link.schedule();
 }
 
-#[inline(never)]
+/// Has the request whose turn it is leave, or take its next step.
+#[inline]
 fn try_send(channel: &mut Channel<'_, '_>, index: u32) -> Result<(), Obstacle> {
+    match channel.ops.requests[index].kind {
+        Kind::Send => try_frames(channel, index),
+        _ if BULK => try_access(channel, index),
+        _ => try_frames(channel, index),
+    }
+}
+
+fn try_access(channel: &mut Channel<'_, '_>, index: u32) -> Result<(), Obstacle> {
+    let (connection, flags) = (&*channel.link.connection, channel.ops.requests[index].flags);
+    if !connection.order.is_list(index) && is_fenced(connection, flags) {
+        return Err(Obstacle::EarlierWork);
+    }
+    list::split_if_leased(channel, index);
+    if !matches!(channel.ops.requests.open(index).1.task, Task::List) {
+        return try_short(channel, index).map(drop);
+    }
+    let step = match list::next(channel, index) {
+        Turn::Step(step) => step,
+        Turn::Wait => return Err(Obstacle::EarlierWork),
+        Turn::Over(status) => {
+            end(channel, index, status);
+            return Ok(());
+        }
+    };
+    let len = channel.transfer(step).total;
+    let is_done = try_short(channel, step).inspect_err(|_| list::withhold(channel, step))?;
+    list::left(channel, index, len);
+    if is_done && len >= LONG_STEP {
+        channel.link.schedule();
+        return Err(Obstacle::EarlierWork);
+    }
+    Ok(())
+}
+
+/// Makes an access under its lease, or else sends it. Says whether it is done already.
+fn try_short(channel: &mut Channel<'_, '_>, index: u32) -> Result<bool, Obstacle> {
+    match leased::reach(channel, index) {
+        Outcome::Done => {
+            end(channel, index, Ok(()));
+            Ok(true)
+        }
+        Outcome::Started => Ok(false),
+        Outcome::NoRoom => Err(Obstacle::Room),
+        Outcome::AfterEarlierWork => Err(Obstacle::EarlierWork),
+        Outcome::NeedsFrames => try_frames(channel, index).map(|()| false),
+    }
+}
+
+/// The adapter has made its `count` oldest accesses.
+pub(crate) fn on_reached(channel: &mut Channel<'_, '_>, count: u32) {
+    for _ in 0..count {
+        let Some(index) = channel.first(Stage::Reaching) else { break };
+        leased::note_reached(channel, index);
+        end(channel, index, Ok(()));
+    }
+    resume_after_adapter(channel);
+}
+
+/// It makes none of the others. Those that were stopped end, and the rest go again in frames.
+pub(crate) fn on_unreached(channel: &mut Channel<'_, '_>) {
+    channel.leases.forget(&mut channel.link.connection.leases);
+    let mut next = channel.first(Stage::Reaching).filter(|_| channel.link.connection.is_live());
+    while let Some(index) = next {
+        next = channel.ops.requests.after(index);
+        let (request, detail) = channel.ops.requests.open(index);
+        let is_write = request.kind == Kind::Write;
+        (detail.bulk.has_begun, detail.effect) = (detail.transfer.total > 0, Effect::MayHave);
+        if let status @ Err(_) = detail.status {
+            // Its packets may be on their way.
+            if is_write {
+                detail.effect = Effect::StillMay;
+            }
+            end(channel, index, status);
+        }
+    }
+    if channel.link.connection.is_live() {
+        channel.link.connection.order.queue_again(&mut channel.ops.requests);
+    }
+    resume_after_adapter(channel);
+}
+
+fn resume_after_adapter(channel: &mut Channel<'_, '_>) {
+    channel.link.connection.review();
+    if channel.link.connection.order.has_queued() {
+        channel.link.schedule();
+    }
+}
+
+#[inline(never)]
+fn try_frames(channel: &mut Channel<'_, '_>, index: u32) -> Result<(), Obstacle> {
     let (link, (request, detail)) = (&mut channel.link, channel.ops.requests.open(index));
     let Some(obstacle) = obstacle(link.connection, request, detail) else {
         return send_first(channel, index);
@@ -123,11 +229,13 @@ fn try_send(channel: &mut Channel<'_, '_>, index: u32) -> Result<(), Obstacle> {
 /// Asks the table for a request's protocol, and borrows its buffer if that is the way.
 #[inline(always)]
 fn select(channel: &mut Channel<'_, '_>, index: u32) -> (Protocol, Option<Loan>) {
-    let (link, (&mut Request { kind, .. }, detail)) =
+    let (link, (&mut Request { kind, flags, .. }, detail)) =
         (&mut channel.link, channel.ops.requests.open(index));
     let (Connection { table, wallet, .. }, len) = (&*link.connection, detail.transfer.total);
     let has_room = kind != Kind::Send || wallet.has(Credit::Chunks, chunks_for(len));
-    let must_come_back = TAKES_BACK && kind != Kind::Send && detail.holds.timer != NONE;
+    // A step has that flag if its list has a deadline.
+    let has_deadline = detail.holds.timer != NONE || (BULK && flags.contains(Flags::ABORTABLE));
+    let must_come_back = TAKES_BACK && kind != Kind::Send && has_deadline;
     let is_lendable = detail.buffers.first.len() as u64 == len
         && detail.holds.bounce == NONE
         && (table.revokes || !must_come_back);
@@ -138,6 +246,10 @@ fn select(channel: &mut Channel<'_, '_>, index: u32) -> (Protocol, Option<Loan>)
             None => (pick(Memory::Other), None),
             loan => (Protocol::Direct, loan),
         },
+        // One frame gathers only so many buffers.
+        Protocol::Whole if detail.buffers.is_long() && len > MOST_GATHERED as u64 => {
+            (Protocol::Parts, None)
+        }
         protocol => (protocol, None),
     }
 }
@@ -155,12 +267,12 @@ fn send_first(channel: &mut Channel<'_, '_>, id: u32) -> Result<(), Obstacle> {
         Task::Access { .. } if is_behind && kind == Kind::Write && loan.is_none() => {
             return Err(Obstacle::EarlierWork);
         }
-        Task::Access { range, has_one, atomic } => {
-            let verb = Verb::of(kind, *atomic);
+        &Task::Access { ref range, has_one, atomic, role } => {
+            let verb = Verb::of(kind, atomic);
             let ranges =
-                if *has_one { core::slice::from_ref(range) } else { lists.ranges(&detail.buffers) };
+                if has_one { core::slice::from_ref(range) } else { lists.ranges(&detail.buffers) };
             let data = flags.contains(Flags::DATA).then_some(data);
-            (Access { verb, id, data, loan }.emit(ranges, &mut prefix), verb.into())
+            (Access { verb, role, id, data, loan }.emit(ranges, &mut prefix), verb.into())
         }
         _ => {
             if flags.contains(Flags::ARRIVED) && !link.connection.table.arrives_on_send {
@@ -193,7 +305,10 @@ fn send_first(channel: &mut Channel<'_, '_>, id: u32) -> Result<(), Obstacle> {
     } else {
         connection.wallet.pay(Credit::Replies, 1);
         connection.wallet.pay(Credit::Envelopes, flags.contains(Flags::DATA).into());
-        connection.meter.outgoing(class, len);
+        connection.order.count_unanswered(1);
+        if !flags.contains(Flags::STEP) {
+            connection.meter.outgoing(class, len);
+        }
         let has_long_reply = matches!(kind, Kind::Read | Kind::Fetch) && len > STASH_BYTES as u64;
         transfer.is_long = is_behind || has_long_reply || loan.is_some();
         connection.order.long += u32::from(transfer.is_long);
@@ -246,10 +361,44 @@ pub(crate) fn stop(
     index: u32,
     why: Error,
 ) {
+    let link = ops.requests.transfer(index).link;
+    connections.schedule(link);
+    if !connections[link].order.is_list(index) {
+        return stop_one(connections, ops, index, why);
+    }
+    ops.requests.open(index).1.status = Err(why);
+    for stage in [Stage::Access, Stage::Reaching, Stage::Sending, Stage::Streaming, Stage::Waiting]
+    {
+        let mut next = connections[link].order.first(stage);
+        while let Some(step) = next {
+            next = ops.requests.after(step);
+            if ops.requests[step].flags.contains(Flags::STEP) {
+                stop_one(connections, ops, step, why);
+            }
+        }
+    }
+}
+
+/// Ends a list that was stopped, once its steps have; and has the adapter end those that it has.
+pub(crate) fn end_stopped(channel: &mut Channel<'_, '_>) {
+    if core::mem::take(&mut channel.link.connection.order.bulk.must_stop) {
+        channel.link.transport.stop_reaching(channel.link.id());
+    }
+    if let Some(list) = list::idle(channel)
+        && let status @ Err(_) = channel.ops.requests.open(list).1.status
+    {
+        end(channel, list, status);
+    }
+}
+
+#[inline(always)]
+fn stop_one(connections: &mut Connections<'_>, ops: &mut Operations<'_>, index: u32, why: Error) {
     let (&mut Request { stage, kind, .. }, detail) = ops.requests.open(index);
     let link = detail.transfer.link;
     detail.status = Err(why);
-    connections.schedule(link);
+    if BULK && stage == Stage::Reaching {
+        return connections[link].order.bulk.must_stop = true;
+    }
     if TAKES_BACK && kind != Kind::Send && stage != Stage::Access {
         return remnant::stop(&mut connections[link], ops, index);
     }
@@ -279,6 +428,11 @@ pub(crate) fn send_withdrawals(channel: &mut Channel<'_, '_>) {
 pub(crate) fn stream(channel: &mut Channel<'_, '_>) {
     for _ in 0..BURST {
         let Some(index) = channel.first(Stage::Streaming) else { return };
+        match BULK.then(|| lent::lend_next(channel, index)).flatten() {
+            Some(true) => continue,
+            Some(false) => return,
+            None => {}
+        }
         let id = channel.transfer(index).remote;
         if !channel.send_segment(index, Packet::Segment { id }) {
             return;
@@ -306,7 +460,11 @@ pub(crate) fn on_clear_to_send(
     if !transfer.is_held || len > transfer.total {
         return Err(ProtocolError::WrongLength);
     }
-    let transfer = channel.transfer(id);
+    let (request, detail) = channel.ops.requests.open(id);
+    if BULK && request.kind == Kind::Send && detail.holds.bounce == NONE {
+        detail.bulk.may_lend = (detail.buffers.first.len() as u64) < detail.transfer.total;
+    }
+    let transfer = &mut detail.transfer;
     (transfer.remote, transfer.wanted, transfer.done, transfer.is_held) = (receiver, len, 0, false);
     channel.enter(id, Stage::Streaming);
     channel.link.schedule();
@@ -322,7 +480,8 @@ pub(crate) fn on_help(
     invitation: Invitation,
 ) -> Result<(), ProtocolError> {
     let (kind, _, &Transfer { is_lent, .. }) = channel.named(id, &UNANSWERED)?;
-    let from = channel.ops.requests.open(id).1.buffers.first.skip(clamp(offset)).take(clamp(len));
+    let buffers = channel.ops.requests.open(id).1.buffers;
+    let from = channel.ops.lists.piece(&buffers, offset).take(clamp(len));
     if kind != Kind::Send || !is_lent || from.len() as u64 != len {
         return Err(ProtocolError::WrongLength);
     }
@@ -359,7 +518,13 @@ pub(crate) fn on_done(
     let is_cut = matches!(outcome, Err(Error::UnknownKey | Error::Cancelled))
         && kind != Kind::Send
         && (is_long || done > 0);
-    let is_cut = is_cut || outcome == Err(Error::Abandoned);
+    let is_cut = is_cut || outcome == Err(Error::Abandoned) || (BULK && detail.bulk.has_begun);
+    if BULK
+        && let (Err(_), Task::Access { has_one: false, .. }) = (outcome, detail.task)
+        && (1..=MAX_BUFFERS as u128).contains(&value)
+    {
+        detail.bulk.bad_piece = value as u32 - 1;
+    }
     detail.effect = if is_cut { Effect::MayHave } else { Effect::None };
     // A deadline withdraws a send as a cancellation does.
     if outcome == Err(Error::Cancelled) {
@@ -369,6 +534,7 @@ pub(crate) fn on_done(
         link.transport.reclaim(link.id(), loan);
     }
     link.connection.order.long -= u32::from(is_long);
+    link.connection.order.count_unanswered(-i32::from(kind != Kind::Send));
     end(channel, id, outcome);
     channel.link.connection.review();
     if channel.link.connection.order.has_queued() {

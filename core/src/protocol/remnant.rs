@@ -137,6 +137,17 @@ pub(crate) fn on_segment(
     Ok(())
 }
 
+/// A stopped receive copies no more of its message.
+pub(super) fn on_lend(channel: &mut Channel<'_, '_>, id: u32) -> Result<(), ProtocolError> {
+    let (Kind::Receive, Remnant { stage: Stage::Filling, .. }) = named(channel, id)? else {
+        return Err(ProtocolError::OutOfTurn);
+    };
+    let transfer = *channel.transfer(id);
+    channel.link.answer(abandoned(&transfer), Credit::Envelopes);
+    free(channel, id);
+    Ok(())
+}
+
 /// A stopped write has no bytes to give. Its withdrawal tells the target so.
 pub(crate) fn on_clear_to_send(channel: &Channel<'_, '_>, id: u32) -> Result<(), ProtocolError> {
     let kind = match channel.named(id, &[Stage::Revoking]) {
@@ -179,6 +190,8 @@ fn free(channel: &mut Channel<'_, '_>, index: u32) {
     if request.kind == Kind::Receive {
         let for_slot = u32::from(detail.payer == Payer::Envelope);
         link.release(Credit::Envelopes, u32::from(detail.transfer.is_answered) + for_slot);
+    } else {
+        link.connection.order.count_unanswered(-1);
     }
     if request.stage == Stage::Lingering {
         channel.ops.requests.remove(index);

@@ -5,10 +5,12 @@
 //! stops it at once.
 
 use super::channel::{BURST, Channel};
+use super::leased;
 use crate::atomic::{ATOMIC_BYTES, Atomic};
 use crate::counter::Change;
 use crate::credit::{Credit, STASH_BYTES};
 use crate::error::Error;
+use crate::hint::BULK;
 use crate::key::{Range, Rights};
 use crate::limits::MAX_BUFFERS;
 use crate::memory::Span;
@@ -16,7 +18,7 @@ use crate::region::Slice;
 use crate::request::{Payer, Request, Stage, Task, Transfer};
 use crate::storage::NONE;
 use crate::transport::Body;
-use crate::wire::{Access, Packet, ProtocolError, Verb};
+use crate::wire::{Access, Packet, ProtocolError, Role, Verb};
 use crate::work::{Flags, Kind};
 
 type Slices = heapless::Vec<Slice, MAX_BUFFERS>;
@@ -30,7 +32,10 @@ pub(super) struct Ending {
     pub(super) is_atomic: bool,
     pub(super) data: Option<u64>,
     pub(super) outcome: Result<(), Error>,
+    /// What it has fetched; or, if a range was refused, one more than that range's place.
     pub(super) value: u128,
+    pub(super) role: Role,
+    pub(super) len: u64,
 }
 
 impl Ending {
@@ -43,7 +48,8 @@ impl Ending {
             _ => (Kind::RemoteWrite, Rights::WRITE),
         };
         let (wrote, is_atomic) = (needs.contains(Rights::WRITE), atomic.is_some());
-        (Self { id, kind, wrote, is_atomic, data: None, outcome: Ok(()), value: 0 }, needs)
+        let (outcome, role) = (Ok(()), Role::Whole);
+        (Self { id, kind, wrote, is_atomic, data: None, outcome, value: 0, role, len: 0 }, needs)
     }
 }
 
@@ -60,20 +66,29 @@ pub(crate) fn on_access(
     }
     let total = ranges.iter().try_fold(0u64, |total, range| total.checked_add(range.len));
     let total = total.ok_or(ProtocolError::WrongLength)?;
-    channel.link.connection.meter.incoming(access.verb.into(), total);
+    let role = access.role;
+    if role.counts_at_endpoint() {
+        channel.link.connection.meter.incoming(access.verb.into(), total);
+    }
     let atomic = access.verb.atomic().filter(|atomic| atomic.is_supported());
     let ((ending, needs), mut checked) =
         (Ending::of(access.id, access.verb, atomic), Slices::new());
     let outcome = match channel.endpoint.rights[usize::from(ending.is_atomic)].contains(needs) {
         true => ranges.iter().try_for_each(|range| {
-            _ = checked.push(channel.regions.check(range, needs)?);
+            let range = Range { len: if role == Role::End { 0 } else { range.len }, ..*range };
+            _ = checked.push(channel.regions.check(&range, needs)?);
             Ok(())
         }),
         false => Err(Error::AccessDenied),
     };
-    let (slices, mut ending) = (&checked[..], Ending { data: access.data, outcome, ..ending });
+    let (slices, mut ending) =
+        (&checked[..], Ending { data: access.data, outcome, role, len: total, ..ending });
+    if BULK && outcome.is_err() {
+        ending.value = slices.len() as u128 + 1;
+    }
     let is_short = total <= STASH_BYTES as u64;
     match (access.verb, atomic) {
+        _ if !role.moves() => {}
         (Verb::Write, _) if body.span.len() as u64 == total => {
             ending.outcome = outcome.and_then(|()| write(channel, slices, total, body));
         }
@@ -231,7 +246,11 @@ fn keep(
     let (request, detail) = channel.ops.requests.open(index);
     (request.peer, request.data) = (link.connection.source, ending.data.unwrap_or(0));
     request.flags = ending.data.map_or(Flags::empty(), |_| Flags::DATA);
-    detail.task = Task::Serve { slice, has_one, wrote: ending.wrote, is_fetch: ending.is_atomic };
+    let Ending { wrote, is_atomic: is_fetch, role, .. } = *ending;
+    detail.task = Task::Serve { slice, has_one, wrote, is_fetch, role };
+    if BULK && ending.outcome.is_err() {
+        detail.bulk.bad_piece = slices.len() as u32;
+    }
     detail.status = ending.outcome;
     let transfer = &mut detail.transfer;
     (transfer.link, transfer.remote, transfer.total, transfer.wanted) =
@@ -290,10 +309,13 @@ pub(crate) fn on_withdraw(channel: &mut Channel<'_, '_>, id: u32) {
 /// A long access has moved its last byte, or has failed.
 pub(crate) fn served(channel: &mut Channel<'_, '_>, index: u32) {
     let (&mut Request { kind, flags, data, .. }, detail) = channel.ops.requests.open(index);
-    let Task::Serve { slice, has_one, wrote, is_fetch: is_atomic } = detail.task else { return };
+    let Task::Serve { slice, has_one, wrote, is_fetch: is_atomic, role } = detail.task else {
+        return;
+    };
     let (Transfer { remote: id, total, .. }, outcome) = (detail.transfer, detail.status);
     let data = flags.contains(Flags::DATA).then_some(data);
-    let mut ending = Ending { id, kind, wrote, is_atomic, data, outcome, value: 0 };
+    let value = if BULK { detail.bulk.bad_piece.wrapping_add(1).into() } else { 0 };
+    let mut ending = Ending { id, kind, wrote, is_atomic, data, outcome, value, role, len: total };
     let several = channel.link.connection.slices.clone();
     let slices = if has_one { core::slice::from_ref(&slice) } else { &several };
     if kind == Kind::RemoteRead && total <= STASH_BYTES as u64 {
@@ -316,40 +338,48 @@ pub(crate) fn abandon(channel: &mut Channel<'_, '_>, index: u32) {
 /// Answers an access and, if it succeeded, counts and reports it.
 #[cfg_attr(not(target_os = "none"), inline(always))]
 pub(super) fn end(channel: &mut Channel<'_, '_>, ending: &Ending, slices: &[Slice]) {
-    let Ending { id, kind, outcome, value, .. } = *ending;
+    let Ending { id, kind, outcome, value, role, .. } = *ending;
+    // Before the answer, so that the next access finds it.
+    if BULK && outcome.is_ok() && ending.data.is_none() {
+        let mut needs = if ending.wrote { Rights::WRITE } else { Rights::empty() };
+        needs.set(Rights::READ, kind == Kind::RemoteRead);
+        slices.iter().for_each(|slice| leased::offer(channel, slice, ending.is_atomic, needs));
+    }
     channel.link.answer(Packet::Done { id, outcome, value }.header(), Credit::Replies);
     if outcome.is_err() {
         return;
     }
     let mut count = |counter| (counter != NONE).then(|| channel.ops.count(counter, Change::Add(1)));
-    count(channel.endpoint.counter_for(kind, Flags::empty()));
-    for (nth, slice) in slices.iter().enumerate().filter(|_| ending.wrote) {
+    if role.counts_at_endpoint() {
+        count(channel.endpoint.counter_for(kind, Flags::empty()));
+    }
+    for (nth, slice) in
+        slices.iter().enumerate().filter(|_| ending.wrote && role.counts_at_region())
+    {
         if !slices[..nth].iter().any(|earlier| earlier.shares_region(slice)) {
             count(channel.regions.counter_and_context(slice).0);
         }
     }
     if let Some(data) = ending.data {
-        report(channel, data, ending.is_atomic, slices);
+        report(channel, data, ending, slices);
     }
 }
 
 /// Makes the completion of a write with remote data, which its envelope pays for.
 #[inline(never)]
-fn report(channel: &mut Channel<'_, '_>, data: u64, is_atomic: bool, slices: &[Slice]) {
+fn report(channel: &mut Channel<'_, '_>, data: u64, ending: &Ending, slices: &[Slice]) {
     let Ok(index) = channel.ops.requests.insert(Kind::RemoteWrite, Payer::Envelope) else {
         return channel.link.condemn();
     };
     let (request, detail) = channel.ops.requests.open(index);
-    request.flags =
-        Flags::DATA | Flags::UNCOUNTED | if is_atomic { Flags::ATOMIC } else { Flags::empty() };
+    request.flags = Flags::DATA
+        | Flags::UNCOUNTED
+        | if ending.is_atomic { Flags::ATOMIC } else { Flags::empty() };
     request.context =
         slices.first().map_or(0, |slice| channel.regions.counter_and_context(slice).1);
     (request.data, request.peer) = (data, channel.link.connection.source);
     request.queue = channel.endpoint.receive_queue;
-
-    (detail.transfer.link, detail.transfer.done) =
-        (channel.link.id, slices.iter().map(Slice::len).sum());
-
+    (detail.transfer.link, detail.transfer.done) = (channel.link.id, ending.len);
     channel.link.hold(Credit::Envelopes, 1);
     channel.ops.finish(index, Ok(()));
 }

@@ -1,10 +1,10 @@
 //! A link as a whole: its frames, its turn to send, and the failure of its work.
 
 use super::channel::Channel;
-use super::{direct, initiator, landing, remnant, target};
+use super::{direct, initiator, landing, list, remnant, target};
 use crate::credit::ADAPTS;
 use crate::error::Error;
-use crate::hint::TAKES_BACK;
+use crate::hint::{BULK, TAKES_BACK};
 use crate::request::{Payer, Stage};
 use crate::storage::NONE;
 use crate::transport::Body;
@@ -20,6 +20,9 @@ pub(crate) fn take_turn(channel: &mut Channel<'_, '_>) {
     channel.link.grant();
     if TAKES_BACK {
         remnant::take_turn(channel);
+    }
+    if BULK {
+        initiator::end_stopped(channel);
     }
     target::serve(channel);
     direct::start(channel);
@@ -69,9 +72,11 @@ pub(crate) fn fail_work(channel: &mut Channel<'_, '_>, error: Error, is_gone: bo
         while let Some(index) = next {
             next = channel.ops.requests.after(index);
             let (request, detail) = channel.ops.requests.open(index);
-            let is_lent =
-                detail.payer == Payer::Program && !request.is_receive() && detail.transfer.is_lent;
-            if copying == Some(index) || (is_lent && !is_gone) {
+            let is_lent = detail.payer == Payer::Program
+                && !request.is_receive()
+                && (detail.transfer.is_lent || (BULK && stage == Stage::Reaching));
+            let is_list = channel.link.connection.order.is_list(index);
+            if copying == Some(index) || (is_lent && !is_gone) || is_list {
                 continue;
             }
             detail.transfer.done = 0;
@@ -81,5 +86,9 @@ pub(crate) fn fail_work(channel: &mut Channel<'_, '_>, error: Error, is_gone: bo
                 _ => initiator::end(channel, index, Err(error)),
             }
         }
+    }
+    if BULK {
+        channel.leases.forget(&mut channel.link.connection.leases);
+        list::idle(channel).into_iter().for_each(|list| initiator::end(channel, list, Err(error)));
     }
 }

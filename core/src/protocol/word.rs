@@ -42,6 +42,7 @@ pub(crate) fn send(
         .send(LinkId(link), &Outgoing { header, prefix: &prefix, spans, may_hold })
         .then_some(())?;
     connection.wallet.pay(Credit::Replies, 1);
+    connection.order.count_unanswered(1);
     connection.meter.outgoing(verb.into(), range.len);
 
     let (mut line, mut detail) =
@@ -88,6 +89,7 @@ fn complete(channel: &mut Channel<'_, '_>, id: u32, value: u128) -> Option<()> {
     }
     ops.catalog.remove(request, id);
     link.connection.order.waiting().remove(&mut ops.requests, id);
+    link.connection.order.count_unanswered(-1);
     ops.succeed(id, len, counter);
     if link.connection.order.has_queued() {
         link.schedule();

@@ -246,6 +246,7 @@ pub(super) const ALL: &[Setting] = &[
     limit!(triggers, 0..=MANY, "Queued triggers"),
     limit!(deadlines, 0..=MANY, "Operations with a deadline"),
     limit!(lists, 1..=MANY, "Operations and regions with several buffers or ranges"),
+    limit!(pieces, 1..=MANY, "Buffers, and remote ranges, in all lists of more than eight"),
     limit!(injects, 1..=MANY, "Injects that wait, copied aside"),
     limit!(inject_bytes, 16..=1 << 20, "The longest inject"),
 ];

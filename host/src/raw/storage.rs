@@ -34,7 +34,7 @@ fn halved(config: &Config, least: u32, times: u32) -> Limits {
     }
     halve!(least: counters regions);
     halve!(times: sends receives unexpected unexpected_bytes accesses peers connections);
-    halve!(times: triggers deadlines lists injects);
+    halve!(times: triggers deadlines lists pieces injects);
     limits
 }
 

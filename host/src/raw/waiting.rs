@@ -6,7 +6,10 @@ use std::time::{Duration, Instant};
 use self::sealed::Key;
 use super::domain::Domain;
 use crate::wait::Turn;
-use crate::{EndpointId, ErrorKind, Object, Progress, RegionId};
+use crate::{Binding, CounterId, EndpointId, ErrorKind, Object, Progress, RegionId};
+
+/// How long a peer that is running may take to leave a copy, on however busy a host.
+const LEASE_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Something that makes progress: a [`Domain`](crate::Domain), an [`Endpoint`](crate::Endpoint)
 /// or a [`raw::Domain`](crate::raw::Domain).
@@ -86,12 +89,35 @@ impl Domain {
 
     /// Removes a region. Once this returns, no peer touches its memory again.
     pub fn remove_region(&mut self, region: RegionId) -> Result<(), ErrorKind> {
+        match (**self).remove_region(region) {
+            Err(ErrorKind::Busy(_)) => self.end_leases()?,
+            outcome => return outcome,
+        }
         // Only this side's own copy can be under way, and that ends whatever the peer does.
         let removed = until(self, None, |this| match (**this).remove_region(region) {
             Err(ErrorKind::Busy(_)) => None,
             outcome => Some(outcome),
         });
         removed.unwrap_or(Err(ErrorKind::Busy(Object::Region)))
+    }
+
+    /// Has a counter count every later write and atomic that changes a region.
+    pub fn count_region(&mut self, region: RegionId, counter: CounterId) -> Result<(), ErrorKind> {
+        (**self).count_region(region, counter)?;
+        self.end_leases()
+    }
+
+    /// Binds something to an endpoint. Only a counter can be bound once it is enabled.
+    pub fn bind(&mut self, endpoint: EndpointId, binding: Binding) -> Result<(), ErrorKind> {
+        (**self).bind(endpoint, binding)?;
+        self.end_leases()
+    }
+
+    /// Only a peer that breaks its protocol can make this fail.
+    fn end_leases(&mut self) -> Result<(), ErrorKind> {
+        let has_ended =
+            |this: &mut Self| (this.is_inherited() || !this.is_ending_leases()).then_some(());
+        until(self, Some(LEASE_PATIENCE), has_ended).ok_or(ErrorKind::Busy(Object::Region))
     }
 }
 

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use selvedge_core::Span;
 
 use super::Memory;
-use super::packed::{Owner, Packed, Parts};
+use super::packed::{Exclusive, Owner, Packed, Parts};
 
 /// Bytes to send or to receive into, made with `into()` from a `Vec<u8>`, a `Box<[u8]>`, an
-/// `Arc<[u8]>`, a static slice, a [`Memory`], or a `Vec` of buffers.
+/// `Arc<[u8]>`, a static slice, a [`Memory`], or a `Vec` of buffers. Any other owner of bytes goes
+/// through [`from_owner`](Self::from_owner) or [`from_mut_owner`](Self::from_mut_owner).
 ///
 /// Posting takes the buffer, and every outcome gives it back. Using it again allocates nothing.
 ///
@@ -38,6 +39,24 @@ impl Buffer {
         unsafe { Self::read_only((*owner).as_ref(), Owner::Other(owner.clone())) }
     }
 
+    /// A writable buffer over any owner of bytes, such as `bytes::BytesMut` or `memmap2::MmapMut`.
+    /// It covers what `as_mut` gives now. [`into_owner`](Self::into_owner) gives the owner back.
+    pub fn from_mut_owner(owner: impl AsMut<[u8]> + Send + 'static) -> Self {
+        let owner = Exclusive::new(owner);
+        Self::new(owner.whole, Owner::Exclusive(owner))
+    }
+
+    /// What [`from_mut_owner`](Self::from_mut_owner) was given, if that is a `T`; otherwise the
+    /// buffer itself.
+    pub fn into_owner<T: 'static>(self) -> Result<T, Self> {
+        if !self.0.with(|parts| matches!(&parts.owner, Owner::Exclusive(owner) if owner.is::<T>()))
+        {
+            return Err(self);
+        }
+        let Owner::Exclusive(owner) = self.0.into_parts().owner else { unreachable!("it is one") };
+        Ok(*owner.into_box().downcast().unwrap_or_else(|_| unreachable!("it has that type")))
+    }
+
     /// Narrows it to `range`, still owning the whole. Panics if the range is out of bounds, or if
     /// it is a list.
     #[inline]
@@ -61,20 +80,21 @@ impl Buffer {
         Self(self.0.respan(|parts| parts.span = parts.span.take(end).skip(start)))
     }
 
-    /// Undoes [`slice`](Self::slice) on a vector or a [`Memory`].
+    /// Undoes [`slice`](Self::slice) on a vector, a [`Memory`] or a writable owner.
     #[inline]
     pub fn whole(self) -> Self {
         Self(self.0.respan(|parts| match &mut parts.owner {
             Owner::Vec(bytes) => parts.span = span_of(bytes),
             Owner::Memory(memory) => parts.span = memory.span(),
+            Owner::Exclusive(owner) => parts.span = owner.whole,
             _ => {}
         }))
     }
 
-    /// Another buffer over the same bytes, unless they are a vector's or a list.
+    /// Another buffer over the same bytes, unless it is a list or has them to itself.
     pub fn try_clone(&self) -> Option<Self> {
         let owner = self.0.with(|parts| match &parts.owner {
-            Owner::Vec(_) | Owner::List(_) => None,
+            Owner::Vec(_) | Owner::Exclusive(_) | Owner::List(_) => None,
             Owner::Memory(memory) => Some(Owner::Memory(memory.clone())),
             Owner::Slice(bytes) => Some(Owner::Slice(bytes.clone())),
             Owner::Other(owner) => Some(Owner::Other(owner.clone())),
@@ -103,10 +123,11 @@ impl Buffer {
             .then(|| unsafe { std::slice::from_raw_parts(self.span().as_ptr(), self.span().len()) })
     }
 
-    /// Its bytes, if it was made from a vector.
+    /// Its bytes, if it was made from a vector or by [`from_mut_owner`](Self::from_mut_owner).
     pub fn as_mut_slice(&mut self) -> Option<&mut [u8]> {
-        let unique = self.is_vec();
-        // SAFETY: this buffer is the only way to the vector's bytes.
+        let unique =
+            self.0.with(|parts| matches!(parts.owner, Owner::Vec(_) | Owner::Exclusive(_)));
+        // SAFETY: this buffer is the only way to the bytes.
         unique.then(|| unsafe {
             std::slice::from_raw_parts_mut(self.span().as_ptr(), self.span().len())
         })
@@ -181,7 +202,7 @@ impl Buffer {
         fn spelled_out(parts: &Parts) -> bool {
             match &parts.owner {
                 Owner::List(parts) => parts.iter().all(Buffer::is_writable),
-                owner => matches!(owner, Owner::Vec(_) | Owner::Memory(_)),
+                owner => matches!(owner, Owner::Vec(_) | Owner::Memory(_) | Owner::Exclusive(_)),
             }
         }
         self.0.is_plainly_writable() || self.0.boxed().is_some_and(spelled_out)

@@ -21,9 +21,7 @@ impl Completion {
     /// Its status, as an error that names the peer where that helps.
     #[inline]
     pub fn result(&self) -> Result<()> {
-        self.report
-            .status
-            .map_err(|kind| explain(kind, self.report.cut_off, self.address.as_deref()))
+        self.report.status.map_err(|kind| explain(kind, &self.report, self.address.as_deref()))
     }
 
     /// Itself, if it succeeded.
@@ -59,9 +57,14 @@ impl Completion {
 }
 
 #[cold]
-pub(super) fn explain(kind: ErrorKind, cut_off: u64, peer: Option<&Address>) -> Error {
-    match kind {
-        ErrorKind::Truncated => Error::new(kind, format_args!("{cut_off} bytes were cut off")),
+pub(super) fn explain(kind: ErrorKind, report: &Report, peer: Option<&Address>) -> Error {
+    match (kind, report.bad_piece()) {
+        (ErrorKind::Truncated, _) => {
+            Error::new(kind, format_args!("{} bytes were cut off", report.cut_off))
+        }
+        (_, Some(piece)) => {
+            Error::new(kind, format_args!("range {piece} of the list, counting from 0"))
+        }
         _ => Error::with_peer(kind, peer),
     }
 }

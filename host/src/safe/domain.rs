@@ -11,9 +11,8 @@ use super::completion::explain;
 use super::request::Bytes;
 use super::{Buffer, Completion, Rejected, Request};
 use crate::{
-    Address, CompletionQueueId, Config, EndpointId, ErrorKind, Flags, Key, Limit, Limits,
-    MAX_BUFFERS, Misuse, OpId, PeerId, Progress, RegionId, Registration, Report, Result, Rights,
-    inherited, raw,
+    Address, CompletionQueueId, Config, EndpointId, ErrorKind, Flags, Key, Limits, MAX_BUFFERS,
+    Misuse, OpId, PeerId, Progress, RegionId, Registration, Report, Result, Rights, inherited, raw,
 };
 
 /// Endpoints, address tables, queues, counters and regions, for one thread at a time, at no cost
@@ -35,11 +34,14 @@ pub struct Domain {
     pub(super) poller: Arc<Poller>,
 }
 
-/// The spans of a list of buffers, or `None` if there are too many for any operation.
-fn spans_of<'a>(parts: &[Buffer], room: &'a mut [Span; 3 * MAX_BUFFERS]) -> Option<&'a [Span]> {
-    let spans = room.get_mut(..parts.len())?;
+/// Lends `action` the spans of a list of buffers. Only a long one allocates.
+fn with_list<T>(parts: &[Buffer], action: impl FnOnce(&[Span]) -> T) -> T {
+    let mut room = [Span::EMPTY; 3 * MAX_BUFFERS];
+    let Some(spans) = room.get_mut(..parts.len()) else {
+        return action(&Vec::from_iter(parts.iter().map(Buffer::span)));
+    };
     spans.iter_mut().zip(parts).for_each(|(span, part)| *span = part.span());
-    Some(spans)
+    action(spans)
 }
 
 #[inline(always)]
@@ -148,7 +150,7 @@ impl Domain {
     }
 
     /// Gives a request to the engine by `call`, which may take its buffer back at once.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn submit(
         &mut self,
         endpoint: EndpointId,
@@ -216,16 +218,7 @@ impl Domain {
         parts: &[Buffer],
         op: &mut OpId,
     ) -> Result<(), ErrorKind> {
-        let limit = if let Action::Atomic(..) = work.action {
-            Limit::AtomicBuffers
-        } else {
-            Limit::Buffers
-        };
-        let mut room = Default::default();
-        *op = raw.post(with_spans(
-            *work,
-            spans_of(parts, &mut room).ok_or(ErrorKind::Exceeds(limit))?,
-        ))?;
+        *op = with_list(parts, |spans| raw.post(with_spans(*work, spans)))?;
         Ok(())
     }
 
@@ -237,7 +230,7 @@ impl Domain {
     }
 
     /// The oldest completion of a queue, after making progress if it has none.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn poll(&mut self, queue: CompletionQueueId) -> Option<Completion> {
         let mut raw = self.raw.enter();
         if !raw.has_completions(queue)
@@ -252,7 +245,7 @@ impl Domain {
 
     /// Hands every completion of a queue to `take` with its buffer, after making progress if
     /// there is none, and returns how many. This is the fastest way to read them.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn drain(
         &mut self,
         queue: CompletionQueueId,
@@ -276,7 +269,7 @@ impl Domain {
     #[inline(always)]
     pub fn explain(&self, report: &Report) -> Result<()> {
         report.status.map_err(|kind| {
-            explain(kind, report.cut_off, self.address_behind(kind, report.peer).as_deref())
+            explain(kind, report, self.address_behind(kind, report.peer).as_deref())
         })
     }
 
@@ -332,15 +325,12 @@ impl Domain {
         buffer: impl Into<Buffer>,
         how: Registration,
     ) -> Result<(RegionId, Key), Rejected> {
-        let (buffer, mut room) = (buffer.into(), Default::default());
-        let registered =
-            match spans_of(buffer.parts().unwrap_or(std::slice::from_ref(&buffer)), &mut room) {
-                _ if how.rights.contains(Rights::WRITE) && !buffer.is_writable() => {
-                    Err(ErrorKind::Invalid(Misuse::ReadOnly))
-                }
-                Some(spans) => self.raw.enter().register(spans, &how),
-                None => Err(ErrorKind::Exceeds(Limit::Buffers)),
-            };
+        let buffer = buffer.into();
+        let parts = buffer.parts().unwrap_or(std::slice::from_ref(&buffer));
+        let registered = match how.rights.contains(Rights::WRITE) && !buffer.is_writable() {
+            true => Err(ErrorKind::Invalid(Misuse::ReadOnly)),
+            false => with_list(parts, |spans| self.raw.enter().register(spans, &how)),
+        };
         match registered {
             Ok((region, key)) => {
                 keep(&mut self.registered, region.index(), ManuallyDrop::new(Some(buffer)));

@@ -2,7 +2,7 @@
 
 use std::ops::RangeBounds;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering, fence};
 
 use selvedge_core::Span;
 use selvedge_linux::Allocation;
@@ -12,9 +12,9 @@ use crate::{Error, Result};
 
 /// Zeroed, page-aligned memory for regions, and for buffers that are used again and again.
 ///
-/// Any number of operations and regions can use pieces of it at once, and cloning it is cheap. It
-/// never lends out a reference: [`read`](Self::read) and [`write`](Self::write) copy. An RDMA
-/// device registers it once for this side's own copies, rather than for each transfer.
+/// Any number of operations and regions can use pieces of it at once, and cloning it is cheap. So
+/// [`read`](Self::read) and [`write`](Self::write) copy, and [`as_mut_slice`](Self::as_mut_slice)
+/// lends it only while nothing else has it. An RDMA device registers it once for this side's own copies, rather than for each transfer.
 #[derive(Clone, Debug)]
 pub struct Memory(pub(super) Arc<Allocation>);
 
@@ -24,12 +24,12 @@ impl Memory {
         Self::allocate(len, false)
     }
 
-    /// `len` bytes that a peer on this host maps when a piece is first sent to it or received from
-    /// it, and from then on copies with no system call. A peer on RDMA gets a key to
-    /// it that is made once. It costs one descriptor.
+    /// `len` bytes that a process of the same user on this host maps, and then reaches with no system
+    /// call and no help: messages in one copy, and regions by its own loads, stores and atomics. It
+    /// costs one descriptor.
     ///
-    /// That peer can read and write all of the memory, and that cannot be withdrawn. A forked child
-    /// sees the parent's bytes as they change, and its own writes stay in the child.
+    /// Another user never gets the mapping. A forked child sees the parent's bytes as they change,
+    /// and its own writes stay in the child.
     pub fn shareable(len: usize) -> Result<Self> {
         Self::allocate(len, true)
     }
@@ -58,6 +58,22 @@ impl Memory {
     /// A piece of it as a buffer. Panics if the range is out of bounds.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Buffer {
         Buffer::from(self.clone()).slice(range)
+    }
+
+    /// Its bytes, while nothing else can write them: no clone or buffer of it exists, and so no
+    /// operation or region has it. That is never so once a peer has mapped it.
+    pub fn as_mut_slice(&mut self) -> Option<&mut [u8]> {
+        let is_alone = Arc::strong_count(&self.0) == 1;
+        // Pairs with the release of the last other reference.
+        fence(Ordering::Acquire);
+        let span = Some(self.span()).filter(|_| is_alone && !self.0.is_exposed())?;
+        // SAFETY: no other reference exists, and none can be made while this is borrowed.
+        Some(unsafe { std::slice::from_raw_parts_mut(span.as_ptr(), span.len()) })
+    }
+
+    /// As [`as_mut_slice`](Self::as_mut_slice), for reading.
+    pub fn as_slice(&mut self) -> Option<&[u8]> {
+        self.as_mut_slice().map(|bytes| &*bytes)
     }
 
     /// Copies the bytes at `offset` into `to`. An aligned 8-byte word is never torn. Panics if the

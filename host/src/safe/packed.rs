@@ -4,7 +4,7 @@
 //! such stores waits for every store before it, among them the one to a ring, and that wait
 //! would be most of what a message costs.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
@@ -26,9 +26,46 @@ pub(super) enum Owner {
     Memory(Memory),
     Slice(Arc<[u8]>),
     Other(Arc<dyn Any + Send + Sync>),
+    Exclusive(Exclusive),
     Static,
     /// Never holds another list.
     List(Box<[Buffer]>),
+}
+
+/// An owner of writable bytes. It is no `Box`, since moving one would assert that nothing else
+/// points into it.
+pub(super) struct Exclusive {
+    owner: NonNull<dyn Any + Send>,
+    kind: TypeId,
+    pub(super) whole: Span,
+}
+
+impl Exclusive {
+    pub(super) fn new<T: AsMut<[u8]> + Send + 'static>(owner: T) -> Self {
+        let mut owner = NonNull::from(Box::leak(Box::new(owner)));
+        let mut this = Self { owner, kind: TypeId::of::<T>(), whole: Span::EMPTY };
+        // SAFETY: the box is this value's alone, and nothing touches it again while the span is used.
+        this.whole = unsafe {
+            let bytes = owner.as_mut().as_mut();
+            Span::new(bytes.as_mut_ptr(), bytes.len())
+        };
+        this
+    }
+
+    pub(super) fn is<T: 'static>(&self) -> bool {
+        self.kind == TypeId::of::<T>()
+    }
+
+    pub(super) fn into_box(self) -> Box<dyn Any + Send> {
+        // SAFETY: it was leaked from a box, and this value is forgotten.
+        unsafe { Box::from_raw(ManuallyDrop::new(self).owner.as_ptr()) }
+    }
+}
+
+impl Drop for Exclusive {
+    fn drop(&mut self) {
+        drop(Self { ..*self }.into_box());
+    }
 }
 
 /// `pointer` is the allocation's `Arc`, and the extra field is the offset in it.
@@ -47,7 +84,8 @@ pub(super) struct Packed {
     fields: u64,
 }
 
-// SAFETY: it owns what a `Parts` owns, which is `Send` and `Sync`.
+// SAFETY: it owns what a `Parts` owns. All of that may be sent, and may be shared but for an
+// exclusive owner, to which no reference is ever made.
 unsafe impl Send for Packed {}
 // SAFETY: as above.
 unsafe impl Sync for Packed {}

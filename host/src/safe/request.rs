@@ -8,7 +8,7 @@ use super::{Buffer, Rejected};
 use crate::wait::nanoseconds;
 use crate::{
     Atomic, Claim, CompletionQueueId, CounterId, EndpointId, ErrorKind, Flags, Misuse, PeerId,
-    Range, ReceiveQueueId, Trigger,
+    Range, ReceiveQueueId, Stride, Trigger,
 };
 
 /// When a send completes.
@@ -219,6 +219,18 @@ impl<'a> Request<'a> {
     /// has not matched, unless its receive is [`abortable`](Self::abortable).
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.work.deadline = Some(crate::raw::now().saturating_add(nanoseconds(timeout)));
+        self
+    }
+
+    /// Moves only some blocks of the one buffer, such as a column of a matrix.
+    pub fn local_stride(mut self, stride: Stride) -> Self {
+        self.work.set_local_stride(stride);
+        self
+    }
+
+    /// Reads or writes only some blocks of the one range.
+    pub fn remote_stride(mut self, stride: Stride) -> Self {
+        self.work.set_remote_stride(stride);
         self
     }
 

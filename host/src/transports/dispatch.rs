@@ -1,10 +1,10 @@
 //! Passing the engine's calls to the transport that carries each link.
 
 use selvedge_core::transport::{
-    Carry, Connect, CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, LinkId,
-    LinkTraits, Loan, Outgoing, PortId, Reach,
+    Carry, Connect, CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, Leased,
+    LinkId, LinkTraits, Loan, Outgoing, PortId, Reach, Reached, Touch,
 };
-use selvedge_core::{Address, Loss, Span};
+use selvedge_core::{Address, Loss, Rights, Span};
 use selvedge_linux::Backend;
 
 use super::routing::Choice;
@@ -234,5 +234,31 @@ unsafe impl Reach for Transports {
 
     fn help(&mut self, link: LinkId, invitation: Invitation, from: Span) {
         self.on(link, |backend| backend.help(link, invitation, from));
+    }
+
+    fn lease(&mut self, link: LinkId, region: u32, span: Span, rights: Rights) -> Leased {
+        self.on(link, |backend| backend.lease(link, region, span, rights))
+    }
+
+    fn end_leases(&mut self, region: u32, span: Span) -> bool {
+        let ends =
+            self.numbers().map(|it| self.with(it, |backend| backend.end_leases(region, span)));
+        ends.filter(|has_ended| !has_ended).count() == 0
+    }
+
+    #[inline(always)]
+    fn touch(&mut self, link: LinkId, place: Loan, len: usize, touch: Touch) -> Option<u64> {
+        match self.shm.carries(link) {
+            true => self.shm.touch(link, place, len, touch),
+            false => self.on(link, move |backend| backend.touch(link, place, len, touch)),
+        }
+    }
+
+    fn reach(&mut self, link: LinkId, job: &CopyJob) -> Reached {
+        self.on(link, |backend| backend.reach(link, job))
+    }
+
+    fn stop_reaching(&mut self, link: LinkId) {
+        self.on(link, |backend| backend.stop_reaching(link));
     }
 }

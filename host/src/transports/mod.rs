@@ -82,7 +82,10 @@ fn start(kind: TransportKind, config: &Config) -> io::Result<Option<Box<dyn Back
         TransportKind::Verbs => {
             let with_tcp = config.transports.contains(&TransportKind::Tcp);
             let role = if with_tcp { Role::Verbs } else { Role::VerbsAlone };
-            Box::new(Verbs::open(&config.verbs, role, network.clone(), *timeouts)?)
+            // A process that wants no thread gets none.
+            let mut settings = config.verbs.clone();
+            settings.caches_registrations &= config.progress_thread;
+            Box::new(Verbs::open(&settings, role, network.clone(), *timeouts)?)
         }
         TransportKind::Tcp => Box::new(Tcp::new(network.clone(), *timeouts)?),
         TransportKind::Udp => {

@@ -42,10 +42,11 @@ fn errors() -> impl Iterator<Item = Error> {
         UnknownKey AccessDenied KeyTaken Misaligned Unsupported NameTaken System Abandoned);
     let limits = variants!(Limit: Sends Receives Peers Connections Objects Counters Regions
         Triggers Deadlines Lists Injects InjectBytes Buffers AtomicBytes NameBytes Storage Shares
-        TotalBytes AtomicBuffers Window);
+        TotalBytes AtomicBuffers Window Pieces ListPieces);
     let losses = variants!(Loss: HungUp Removed Silent Nonsense Absent Refused Version NoRoute
         NoDescriptors NoMemory TooManyPeers Failed PeerNoDescriptors PeerNoMemory PeerFailed);
-    let misuses = variants!(Misuse: NotEnabled Enabled Flags Lengths MultiList NoRights ReadOnly);
+    let misuses =
+        variants!(Misuse: NotEnabled Enabled Flags Lengths MultiList NoRights ReadOnly Stride);
     let of_object = [Error::StaleHandle, Error::Busy, Error::Missing, Error::AlreadyBound];
     plain
         .chain(limits.flat_map(|limit| [Error::TryAgain(limit), Error::Exceeds(limit)]))
@@ -122,7 +123,7 @@ carried_by_fields!(Usage, Usage::default(), sends receives unexpected chunks slo
     nodes peers connections credit_held credit_lent);
 carried_by_fields!(Limits, Limits::TINY, sends receives unexpected unexpected_bytes accesses
     share_unexpected share_bytes share_accesses peers connections objects counters regions triggers
-    deadlines lists injects inject_bytes);
+    deadlines lists pieces injects inject_bytes);
 
 #[cfg(test)]
 mod tests {

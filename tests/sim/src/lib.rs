@@ -56,6 +56,6 @@ fn follow(arena: &mut Bump, plan: &Plan, dice: Dice, weather: Dice) -> Tally {
         let pipes = Pipes::new(plan.pipes, weather);
         let tally = World::new(arena, plan, pipes.clone(), dice).run();
         let [credit_returned, stalls_reported] = pipes.reports();
-        Tally { credit_returned, stalls_reported, ..tally }
+        Tally { credit_returned, stalls_reported, copies_leased: pipes.reached(), ..tally }
     }
 }

@@ -2,7 +2,7 @@
 //! combinations get whole runs to themselves.
 
 use selvedge_core::Limits;
-use selvedge_core::transport::LinkTraits;
+use selvedge_core::transport::{Leasing, LinkTraits};
 
 use crate::dice::Dice;
 use crate::net::Manner;
@@ -72,6 +72,8 @@ pub struct Plan {
     pub tags: usize,
     pub well_known: usize,
     pub lists: usize,
+    /// That a list of a message, a read or a write is long.
+    pub long_lists: usize,
     pub levels: usize,
     pub fences: usize,
     pub silent: usize,
@@ -102,6 +104,7 @@ impl Plan {
             weights,
             well_known: sometimes(30, 50),
             lists: sometimes(50, 35),
+            long_lists: sometimes(60, 40),
             levels: sometimes(60, 50),
             fences: sometimes(25, 20),
             silent: sometimes(35, 25),
@@ -137,6 +140,7 @@ fn draw_manner(dice: &mut Dice, used: bool) -> Manner {
     traits.gathers = dice.chance(60);
     traits.direct_from = dice.pick(&[0, 0, 2000]);
     traits.revokes = dice.chance(70);
+    traits.leasing = dice.pick(&[Leasing::None, Leasing::Mapped, Leasing::Served]);
     traits.early = dice.chance(40) && used;
     Manner {
         traits,
@@ -168,6 +172,7 @@ fn draw_limits(dice: &mut Dice, early: bool, crowded: bool) -> Limits {
     };
     (limits.triggers, limits.deadlines) = (dice.pick(&[2, 16]), dice.pick(&[2, 16]));
     (limits.lists, limits.injects) = (dice.pick(&[3, 32]), dice.pick(&[1, 8]));
+    limits.pieces = dice.pick(&[100, 2000]);
     limits.inject_bytes = dice.pick(&[64, 2048]);
     if early { limits.for_early_links() } else { limits }
 }

@@ -79,8 +79,10 @@ impl Ledger {
     ) -> Result<Ticket, Rejected> {
         let fills_memory = request.may_fetch_into_memory();
         let work = &mut request.work;
-        let is_plain =
-            !work.flags.contains(Flags::MULTI) && work.trigger.is_none() && work.counter.is_none();
+        let is_plain = !work.is_strided()
+            && !work.flags.contains(Flags::MULTI)
+            && work.trigger.is_none()
+            && work.counter.is_none();
         let filter = match work.action {
             Action::Receive if is_plain => Some(Filter::of(work)),
             Action::Receive | Action::ReceiveOn(_) | Action::ReceiveClaimed(_) => {

@@ -87,12 +87,16 @@ impl Model<'_> {
         let (owner, empty) = (self.regions[access.region].process, access.ranges.is_empty());
         // With no key to check, it is served by whoever has taken the owner's place.
         let strays = empty && self.dead[owner] && self.hosts[owner] == self.hosts[process];
-        let counted = role == Role::Remote || (role == Role::Regions && access.writes() && !empty);
+        let since = self.regions[access.region].counted;
+        let counted = role == Role::Remote
+            || (role == Role::Regions && access.writes() && !empty && since.is_some());
         match op.status() {
             _ if !counted || access.refusal.is_some() || (owner != process && !strays) => {}
             // A region that is removed lets go of its counter.
             Some(Ok(()))
-                if role == Role::Regions && self.regions[access.region].revoked.is_some() =>
+                if role == Role::Regions
+                    && (self.regions[access.region].revoked.is_some()
+                        || since > Some(op.posted)) =>
             {
                 expected.count(None);
             }

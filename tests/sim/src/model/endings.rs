@@ -2,7 +2,7 @@
 
 use selvedge_core::{Completion, Counts, Effect, Error, Flags, Kind, Limit, Loss, Object, OpId};
 
-use super::{Model, Peer, Verb, What};
+use super::{Access, Model, Peer, Verb, What};
 
 impl Model<'_> {
     /// Takes a completion. `source` is what the table says of its peer, and `counts` are the
@@ -63,6 +63,16 @@ impl Model<'_> {
             }
             What::Receive(_) | What::Claimed(_) if kind == Kind::Receive => {
                 self.receive(number, completion, source);
+            }
+            What::Access(access @ Access { bad_piece: Some(_), refusal: Some(error), .. })
+                if completion.status == Err(*error) && *error != Error::Misaligned =>
+            {
+                let region = &self.regions[access.region];
+                let is_gone = region.revoked.is_some() || self.dead[region.process];
+                assert!(
+                    is_gone || completion.bad_piece() == access.bad_piece,
+                    "op {number} blames another range"
+                );
             }
             What::Receive(filter) if completion.status.is_ok() => {
                 let left = op.buffers.total() - completion.len;

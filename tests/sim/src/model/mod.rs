@@ -85,6 +85,8 @@ pub struct Access {
     pub inputs: Vec<u8>,
     /// Why the target must refuse it.
     pub refusal: Option<Error>,
+    /// The one of several ranges that is spoilt.
+    pub bad_piece: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -236,7 +238,11 @@ pub struct Region<'a> {
     pub buffers: Buffers<'a>,
     /// Its one access is triggered.
     pub reserved: bool,
+    /// Since when it has a counter.
+    pub counted: Option<u32>,
     pub revoked: Option<u32>,
+    /// When its removal succeeded. A lease may be used until then.
+    pub removed: Option<u32>,
     /// What it held when its removal returned.
     pub remains: Option<Vec<u8>>,
 }
@@ -256,6 +262,8 @@ pub struct Tally {
     pub peers_lost: u64,
     pub credit_returned: u64,
     pub stalls_reported: u64,
+    pub copies_leased: u64,
+    pub long_lists_checked: u64,
 }
 
 impl std::ops::AddAssign for Tally {
@@ -271,6 +279,8 @@ impl std::ops::AddAssign for Tally {
         self.peers_lost += other.peers_lost;
         self.credit_returned += other.credit_returned;
         self.stalls_reported += other.stalls_reported;
+        self.copies_leased += other.copies_leased;
+        self.long_lists_checked += other.long_lists_checked;
     }
 }
 

@@ -119,7 +119,7 @@ impl<'a> Model<'a> {
         // The bytes that a stopped access may or may not have changed.
         let mut vague = vec![false; memory.len()];
         for (number, op, access) in self.accesses(index) {
-            let late = region.revoked.is_some_and(|at| at < op.posted) && !access.ranges.is_empty();
+            let late = region.removed.is_some_and(|at| at < op.posted) && !access.ranges.is_empty();
             match op.status() {
                 Some(Ok(())) => assert!(access.refusal.is_none() && !late, "op {number} got in"),
                 // One that was posted before its region's removal may have been served in part.
@@ -167,6 +167,7 @@ impl<'a> Model<'a> {
                 assert!(is_right, "op {number} read wrong bytes");
                 assert!(!op.overtaken || may_fail, "a message overtook op {number}");
                 tally.accesses_checked += 1;
+                tally.long_lists_checked += u64::from(access.ranges.len() > 8);
             }
             let announced = op.announced == op.has(Flags::DATA).into();
             assert!(announced || may_fail, "the data of op {number} was lost");

@@ -8,6 +8,7 @@ use selvedge_core::transport::{
 };
 use selvedge_core::{Loss, Span};
 
+use super::leases::Lease;
 use crate::buffers::payload;
 use crate::dice::Dice;
 
@@ -100,6 +101,11 @@ pub(super) struct End {
     /// The job, and whether the peer has done it.
     pub copy: Option<(CopyJob, bool)>,
     pub ticket: u32,
+    /// By key: what the peer may reach by itself.
+    pub leases: Vec<Option<Lease>>,
+    /// The accesses that its adapter has, and whether it is to give them up.
+    pub reaching: VecDeque<CopyJob>,
+    pub stops_reaching: bool,
 }
 
 impl End {
@@ -120,6 +126,9 @@ impl End {
             revoked: Vec::new(),
             copy: None,
             ticket: 0,
+            leases: Vec::new(),
+            reaching: VecDeque::new(),
+            stops_reaching: false,
         }
     }
 
@@ -138,10 +147,12 @@ impl End {
         (packet.taken == 0 && packet.bytes.len() <= 15 * SHORT_BODY).then_some(packet)
     }
 
-    /// Whether one of its loans, or its copy, starts inside one of `spans`.
+    /// Whether one of its loans, leases or copies starts inside one of `spans`.
     pub fn reaches(&self, spans: &[Span]) -> bool {
         let lent = self.loans.iter().flatten().map(|&(span, _)| span);
-        lent.chain(self.copy.map(|(job, _)| job.local)).any(|used| {
+        let leased = self.leases.iter().flatten().map(|&(_, span, _)| span);
+        let jobs = self.copy.iter().map(|(job, _)| job).chain(&self.reaching);
+        lent.chain(leased).chain(jobs.map(|job| job.local)).any(|used| {
             let offset = |span: &Span| used.as_ptr().addr().wrapping_sub(span.as_ptr().addr());
             spans.iter().any(|span| offset(span) < span.len())
         })
@@ -150,6 +161,8 @@ impl End {
     pub fn end(&mut self, loss: Loss) {
         (self.state, self.copy, self.held) = (State::Gone(loss), None, 0);
         self.loans.clear();
+        self.leases.clear();
+        self.reaching.clear();
         self.inbound.clear();
     }
 }
@@ -164,6 +177,7 @@ pub(super) struct Hub {
     /// By process: its ends that are not gone.
     pub owned: Vec<Vec<usize>>,
     pub frames: u64,
+    pub reached: u64,
     pub reports: [u64; 2],
 }
 
@@ -207,7 +221,7 @@ impl Hub {
         let news = match end.state {
             State::Ringing => true,
             State::Dialling => ended || opened,
-            State::Open => ended || writable || end.copy.is_some(),
+            State::Open => ended || writable || end.copy.is_some() || !end.reaching.is_empty(),
             State::Gone(_) => false,
         };
         if !news || self.hesitates(index) {
@@ -221,6 +235,10 @@ impl Hub {
         if end.copy.is_some() && (!ended || self.dice.chance(50)) {
             return Some(Event::Copied { link, ok: self.copy(index) });
         }
+        if !self.ends[index].reaching.is_empty() && (!ended || self.dice.chance(50)) {
+            return self.serve(index);
+        }
+        let (end, other) = (&self.ends[index], &self.ends[index ^ 1]);
         if ended {
             let loss = match other.state {
                 _ if end.closed => Loss::Removed,

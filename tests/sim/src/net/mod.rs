@@ -3,6 +3,7 @@
 //! A host runs one process at a time. It has two places, and a place has one endpoint at a time.
 
 mod hub;
+mod leases;
 mod lies;
 mod lossy;
 mod pipes;

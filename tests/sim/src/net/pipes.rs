@@ -8,10 +8,10 @@ use bumpalo::Bump;
 use selvedge_core::address::Life;
 use selvedge_core::link::connector::{Connector, Crossing, Medium, Setback};
 use selvedge_core::transport::{
-    Carry, Connect, CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, LinkId,
-    LinkTraits, Loan, Next, Outgoing, PortId, Reach,
+    Carry, Connect, CopyJob, CopyStart, Direction, Event, Frame, Header, Invitation, Leased,
+    Leasing, LinkId, LinkTraits, Loan, Next, Outgoing, PortId, Reach, Reached, Touch,
 };
-use selvedge_core::{Address, Limits, Loss, Span};
+use selvedge_core::{Address, Limits, Loss, Rights, Span};
 
 use super::hub::{End, Hub, Listener, Manner, Packet, State};
 use super::lies::distort;
@@ -31,8 +31,17 @@ impl Pipes {
     /// A network with no processes.
     pub fn new(manner: Manner, dice: Dice) -> Self {
         let (ends, listeners, owned) = Default::default();
-        let hub =
-            Hub { manner, dice, calm: false, ends, listeners, owned, frames: 0, reports: [0; 2] };
+        let hub = Hub {
+            manner,
+            dice,
+            calm: false,
+            ends,
+            listeners,
+            owned,
+            frames: 0,
+            reached: 0,
+            reports: [0; 2],
+        };
         Self(Rc::new(RefCell::new(hub)))
     }
 
@@ -41,7 +50,12 @@ impl Pipes {
         self.0.borrow().frames
     }
 
-    /// How many of them gave credit back, and how many said that it had run out.
+    /// How many copies have been tried under a lease.
+    pub fn reached(&self) -> u64 {
+        self.0.borrow().reached
+    }
+
+    /// How many frames gave credit back, and how many said that it had run out.
     pub fn reports(&self) -> [u64; 2] {
         self.0.borrow().reports
     }
@@ -443,6 +457,56 @@ unsafe impl Reach for Plug {
         (end.copy, end.ticket) = (Some((*job, false)), end.ticket + 1);
         let invitation = Invitation { loan: Loan::default(), ticket: end.ticket };
         CopyStart::Started((job.may_share && hub.dice.chance(30)).then_some(invitation))
+    }
+
+    fn lease(&mut self, link: LinkId, region: u32, span: Span, rights: Rights) -> Leased {
+        let (index, hub) = (self.end(link), &mut *self.hub.borrow_mut());
+        if hub.fault(hub.manner.hesitation) {
+            return Leased::NotNow;
+        }
+        let leases = &mut hub.ends[index].leases;
+        leases.push(Some((region, span, rights)));
+        Leased::Made(Loan { address: 0, key: leases.len() as u64 - 1 }, rights)
+    }
+
+    fn end_leases(&mut self, region: u32, _: Span) -> bool {
+        let hub = &mut *self.hub.borrow_mut();
+        let (is_late, ends_all) = (hub.fault(hub.manner.hesitation), hub.dice.chance(30));
+        for &index in hub.owned[self.process].iter().filter(|_| !is_late) {
+            let leases = hub.ends[index].leases.iter_mut();
+            leases.for_each(|lease| _ = lease.take_if(|it| ends_all || it.0 == region));
+        }
+        !is_late
+    }
+
+    fn touch(&mut self, link: LinkId, place: Loan, len: usize, touch: Touch) -> Option<u64> {
+        let hub = self.hub.borrow();
+        assert_eq!(hub.manner.traits.leasing, Leasing::Mapped);
+        hub.touch(self.end(link), place, len, touch)
+    }
+
+    fn reach(&mut self, link: LinkId, job: &CopyJob) -> Reached {
+        let (index, hub) = (self.end(link), &mut *self.hub.borrow_mut());
+        assert!(job.local.len() <= hub.manner.traits.copy_limit, "{job:?}");
+        hub.reached += 1;
+        if hub.fault(hub.manner.bad_copies) {
+            return Reached::NotNow;
+        }
+        if hub.manner.traits.leasing == Leasing::Mapped {
+            let outcome = hub.reach(index, job);
+            return outcome
+                .map_or_else(|has_begun| Reached::Void { has_begun }, |()| Reached::Done);
+        }
+        let reaching = &mut hub.ends[index].reaching;
+        if reaching.len() == hub.manner.room {
+            return Reached::NoRoom;
+        }
+        reaching.push_back(*job);
+        Reached::Started
+    }
+
+    fn stop_reaching(&mut self, link: LinkId) {
+        self.hub.borrow_mut().ends[self.end(link)].stops_reaching = true;
     }
 
     fn help(&mut self, link: LinkId, invitation: Invitation, from: Span) {

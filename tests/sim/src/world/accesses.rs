@@ -25,7 +25,9 @@ impl<'a, N: Network<'a>> World<'a, N> {
         let range = |&(offset, len)| Range { key, address: base + offset as u64, len: len as u64 };
         let mut ranges: Vec<Range> = access.ranges.iter().map(range).collect();
         if access.refusal.is_none() && self.dice.chance(self.plan.trespasses) {
-            access.refusal = self.trespass(&access, &mut ranges);
+            let piece = self.dice.below(ranges.len());
+            access.refusal = ranges.get_mut(piece).and_then(|it| self.trespass(&access, it));
+            access.bad_piece = Some(piece).filter(|_| ranges.len() > 1);
         }
         let (verb, inputs, len) = (access.verb, access.inputs.len(), access.len());
         let silent = self.plan.silent > 0;
@@ -33,7 +35,9 @@ impl<'a, N: Network<'a>> World<'a, N> {
         let room = if access.fetches() && !in_data { len } else { 0 };
         let carries_data = !access.fetches() && self.dice.chance(30);
         let buffers = match verb {
-            Verb::Atomic(_) if !self.dice.chance(self.plan.lists) => self.buffers(inputs + room),
+            Verb::Atomic(_) if !self.dice.chance(self.plan.lists) => {
+                Buffers::new(self.arena, &self.split(inputs + room, 1))
+            }
             Verb::Atomic(_) => {
                 let lens = [self.split(inputs, 1), self.split(room, 1)].concat();
                 Buffers::new(self.arena, &lens)
@@ -69,14 +73,19 @@ impl<'a, N: Network<'a>> World<'a, N> {
             _ => (1, self.length(), usize::from(verb == Verb::Write)),
         };
         let size = buffers.total();
-        let ranges = self.split(len.min(size), unit).into_iter();
-        let ranges = ranges.map(|len| (self.dice.below((size - len) / unit + 1) * unit, len));
+        let lens = match verb {
+            Verb::Atomic(_) => self.split(len.min(size), unit),
+            _ => self.split_finely(len.min(size)),
+        };
+        let ranges =
+            lens.into_iter().map(|len| (self.dice.below((size - len) / unit + 1) * unit, len));
         let mut access = Access {
             verb,
             region: index,
             ranges: ranges.collect(),
             inputs: Vec::new(),
             refusal: None,
+            bad_piece: None,
         };
         access.inputs = payload(self.model.ops.len(), arrays * access.len()).to_vec();
         let allowed = (!access.fetches() || rights.contains(Rights::READ))
@@ -86,9 +95,8 @@ impl<'a, N: Network<'a>> World<'a, N> {
     }
 
     /// Spoils one range, and says how the target must answer.
-    fn trespass(&mut self, access: &Access, ranges: &mut [Range]) -> Option<Error> {
+    fn trespass(&mut self, access: &Access, range: &mut Range) -> Option<Error> {
         let Region { base, buffers, .. } = self.model.regions[access.region];
-        let range = ranges.get_mut(self.dice.below(ranges.len()))?;
         let end = base + buffers.total() as u64;
         let wide = matches!(access.verb, Verb::Atomic(atomic) if atomic.datatype.size() > 1);
         match self.dice.below(5) {
@@ -128,11 +136,25 @@ impl<'a, N: Network<'a>> World<'a, N> {
             registered => registered.unwrap(),
         };
         trace!("process {number} registers region {index} of {len} bytes: {rights:?}");
-        process.domain.count_region(id, process.counters[Role::Regions as usize].0).unwrap();
+        let counted = self.dice.chance(40).then_some(0);
+        if counted.is_some() {
+            process.domain.count_region(id, process.counters[Role::Regions as usize].0).unwrap();
+        }
         let base = if how.virtual_addresses { buffers.spans[0].as_ptr().addr() as u64 } else { 0 };
         let (process, revoked, remains) = (number, None, None);
-        let region =
-            Region { process, user, key, base, rights, buffers, reserved, revoked, remains };
+        let region = Region {
+            process,
+            user,
+            key,
+            base,
+            rights,
+            buffers,
+            reserved,
+            counted,
+            revoked,
+            removed: None,
+            remains,
+        };
         self.model.regions.push(region);
         self.regions.push(id);
         Some(index)
@@ -141,15 +163,33 @@ impl<'a, N: Network<'a>> World<'a, N> {
     pub(super) fn remove_a_region(&mut self, process: usize) {
         let regions = &self.model.regions;
         let own = (0..regions.len()).filter(|&it| regions[it].process == process);
-        if let Some(index) = self.dice.any(own) {
-            let now = self.model.stamp();
-            self.model.regions[index].revoked.get_or_insert(now);
-            self.remove_region(index);
+        let Some(index) = self.dice.any(own) else { return };
+        if let Region { counted: None, revoked: None, .. } = regions[index]
+            && self.dice.chance(40)
+        {
+            return self.count_region(process, index);
         }
+        let now = self.model.stamp();
+        self.model.regions[index].revoked.get_or_insert(now);
+        self.remove_region(index);
+    }
+
+    /// Binds a counter to a region that may be leased.
+    fn count_region(&mut self, number: usize, index: usize) {
+        trace!("region {index} is counted");
+        let process = &mut self.processes[number];
+        let counter = process.counters[Role::Regions as usize].0;
+        process.domain.count_region(self.regions[index], counter).unwrap();
+        self.network.set_calm(true);
+        self.poll(number, 64);
+        self.network.set_calm(false);
+        assert!(!self.processes[number].domain.is_ending_leases());
+        self.model.regions[index].counted = Some(self.model.stamp());
     }
 
     /// Removes a region, unless a direct copy holds it, and takes its memory back.
     pub(super) fn remove_region(&mut self, index: usize) {
+        let now = self.model.stamp();
         let region = &mut self.model.regions[index];
         if region.remains.is_some() {
             return;
@@ -163,7 +203,7 @@ impl<'a, N: Network<'a>> World<'a, N> {
             removed.unwrap();
             assert!(!self.network.reaches(region.buffers.spans), "a removed region is in use");
         }
-        region.remains = Some(region.buffers.read());
+        (region.remains, region.removed) = (Some(region.buffers.read()), Some(now));
         region.buffers.poison();
     }
 }

@@ -35,7 +35,7 @@ impl<'a, N: Network<'a>> World<'a, N> {
             self.settle();
             self.running.clone().into_iter().for_each(|number| self.check_idle(number));
             self.check_credit();
-            (0..self.regions.len()).for_each(|region| self.remove_region(region));
+            self.remove_all_regions();
             self.model.review();
         }
         self.close_all();
@@ -133,6 +133,14 @@ impl<'a, N: Network<'a>> World<'a, N> {
         }
     }
 
+    /// Leases end in the progress between the two tries.
+    fn remove_all_regions(&mut self) {
+        for _ in 0..2 {
+            (0..self.regions.len()).for_each(|region| self.remove_region(region));
+            self.settle();
+        }
+    }
+
     fn close_all(&mut self) {
         for life in 0..self.endpoints.len() {
             if !self.model.lives[life].ended {
@@ -140,7 +148,7 @@ impl<'a, N: Network<'a>> World<'a, N> {
             }
         }
         self.settle();
-        (0..self.regions.len()).for_each(|region| self.remove_region(region));
+        self.remove_all_regions();
         for number in self.running.clone() {
             let process = &mut self.processes[number];
             assert_eq!(process.lives, [], "endpoints never finish closing");

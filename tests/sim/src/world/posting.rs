@@ -25,6 +25,22 @@ impl<'a, N: Network<'a>> World<'a, N> {
     pub(super) fn split(&mut self, len: usize, unit: usize) -> Vec<usize> {
         let parts =
             if self.dice.chance(self.plan.lists) { self.dice.pick(&[0, 2, 3, 8]) } else { 1 };
+        self.split_into(parts, len, unit)
+    }
+
+    /// The same where a list may be long.
+    pub(super) fn split_finely(&mut self, len: usize) -> Vec<usize> {
+        if !(self.dice.chance(self.plan.lists) && self.dice.chance(self.plan.long_lists)) {
+            return self.split(len, 1);
+        }
+        let mut cuts =
+            Vec::from_iter((0..self.dice.pick(&[8, 31, 70])).map(|_| self.dice.below(len + 1)));
+        cuts.extend([0, len]);
+        cuts.sort();
+        cuts.windows(2).map(|it| it[1] - it[0]).collect()
+    }
+
+    fn split_into(&mut self, parts: usize, len: usize, unit: usize) -> Vec<usize> {
         let mut left = len / unit;
         let mut lens: Vec<usize> = (1..parts)
             .map(|_| {
@@ -38,7 +54,7 @@ impl<'a, N: Network<'a>> World<'a, N> {
     }
 
     pub(super) fn buffers(&mut self, len: usize) -> Buffers<'a> {
-        Buffers::new(self.arena, &self.split(len, 1))
+        Buffers::new(self.arena, &self.split_finely(len))
     }
 
     /// An operation with no options.
@@ -131,6 +147,13 @@ impl<'a, N: Network<'a>> World<'a, N> {
         if op.has(Flags::INJECT) || !op.waits_for_gate() {
             op.buffers.write(op.inputs(number));
         }
+        let room_at = match &op.what {
+            What::Access(access) if access.fetches() => access.inputs.len(),
+            _ => op.buffers.total(),
+        };
+        let mut bytes = op.buffers.read();
+        bytes[room_at..].fill(BLANK);
+        op.buffers.write(&bytes);
         trace!(
             "op {number}: process {} life {:?} {} {:?} {:?} {:?} deadline {:?} lens {:?}",
             op.process,
@@ -157,20 +180,18 @@ impl<'a, N: Network<'a>> World<'a, N> {
             false => process.domain.post(&mut process.link, work),
         };
         if op.has(Flags::INJECT) {
+            let fetched = op.buffers.read().split_off(room_at);
             op.take_back(number, true);
-        }
-        if let What::Access(access) = &op.what
-            && access.fetches()
-        {
-            let mut bytes = op.buffers.read();
-            bytes[access.inputs.len()..].fill(BLANK);
-            op.buffers.write(&bytes);
+            op.buffers.write(&[&op.buffers.read()[..room_at], &fetched].concat());
         }
         let limits = &self.plan.limits;
         match posted {
             Ok(id) => op.id = id,
             Err(Error::TryAgain(Limit::Sends)) => {
-                assert_eq!(process.domain.usage().sends, limits.sends, "slots were taken");
+                let is_long = op.buffers.spans.len() > 8
+                    || matches!(&op.what, What::Access(it) if it.ranges.len() > 8);
+                let needed = process.domain.usage().sends + u32::from(is_long);
+                assert!(needed >= limits.sends, "slots were taken");
             }
             Err(Error::TryAgain(Limit::Receives)) => {
                 assert_eq!(process.domain.usage().receives, limits.receives, "slots were taken");

@@ -3,7 +3,7 @@
 use bumpalo::Bump;
 use selvedge_core::{
     ATOMIC_BYTES, Action, Address, Atomic, AtomicOp, Datatype, Domain, EndpointId, Error, Flags,
-    Key, Limits, MAX_BUFFERS, PeerId, Range, Registration, Rights, Span, Trigger, Work,
+    Key, Limits, MAX_BUFFERS, MAX_PIECES, PeerId, Range, Registration, Rights, Span, Trigger, Work,
 };
 use selvedge_sim::buffers::{Buffers, storage};
 use selvedge_sim::net::{Manner, Network, life_at, name_of};
@@ -24,7 +24,8 @@ fn with_host(story: impl for<'a> FnOnce(&mut Rig<'a>, &mut Node<'a>, EndpointId,
 }
 
 /// The pools that empty as work completes. Waiting does not help at any other limit.
-const PASSING: [&str; 6] = ["sends", "receives", "triggers", "deadlines", "lists", "injects"];
+const PASSING: [&str; 7] =
+    ["pieces", "sends", "receives", "triggers", "deadlines", "lists", "injects"];
 
 #[track_caller]
 fn refused<T>(name: &str, outcome: Result<T, Error>) {
@@ -105,7 +106,8 @@ fn connections() {
 #[test]
 fn sizes_of_one_operation() {
     with_host(|rig, node, endpoint, peer| {
-        let (spans, ranges) = ([Span::EMPTY; MAX_BUFFERS + 1], [Range::default(); MAX_BUFFERS + 1]);
+        let (spans, ranges) =
+            (vec![Span::EMPTY; MAX_PIECES + 1], vec![Range::default(); MAX_PIECES + 1]);
         let mut post = |action: Action<'_>, buffers: &[Span], flags| {
             let mut work = Work::new(action, endpoint, peer, buffers);
             work.flags = flags;
@@ -113,8 +115,9 @@ fn sizes_of_one_operation() {
         };
         let (buffers, none) = ("buffers per operation (8)", Flags::empty());
         let most = |limit: usize, past: u32| limit + past as usize;
-        fill(buffers, 1, |past| post(Action::Send, &spans[..most(MAX_BUFFERS, past)], none));
-        fill(buffers, 1, |past| post(Action::Read(&ranges[..most(MAX_BUFFERS, past)]), &[], none));
+        let list = "pieces per list (1,000,000)";
+        fill(list, 1, |past| post(Action::Send, &spans[..most(MAX_PIECES, past)], none));
+        fill(list, 1, |past| post(Action::Read(&ranges[..most(MAX_PIECES, past)]), &[], none));
         fill("inject_bytes", 1, |past| {
             post(Action::Send, rig.buffer(most(HOST.inject_bytes as usize, past)), Flags::INJECT)
         });
@@ -127,6 +130,17 @@ fn sizes_of_one_operation() {
         let how = Registration::new(Rights::READ);
         fill(buffers, 1, |past| node.domain.register(&spans[..most(MAX_BUFFERS, past)], &how));
         fill("bytes per name (54)", 1, |past| Address::named(&"x".repeat(most(54, past))));
+    });
+}
+
+#[test]
+fn pieces() {
+    with_host(|_, node, endpoint, peer| {
+        let range = |nth: usize| Range { key: Key(0), address: nth as u64, len: 0 };
+        let ranges: Vec<_> = (0..MAX_PIECES).map(range).collect();
+        fill("pieces", HOST.pieces / MAX_PIECES as u32, |_| {
+            node.post(Work::new(Action::Read(&ranges), endpoint, peer, &[]))
+        });
     });
 }
 

@@ -30,12 +30,18 @@ fn a_thousand_seeds_pass_and_give_every_check_work() {
         tally.stalls_reported,
     ];
     assert!(least.iter().all(|&count| count > 500) && tally.credit_returned > 100, "{tally:?}");
+    assert!(tally.copies_leased > 200 && tally.long_lists_checked > 25, "{tally:?}");
     assert!(tally.accesses_cut_short > 100 && tally.receives_cut_short > 5, "{tally:?}");
 }
 
 #[test]
 fn a_seed_always_runs_the_same_way() {
     assert_eq!(run(0..50), run(0..50));
+}
+
+#[test]
+fn an_empty_list_that_was_counted_is_not_said_to_have_had_no_effect() {
+    assert!(run(18_472..18_473).operations > 0);
 }
 
 #[test]

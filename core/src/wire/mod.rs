@@ -3,9 +3,14 @@
 //! The first header word is `kind: u8, flags: u8, code: u16, id: u32`. An id is the index of an
 //! operation on the side that will look it up, and is checked there. Nothing here is a pointer.
 
+mod direct;
+
+pub(crate) use direct::Direct;
+
 use crate::atomic::Atomic;
 use crate::credit::{ADAPTS, Credit, Grant, Recall};
 use crate::error::Error;
+use crate::hint::BULK;
 use crate::key::{Key, Range};
 use crate::limits::MAX_BUFFERS;
 use crate::memory::Span;
@@ -33,6 +38,7 @@ pub(crate) const MESSAGE_FLAGS: Flags =
     Flags::TAGGED.union(Flags::DATA).union(Flags::DELIVERED).union(Flags::MATCHED);
 const HAS_DATA: u8 = Flags::DATA.bits() as u8;
 const HAS_LOAN: u8 = 1 << 4;
+const ROLE_SHIFT: u8 = 5;
 const ANSWERS_WANT: u8 = 1;
 const DRY: u8 = 1 << 1;
 const RECALLS: u8 = 1 << 2;
@@ -91,10 +97,42 @@ pub(crate) enum Verb {
     Atomic(u16),
 }
 
+/// The part that an access plays in a long list. On the wire its bits say what is left undone:
+/// 1 the endpoint's count, 2 the region's, and 4 the moving of bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Role(u8);
+
+#[expect(non_upper_case_globals, reason = "they are used as an enum's variants")]
+impl Role {
+    /// An access of its own.
+    pub(crate) const Whole: Self = Self(0);
+    /// It moves its bytes, and counts nothing.
+    pub(crate) const Piece: Self = Self(3);
+    /// It is only checked.
+    pub(crate) const Check: Self = Self(7);
+    /// It raises its region's counter.
+    pub(crate) const Mark: Self = Self(5);
+    /// It is counted and reported for the whole list. Its length is the list's, and is not checked.
+    pub(crate) const End: Self = Self(4);
+
+    pub(crate) fn counts_at_endpoint(self) -> bool {
+        self.0 & 1 == 0
+    }
+
+    pub(crate) fn counts_at_region(self) -> bool {
+        self.0 & 2 == 0
+    }
+
+    pub(crate) fn moves(self) -> bool {
+        self.0 & 4 == 0
+    }
+}
+
 /// An access, apart from its ranges.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Access {
     pub(crate) verb: Verb,
+    pub(crate) role: Role,
     pub(crate) id: u32,
     pub(crate) data: Option<u64>,
     pub(crate) loan: Option<Loan>,
@@ -372,7 +410,7 @@ impl Access {
         for range in ranges.iter().skip(1) {
             prefix.put(&[range.key.0, range.address, range.len]);
         }
-        let mut flags = 0;
+        let mut flags = if BULK { self.role.0 << ROLE_SHIFT } else { 0 };
         if let Some(data) = self.data {
             prefix.put(&[data]);
             flags |= HAS_DATA;
@@ -401,7 +439,8 @@ impl Access {
         }
         let verb = Verb::parse(first);
         let data = if flags & HAS_DATA != 0 { Some(word(body)?) } else { None };
-        Ok(Self { verb, id: (first >> 32) as u32, data, loan: loan(flags, body)? })
+        let role = Role(flags >> ROLE_SHIFT);
+        Ok(Self { verb, role, id: (first >> 32) as u32, data, loan: loan(flags, body)? })
     }
 }
 
@@ -489,9 +528,10 @@ mod tests {
 
     #[test]
     fn a_recall_grants_nothing_to_a_side_that_ignores_its_flag() {
-        let recall = Recall { unspent: u32::MAX, share: u32::MAX };
-        let mut header = Packet::Recall(Credit::Envelopes, recall).header();
+        let mut header = header(CREDIT, RECALLS, 0, 0, u64::MAX << 32, u64::MAX << 32);
         if ADAPTS {
+            let recall = Recall { unspent: u32::MAX, share: u32::MAX };
+            assert_eq!(Packet::Recall(Credit::Envelopes, recall).header().0, header.0);
             header.0[0] &= !(u64::from(RECALLS) << 8);
         }
         let nothing = Packet::Credit(Grant { amounts: [0; 3], dry: None, watched: 0 });
@@ -503,8 +543,13 @@ mod tests {
         for count in 0..=MAX_BUFFERS as u64 {
             let ranges: Ranges =
                 (0..count).map(|n| Range { key: Key(!n), address: n << 60, len: n }).collect();
-            let access =
-                Access { verb: Verb::Atomic(1023), id: 1, data: Some(2), loan: Some(LOAN) };
+            let access = Access {
+                verb: Verb::Atomic(1023),
+                role: if BULK { Role::Mark } else { Role::Whole },
+                id: 1,
+                data: Some(2),
+                loan: Some(LOAN),
+            };
             let mut prefix = Prefix::new();
             let (header, mut parsed) = (access.emit(&ranges, &mut prefix), Ranges::new());
             let parse = |mut body| Access::parse(&header, &mut body, &mut parsed);
@@ -521,7 +566,7 @@ mod tests {
         let range = Range { key: Key(1), address: 2, len: 3 };
         for verb in [Verb::Write, Verb::Read, Verb::Atomic(1023)] {
             let (mut prefix, access) =
-                (Prefix::new(), Access { verb, id: 4, data: None, loan: None });
+                (Prefix::new(), Access { verb, role: Role::Whole, id: 4, data: None, loan: None });
             let (header, len) = Access::emit_plain(verb, 4, &range);
             assert_eq!((access.emit(&[range], &mut prefix), prefix.bytes()), (header, &len[..]));
             let parsed = with_span(&len, |mut body| Access::parse_plain(&header, &mut body));
