@@ -19,7 +19,7 @@ fn body(word: u64) -> Vec<u8> {
     (0..len).map(|at| (at as u64 * 31 + word) as u8).collect()
 }
 
-fn span(bytes: &mut [u8]) -> Span {
+pub fn span(bytes: &mut [u8]) -> Span {
     // SAFETY: each test keeps its buffers until their transfers have ended.
     unsafe { Span::new(bytes.as_mut_ptr(), bytes.len()) }
 }
@@ -164,7 +164,7 @@ fn a_loan_can_be_pulled_from_or_pushed_into() {
 }
 
 #[test]
-fn long_lived_memory_is_registered_once_and_only_shareable_memory_keeps_its_key() {
+fn a_key_to_long_lived_memory_covers_only_its_loan() {
     let (mut lender, mut copier) = (Node::new(8), Node::new(8));
     let (out, back) = lender.connect(&mut copier);
     let [shareable, private] =
@@ -173,24 +173,17 @@ fn long_lived_memory_is_registered_once_and_only_shareable_memory_keeps_its_key(
     let [pool, own] = [&shareable, &private].map(|allocation| unsafe { allocation.span() });
     pool.skip(5000).write(b"pooled");
 
-    let first = lender.verbs.lend(out, pool.take(40_000), Direction::Pull).unwrap();
-    lender.verbs.reclaim(out, first);
-    let loan = lender.verbs.lend(out, pool.skip(5000).take(40_000), Direction::Pull).unwrap();
-    assert_eq!(loan.key, first.key);
+    let loan = lender.verbs.lend(out, pool.skip(5000).take(300_000), Direction::Pull).unwrap();
     let job = CopyJob::new(Direction::Pull, own.take(6), loan);
     assert_eq!(copier.verbs.start_copy(back, &job), CopyStart::Started(None));
-    assert_eq!([&lender, &copier].map(|node| node.verbs.usage().transient_registrations), [0, 0]);
     copier.until(|copier| (copier.copied == 1).then_some(()));
     let mut text = [0; 6];
     own.read(&mut text);
     assert_eq!(&text, b"pooled");
 
-    assert!(lender.verbs.lend(out, own, Direction::Pull).is_some());
-    assert_eq!(lender.verbs.usage().transient_registrations, 1);
-
-    lender.verbs.reclaim(out, loan);
-    drop(shareable);
-    assert_eq!(copier.verbs.start_copy(back, &job), CopyStart::Started(None));
+    let before =
+        CopyJob::new(Direction::Pull, own.take(6), Loan { address: loan.address - 6, ..loan });
+    assert_eq!(copier.verbs.start_copy(back, &before), CopyStart::Started(None));
     assert_eq!(copier.until(|copier| copier.lost.pop()), (back, Loss::Nonsense));
 }
 
@@ -242,20 +235,6 @@ fn a_loan_comes_back_from_a_peer_that_does_nothing() {
     copy(&mut copier, back, Direction::Push, &mut late, loan);
     copier.until(|copier| copier.lost.pop());
     assert!(lent.iter().all(|&byte| byte == 1), "a revoked key still works");
-}
-
-#[test]
-fn a_shareable_loan_comes_back_with_its_link() {
-    let (mut lender, mut copier) = (Node::new(8), Node::new(8));
-    let (out, _) = lender.connect(&mut copier);
-    let allocation = Allocation::new(1 << 16, true).unwrap();
-    // SAFETY: the allocation outlives the link.
-    let loan = lender.verbs.lend(out, unsafe { allocation.span() }, Direction::Push).unwrap();
-    let lost = lender.until(|lender| {
-        assert!(!lender.verbs.revoke(out, loan), "the peer still has the key");
-        lender.lost.pop()
-    });
-    assert_eq!(lost, (out, Loss::Failed));
 }
 
 #[test]

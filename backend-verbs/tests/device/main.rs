@@ -1,5 +1,6 @@
 //! Tests on a real verbs device: the one that `SELVEDGE_VERBS_DEVICE` names, or else the first.
 
+mod leases;
 mod links;
 mod node;
 mod opening;

@@ -21,6 +21,8 @@ pub struct Node {
     pub open: Vec<LinkId>,
     pub lost: Vec<(LinkId, Loss)>,
     pub copied: usize,
+    /// How many accesses the adapter has made, and how often it has given them up.
+    pub reached: (u32, u32),
     pub writable: usize,
     links: u32,
 }
@@ -70,7 +72,17 @@ impl Node {
         verbs.publish(PORT, &identity);
         let (frames, open, lost) = Default::default();
         let address = identity.life.into();
-        Self { verbs, address, frames, open, lost, copied: 0, writable: 0, links: 0 }
+        Self {
+            verbs,
+            address,
+            frames,
+            open,
+            lost,
+            copied: 0,
+            reached: (0, 0),
+            writable: 0,
+            links: 0,
+        }
     }
 
     pub fn dial(&mut self, address: &Address) -> LinkId {
@@ -118,6 +130,8 @@ impl Node {
                     self.lost.push((link, loss));
                 }
                 Event::Copied { ok: true, .. } => self.copied += 1,
+                Event::Reached { count, .. } => self.reached.0 += count,
+                Event::Unreached(_) => self.reached.1 += 1,
                 Event::Writable(_) => self.writable += 1,
                 event => panic!("unexpected {event:?}"),
             }

@@ -31,6 +31,8 @@ pub struct Configuration {
     pub shared_memory: bool,
     /// Whether processes keep their buffers in shareable memory.
     pub shareable_buffers: bool,
+    /// Whether peers read and write regions by themselves, through a mapping or an adapter.
+    pub leases: bool,
     /// Whether to run the cases that move gigabytes or make a million calls.
     pub heavy: bool,
     /// The bytes of buffers that a domain pins for its device when it opens.
@@ -52,6 +54,7 @@ impl Configuration {
             large: if emulated { 512 << 10 } else { 2 << 20 },
             shared_memory: false,
             shareable_buffers: false,
+            leases: false,
             heavy: false,
             pinned: 0,
         }

@@ -18,6 +18,8 @@ pub(crate) enum Needs {
     Processes,
     /// Processes, and the time to move gigabytes.
     Heavy,
+    /// Processes whose regions a peer reaches by itself.
+    Leases,
     /// Processes that talk through shared memory.
     SharedMemory,
     /// Those, and the right to make user namespaces.
@@ -68,6 +70,7 @@ pub fn trials(configuration: Configuration) -> Vec<Trial> {
         Needs::Pair => true,
         Needs::Processes => !board,
         Needs::Heavy => !board && configuration.heavy,
+        Needs::Leases => !board && configuration.leases,
         Needs::SharedMemory | Needs::Namespaces => !board && configuration.shared_memory,
     };
     let directions: &[bool] = if board { &[false, true] } else { &[false] };

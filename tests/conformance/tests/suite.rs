@@ -12,6 +12,8 @@ fn shared_memory() -> [Configuration; 3] {
     });
     let mut shareable = Configuration::new("shm-shareable", attaching.configure);
     (attaching.heavy, segments.heavy, shareable.shareable_buffers) = (true, true, true);
+    // Elsewhere, the mapping of a stopped peer is only read.
+    shareable.leases = cfg!(target_arch = "x86_64");
     [attaching, segments, shareable].map(|mut configuration| {
         configuration.shared_memory = true;
         configuration

@@ -27,6 +27,7 @@ fn main() -> ExitCode {
         // The default receive queue, and the first send buffers.
         configuration.pinned = (256 + 128) * 8448;
         (configuration.heavy, configuration.shareable_buffers) = (nth == 0, nth == 1);
+        configuration.leases = nth < 2;
     }
     selvedge_conformance::run(all)
 }

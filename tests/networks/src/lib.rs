@@ -1,5 +1,7 @@
 //! Checked traffic between endpoints, for the tests of the socket transports.
 
+pub mod helper;
+
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 

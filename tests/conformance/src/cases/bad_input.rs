@@ -70,12 +70,15 @@ fn too_many_buffers_or_ranges_are_refused(scene: &Scene) {
     let (target, too_many) = (b.buffer(16), Error::Exceeds(Limit::Buffers));
     let (bytes, ranges) =
         ([a.buffer(1); MAX_BUFFERS + 1], [target.expose().at(0, 1); MAX_BUFFERS + 1]);
-    for verb in [Verb::Send, Verb::Receive] {
-        assert_eq!(a.draft(verb, &bytes, &[]).refusal(), too_many);
-    }
-    for verb in [Verb::Write, Verb::Read] {
-        assert_eq!(a.draft(verb, &bytes, &[Range { len: 9, ..ranges[0] }]).refusal(), too_many);
-        assert_eq!(a.draft(verb, &[a.buffer(9)], &ranges).refusal(), too_many);
+    // A domain with no room for long lists is firmware's.
+    if a.about().limits.pieces == 0 {
+        for verb in [Verb::Send, Verb::Receive] {
+            assert_eq!(a.draft(verb, &bytes, &[]).refusal(), too_many);
+        }
+        for verb in [Verb::Write, Verb::Read] {
+            assert_eq!(a.draft(verb, &bytes, &[Range { len: 9, ..ranges[0] }]).refusal(), too_many);
+            assert_eq!(a.draft(verb, &[a.buffer(9)], &ranges).refusal(), too_many);
+        }
     }
     for byte in bytes {
         a.tell(Command::ListBuffer(byte.area));

@@ -8,7 +8,9 @@ mod connecting;
 mod counters;
 mod departing;
 mod flow;
+mod leases;
 mod levels;
+mod lists;
 mod matching;
 mod messages;
 mod multi_receive;
@@ -46,6 +48,8 @@ pub(crate) const ALL: &[&[Case]] = &[
     regions::CASES,
     accesses::CASES,
     atomics::CASES,
+    lists::CASES,
+    leases::CASES,
     bad_input::CASES,
     owning::CASES,
     waiting::CASES,

@@ -11,6 +11,7 @@ use crate::process::allocations;
 cases! {
     Processes: buffer_comes_back_however_its_operation_ends,
         buffer_comes_back_from_every_refusal,
+        unoptimised_calls_fit_a_small_stack,
         silent_operation_keeps_its_buffer_until_it_ends,
         memory_outlives_the_programs_last_handle,
         forgotten_endpoint_leaks_what_it_lent,
@@ -95,6 +96,22 @@ fn buffer_comes_back_however_its_operation_ends(scene: &Scene) {
     }
 }
 
+/// This crate is built with no optimisation, as a user's is while they debug it.
+fn unoptimised_calls_fit_a_small_stack(scene: &Scene) {
+    let (mut near, peer, _far) = scene.library_and_process(Setup::default());
+    let calls = || {
+        near.post(Request::send(peer, vec![1])).unwrap();
+        near.post(Request::send(peer, vec![2])).unwrap();
+        near.start(Request::send(peer, vec![3]).level(selvedge::Level::Delivered), |_, _| ())
+            .unwrap();
+        (0..3).all(|_| near.poll().or_else(|| near.wait(None)).unwrap().status.is_ok())
+    };
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(128 << 10);
+        assert!(thread.spawn_scoped(scope, calls).unwrap().join().unwrap());
+    });
+}
+
 fn buffer_comes_back_from_every_refusal(scene: &Scene) {
     let (mut near, peer, _far) = scene.library_and_process(limited(|limits| limits.receives = 1));
     let (ranges, gone) =
@@ -115,8 +132,8 @@ fn buffer_comes_back_from_every_refusal(scene: &Scene) {
     }
     for count in [9, 100] {
         let list: Vec<selvedge::Buffer> = (0..count).map(|_| vec![0].into()).collect();
-        let rejected = near.post(Request::send(peer, list)).unwrap_err();
-        assert_eq!(rejected.error, Error::Exceeds(Limit::Buffers));
+        let rejected = near.post(Request::send(PeerId::ANY, list)).unwrap_err();
+        assert_eq!(rejected.error, Error::UnknownPeer);
         assert_eq!(rejected.buffer.unwrap().into_parts().len(), count);
     }
 

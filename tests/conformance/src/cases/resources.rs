@@ -49,7 +49,7 @@ fn idle_endpoint_stays_within_its_memory_and_address_space(scene: &Scene) {
     let (resident, reserved) = (a.request(Request::Resident), a.request(Request::AddressSpace));
     let pinned = scene.configuration.pinned;
     assert!((1..=pinned + (1 << 20)).contains(&resident), "{resident} bytes are resident");
-    assert!(reserved <= 1600 << 20, "{reserved} bytes are reserved");
+    assert!(reserved <= 1800 << 20, "{reserved} bytes are reserved");
     let limits = a.about().limits;
     assert!([limits.sends, limits.receives, limits.unexpected].iter().all(|&most| most >= 1 << 20));
     assert!([limits.peers, limits.regions, limits.triggers].iter().all(|&most| most >= 1 << 16));

@@ -3,6 +3,7 @@
 
 mod capture;
 mod faults;
+mod lending;
 mod rails;
 mod rig;
 mod topology;

@@ -94,7 +94,12 @@ fn serve() {
     let (mut endpoint, region, source) = (way.open(), way.memory(THEIRS), way.memory(THEIRS));
     let mut how = Registration::new(Rights::all());
     how.key = Some(KEY);
-    endpoint.register(region.clone(), how).unwrap();
+    let (id, _) = endpoint.register(region.clone(), how).unwrap();
+    // Otherwise an access to shareable memory would not wait for this process.
+    if way.0 == "shareable" {
+        let counter = endpoint.open_counter().unwrap();
+        endpoint.count_region(id, counter).unwrap();
+    }
     let receive = |tag| {
         let room = if tag == ASK { Buffer::from(Vec::<u8>::new()) } else { region.clone().into() };
         Request::receive(PeerId::ANY, room).tag(tag).context(tag)
