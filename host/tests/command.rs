@@ -95,6 +95,12 @@ fn every_test_runs_over(transport: &str) {
     ] {
         bench(words, transport, "latency_us");
     }
+    for words in ["pages --size 5000", "pages --size 8 --pages 3000 --shareable"] {
+        bench(words, transport, "bytes_per_s");
+    }
+    for words in ["atomic --shareable", "read --shareable"] {
+        bench(words, transport, "latency_us");
+    }
     for test in ["rate", "write", "duplex", "unexpected", "incast"] {
         for size in [8.0, 70_000.0] {
             let result = bench(&format!("{test} --size {size}"), transport, "messages_per_s");

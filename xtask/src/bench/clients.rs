@@ -12,7 +12,8 @@ use anyhow::Result;
 
 use crate::packages::build_release;
 use crate::support::{
-    BUILD_LIMIT, CondaEnv, MPICH, PEERS, Run, Tools, Unavailable, root, seconds, target_dir,
+    BUILD_LIMIT, CondaEnv, MPICH, PAGE_PEERS, PEERS, Run, Tools, Unavailable, root, seconds,
+    target_dir,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -27,6 +28,8 @@ pub enum Program {
     Mpich,
     Socket,
     Memory,
+    /// NIXL or Mooncake, from Python.
+    Pages,
 }
 
 /// The program and its first arguments.
@@ -69,6 +72,10 @@ impl Program {
                 Some(tools.conda(&MPICH)?),
                 "-launcher fork -hosts 127.0.0.1 -iface lo -n 2",
             ),
+            Self::Pages => {
+                let script = root().join("xtask/clients/pages.py");
+                Ok(vec![tools.python(&PAGE_PEERS)?.into(), script.into()])
+            }
             Self::Socket => Ok(vec![compile("socket", &["fork.c", "socket.c"], &[])?]),
             Self::Memory => Ok(vec![compile("memory", &["fork.c", "memory.c"], &[])?]),
         }

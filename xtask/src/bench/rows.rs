@@ -24,7 +24,8 @@ impl Work {
     }
 
     fn metric(self) -> Metric {
-        let streams = ["rate", "write", "duplex", "unexpected", "incast"].contains(&self.test);
+        let streams =
+            ["rate", "write", "duplex", "unexpected", "incast", "pages"].contains(&self.test);
         match (streams, self.size < KIB) {
             (false, _) => Metric::Latency,
             (true, true) => Metric::Messages,
@@ -136,7 +137,7 @@ const LOCAL: [Stack; 3] = [FI_SHM, FI_SM2, UCX_SHM];
 
 /// Every row.
 pub fn all() -> Vec<Row> {
-    [shm, one_sided, sockets, provider, mpi, programs, sweep]
+    [shm, one_sided, mapped, pages, sockets, provider, mpi, programs, sweep]
         .iter()
         .flat_map(|rows| rows())
         .collect()
@@ -195,6 +196,34 @@ fn one_sided() -> Vec<Row> {
         row(read.with("--regions 65536")).against_own("one region", read, 1.0).cost(),
         row(trigger.with("--waiting 65536")).against_own("one trigger", trigger, 1.0).cost(),
     ]
+}
+
+/// Regions that the initiator reaches by itself.
+fn mapped() -> Vec<Row> {
+    let row = |work| {
+        Row::new("mapped", Stack { label: "Selvedge", ..SHAREABLE }, work).rivals(&[UCX_MAPPED])
+    };
+    [work("atomic", 8), work("write", 8), work("read", 8), work("write", MIB)].map(row).into()
+}
+
+fn pages() -> Vec<Row> {
+    let lists = [work("pages", 64 * KIB), work("pages", 4 * KIB).with("--pages 20000")];
+    let named = |group, work: Work, row: Row| Row {
+        name: format!("{group}/pages/{}", short_size(work.size)),
+        ..row
+    };
+    let mapped = Stack { label: "Selvedge", ..SHAREABLE };
+    let private = Stack { label: "Selvedge, private memory", ..SHM };
+    let local =
+        |work| named("host", work, Row::new("", mapped, work).rivals(&[NIXL]).beside(&[private]));
+    let tcp = |work| {
+        named(
+            "tcp",
+            work,
+            Row::new("", TCP, work).rivals(&[NIXL_TCP, MOONCAKE]).beside(&[CLEAR_TCP]),
+        )
+    };
+    lists.map(local).into_iter().chain(lists.map(tcp)).collect()
 }
 
 fn sockets() -> Vec<Row> {

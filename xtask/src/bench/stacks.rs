@@ -32,11 +32,12 @@ pub const LOOPBACK: Env = &[
     ("UCX_NET_DEVICES", "lo"),
     ("FI_TCP_IFACE", "lo"),
     ("FI_UDP_IFACE", "lo"),
+    ("MC_TCP_BIND_ADDRESS", "127.0.0.1"),
 ];
 
 /// Variables that start like these would move a contender off its defaults.
-pub const SETTINGS: [&str; 6] =
-    ["SELVEDGE_", "UCX_", "FI_", "OMPI_MCA_", "PRTE_MCA_", "MPIR_CVAR_"];
+pub const SETTINGS: [&str; 8] =
+    ["NIXL_", "MC_", "SELVEDGE_", "UCX_", "FI_", "OMPI_MCA_", "PRTE_MCA_", "MPIR_CVAR_"];
 
 pub const SHM: Stack = Stack::new("Selvedge", Program::Selvedge, "--transport shm", &[]);
 pub const SHAREABLE: Stack =
@@ -92,6 +93,11 @@ pub const UCX_MAPPED: Stack =
     Stack::new("UCX, mapped", Program::Ucx, "--variant mapped", &[("UCX_TLS", "posix,self")]);
 pub const PERFTEST_SHM: Stack = Stack::new("ucx_perftest", Program::Perftest, "", UCX_SHM.env);
 pub const PERFTEST_TCP: Stack = Stack { env: UCX_TCP.env, ..PERFTEST_SHM };
+
+pub const NIXL: Stack = Stack::new("NIXL", Program::Pages, "--provider nixl", &[]);
+pub const NIXL_TCP: Stack = Stack { env: UCX_TCP.env, ..NIXL };
+pub const MOONCAKE: Stack =
+    Stack::new("Mooncake", Program::Pages, "--provider mooncake", &[("MC_FORCE_TCP", "1")]);
 
 pub const CACHE_LINE: Stack = Stack::new("one cache line", Program::Memory, "", &[]);
 pub const MEMCPY: Stack = CACHE_LINE.variant("memcpy", "");

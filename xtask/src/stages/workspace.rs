@@ -1,8 +1,10 @@
-//! The checks that need only the Rust toolchain.
+//! The checks of the source itself, and the tests that need only the Rust toolchain.
+
+use std::process::Command;
 
 use anyhow::Result;
 
-use crate::support::{BUILD_LIMIT, Run, Tools, cargo};
+use crate::support::{BUILD_LIMIT, LINTERS, Run, Tools, cargo, root};
 
 pub fn format(tools: &Tools) -> Result<()> {
     tools.component("rustfmt", "fmt")?;
@@ -11,7 +13,15 @@ pub fn format(tools: &Tools) -> Result<()> {
 
 pub fn lint(tools: &Tools) -> Result<()> {
     tools.component("clippy", "clippy")?;
-    cargo("clippy --workspace --all-targets --all-features -- -D warnings").run(BUILD_LIMIT)
+    cargo("clippy --workspace --all-targets --all-features -- -D warnings").run(BUILD_LIMIT)?;
+    let Some(python) = tools.optional(tools.python(&LINTERS))? else { return Ok(()) };
+    let mypy = "mypy --strict --ignore-missing-imports --cache-dir /dev/null";
+    for check in ["ruff check --no-cache", "ruff format --no-cache --check", mypy] {
+        let mut command = Command::new(&python);
+        command.current_dir(root()).arg("-m").args(check.split(' ')).arg("xtask/clients");
+        command.run(BUILD_LIMIT)?;
+    }
+    Ok(())
 }
 
 pub fn tests(_: &Tools) -> Result<()> {
@@ -29,7 +39,7 @@ pub fn doc(_: &Tools) -> Result<()> {
 
 /// Each example is several processes, and checks its own results.
 pub fn examples(_: &Tools) -> Result<()> {
-    for example in ["ping_pong", "collectives", "key_value", "block_server"] {
+    for example in ["ping_pong", "collectives", "key_value", "block_server", "page_cache"] {
         for transport in ["shm", "tcp", "udp"] {
             cargo(&format!("run --quiet --features selvedge/tokio --example {example}"))
                 .envs([("SELVEDGE_TRANSPORTS", transport), ("SELVEDGE_IFACE", "lo")])

@@ -7,5 +7,6 @@ mod tools;
 pub use paths::{cache_dir, find_program, root, target_dir};
 pub use process::{BUILD_LIMIT, Child, Run, cargo, nightly, seconds};
 pub use tools::{
-    CondaEnv, MPICH, PEERS, Tools, Unavailable, in_ci, require_namespaces, require_root,
+    CondaEnv, LINTERS, MPICH, PAGE_PEERS, PEERS, Tools, Unavailable, in_ci, require_namespaces,
+    require_root,
 };

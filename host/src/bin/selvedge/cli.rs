@@ -88,6 +88,9 @@ pub struct Conditions {
     /// In `trigger`, have this many triggers waiting on the counter, in all
     #[arg(long, value_name = "N", value_parser = parse_count, default_value_t = 0, hide_default_value = true)]
     pub waiting: u32,
+    /// In `pages`, pull this many in each operation [default: 500]
+    #[arg(long, value_name = "N", value_parser = parse_count, default_value_t = 0, hide_default_value = true)]
+    pub pages: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
@@ -107,6 +110,8 @@ pub enum Test {
     Read,
     /// One fetch-and-add at a time: the whole round trip
     Atomic,
+    /// One read at a time of scattered pages of --size bytes, from a process that sleeps
+    Pages,
     /// `latency`, with each reply sent by a trigger on the receive counter
     Trigger,
     /// `rate` in both directions at once

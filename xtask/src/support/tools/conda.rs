@@ -57,7 +57,7 @@ impl Tools {
 }
 
 /// Keeps two checkouts from installing into the cache at once, until the file is dropped.
-fn lock_cache() -> Result<File> {
+pub(super) fn lock_cache() -> Result<File> {
     let cache = cache_dir();
     fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
     let file = File::create(cache.join(".lock"))?;

@@ -4,6 +4,7 @@
 
 mod conda;
 mod debian;
+mod python;
 mod rust;
 
 use std::cell::{Cell, RefCell};
@@ -13,6 +14,7 @@ use std::process::Command;
 use anyhow::Result;
 
 pub use self::conda::{CondaEnv, MPICH, PEERS};
+pub use self::python::{LINTERS, PAGE_PEERS};
 use super::{Run, seconds};
 
 /// This machine lacks something that a check needs.

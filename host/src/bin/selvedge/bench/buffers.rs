@@ -13,6 +13,10 @@ pub fn payload(size: usize) -> Vec<u8> {
     (1..=251).cycle().take(size).collect()
 }
 
+pub fn allocate(len: usize, conditions: Conditions) -> Result<Memory> {
+    Ok(if conditions.shareable { Memory::shareable(len) } else { Memory::new(len) }?)
+}
+
 /// Equal slots of one memory, used in turn. There is one slot unless they rotate, and every
 /// operation under way then shares it.
 pub struct Buffers {
@@ -33,8 +37,7 @@ impl Buffers {
         let skew = if conditions.unaligned { skew } else { 0 };
         let stride = (skew + size).max(1).next_multiple_of(CACHE_LINE);
         let slots = if conditions.rotate { ROTATION_BYTES.div_ceil(stride) } else { 1 };
-        let allocate = if conditions.shareable { Memory::shareable } else { Memory::new };
-        let memory = allocate(stride * slots)?;
+        let memory = allocate(stride * slots, conditions)?;
         Ok(Self { memory, size, skew, stride, slots, taken: 0, spare: Vec::new() })
     }
 

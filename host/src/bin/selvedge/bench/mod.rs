@@ -8,6 +8,7 @@ mod buffers;
 mod chatter;
 mod idle;
 mod meeting;
+mod pages;
 mod patterns;
 mod plan;
 mod process;

@@ -7,7 +7,9 @@ use selvedge::{
     Registration, Request, Rights, Trigger,
 };
 
+use super::buffers::allocate;
 use super::chatter::Chatter;
+use super::pages::Pages;
 use super::side::{Pool, Side, Tag};
 use crate::Result;
 use crate::cli::Test;
@@ -22,6 +24,7 @@ pub struct Pattern {
     target: [Range; 1],
     counter: Option<CounterId>,
     chatter: Option<Chatter>,
+    pages: Option<Pages>,
     /// The steps of earlier batches.
     done: u64,
 }
@@ -31,6 +34,7 @@ impl Pattern {
         let mut this = Self::default();
         match side.plan.test {
             Test::Deep => park_receives(side)?,
+            Test::Pages => this.pages = Some(Pages::prepare(side)?),
             Test::Trigger if !side.leads => this.counter = Some(open_counter(side)?),
             _ if side.plan.conditions.busy_tcp => this.chatter = Some(Chatter::connect(side)?),
             _ if side.plan.is_one_sided() => this.target = [share_region(side)?],
@@ -44,6 +48,9 @@ impl Pattern {
         let (start, peer) = (Instant::now(), side.peers[0]);
         if let Some(chatter) = &mut self.chatter {
             return windows_with_chatter(side, chatter, steps).map(|()| start.elapsed());
+        }
+        if let Some(pages) = &mut self.pages {
+            return pages.pull(side, steps);
         }
         match (side.plan.test, side.leads, self.counter) {
             (Test::First, ..) => return first_message(side, peer),
@@ -64,7 +71,7 @@ impl Pattern {
             (Test::Atomic, true, _) => self.fetch_add(side, peer, steps)?,
             // A target makes progress while it waits for the leader's next word.
             (Test::Write, false, _) => drop(side.incoming.region()),
-            (Test::Read | Test::Atomic, false, _) => {}
+            (Test::Read | Test::Atomic, false, _) | (Test::Pages, ..) => {}
         }
         self.done = self.done.wrapping_add(steps);
         Ok(start.elapsed())
@@ -97,7 +104,7 @@ impl Pattern {
         for _ in 0..steps {
             for _ in 0..window {
                 let write = Request::write(peer, &self.target, side.outgoing.take());
-                side.post(Pool::Outgoing, write)?;
+                side.start(Pool::Outgoing, write)?;
             }
             side.wait_all()?;
         }
@@ -107,8 +114,9 @@ impl Pattern {
     fn read(&self, side: &mut Side, peer: PeerId, steps: u64) -> Result {
         for _ in 0..steps {
             let read = Request::read(peer, &self.target, side.incoming.take());
-            side.post(Pool::Incoming, read)?;
-            side.wait_all()?;
+            if side.start(Pool::Incoming, read)?.is_none() {
+                side.wait_all()?;
+            }
         }
         Ok(())
     }
@@ -117,8 +125,9 @@ impl Pattern {
         let add = Atomic { op: AtomicOp::Sum, datatype: Datatype::U64, fetch: true };
         let one = 1u64.to_le_bytes();
         for expected in self.done..self.done + steps {
-            side.post(Pool::Signals, Request::atomic(peer, add, &self.target, Inject(&one)))?;
-            let fetched = side.wait_all()?;
+            let request = Request::atomic(peer, add, &self.target, Inject(&one));
+            let fetched =
+                side.start(Pool::Signals, request)?.map_or_else(|| side.wait_all(), Ok)?;
             if fetched != expected {
                 return Err(format!("an addition fetched {fetched} in place of {expected}").into());
             }
@@ -255,7 +264,7 @@ fn share_region(side: &mut Side) -> Result<Range> {
     let region = match side.plan.test {
         Test::Write => side.incoming.region(),
         Test::Read => side.outgoing.region(),
-        _ => Memory::new(8)?.into(),
+        _ => allocate(8, side.plan.conditions)?.into(),
     };
     let (_, key) = side.endpoint.register(region, how)?;
     let filler = Memory::new(8)?;

@@ -1,6 +1,6 @@
 //! One measurement, as both sides know it.
 
-use selvedge::Config;
+use selvedge::{Config, MAX_PIECES};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -26,18 +26,22 @@ impl Plan {
         let size = size.unwrap_or(match test {
             Test::Deep => 1000,
             Test::Crowd => 256,
+            Test::Pages => 64 << 10,
             _ => 8,
         });
         if test == Test::Incast && args.connect.is_some() {
             return Err("`incast` starts its own senders, so it cannot take --connect".into());
         }
-        let Bench { seconds, transport, conditions, .. } = *args;
+        let Bench { seconds, transport, mut conditions, .. } = *args;
+        if test == Test::Pages && conditions.pages == 0 {
+            conditions.pages = 500;
+        }
         Self { test, size, seconds, transport, conditions }.checked()
     }
 
     /// Refuses a plan that would not measure what it says.
     pub fn checked(self) -> Result<Self> {
-        let Conditions { regions, waiting, busy_tcp, .. } = self.conditions;
+        let Conditions { regions, waiting, busy_tcp, pages, .. } = self.conditions;
         let fault = match self.test {
             _ if self.size > MAX_SIZE => "--size is too large",
             Test::Atomic if self.size != 8 => "`atomic` adds to one word, so --size must be 8",
@@ -45,6 +49,12 @@ impl Plan {
                 "--regions is for `write`, `read` and `atomic`"
             }
             test if waiting > 0 && test != Test::Trigger => "--waiting is for `trigger`",
+            test if (pages > 0) != (test == Test::Pages) => "--pages is for `pages`",
+            Test::Pages if pages as usize > MAX_PIECES => "--pages takes up to 1,000,000",
+            Test::Pages if self.size < 8 => "a page has at least 8 bytes",
+            Test::Pages if self.size > MAX_SIZE / pages as usize => {
+                "--size times --pages is too large"
+            }
             test if busy_tcp && test != Test::Rate => "--busy-tcp is for `rate`",
             _ => return Ok(self),
         };
@@ -78,7 +88,7 @@ impl Plan {
     pub fn streams(&self) -> bool {
         matches!(
             self.test,
-            Test::Rate | Test::Write | Test::Duplex | Test::Unexpected | Test::Incast
+            Test::Rate | Test::Write | Test::Duplex | Test::Unexpected | Test::Incast | Test::Pages
         )
     }
 
@@ -87,6 +97,7 @@ impl Plan {
         match self.test {
             Test::Rate | Test::Write | Test::Unexpected => leads,
             Test::Incast | Test::Read => !leads,
+            Test::Pages => false,
             _ => true,
         }
     }
@@ -97,6 +108,7 @@ impl Plan {
             Test::Latency | Test::Deep | Test::Crowd | Test::Trigger => 2,
             Test::Read | Test::Atomic | Test::Wakeup | Test::First => 1,
             Test::Rate | Test::Write | Test::Unexpected => self.window(),
+            Test::Pages => self.conditions.pages as usize,
             Test::Duplex => 2 * self.window(),
             Test::Incast => INCAST_SENDERS * self.window(),
         }

@@ -73,7 +73,7 @@ impl Side {
         outgoing.fill();
         let is_plain = !(plan.streams() || conditions.rotate || conditions.unaligned);
         let injects = is_plain && size <= endpoint.limits().inject_bytes as usize;
-        let sleeps = plan.test == Test::Wakeup && !leads;
+        let sleeps = matches!(plan.test, Test::Wakeup | Test::Pages) && !leads;
         Ok(Self {
             endpoint,
             config,
@@ -98,22 +98,24 @@ impl Side {
         Ok(())
     }
 
-    /// Likewise, unless it ends at once.
+    /// Likewise, unless it ends at once. Then it returns the completion's data.
     #[inline(always)]
-    fn start(&mut self, pool: Pool, request: Request<'_>) -> Result {
+    pub fn start(&mut self, pool: Pool, request: Request<'_>) -> Result<Option<u64>> {
         let buffers =
             if let Pool::Outgoing = pool { &mut self.outgoing } else { &mut self.incoming };
-        let mut status = Ok(());
+        let (mut status, mut data) = (Ok(()), None);
         let started = self.endpoint.start(
             request.context(pool as u64),
             #[inline(always)]
             |report, buffer| {
-                status = report.status;
-                buffer.into_iter().for_each(|buffer| buffers.give_back(buffer));
+                (status, data) = (report.status, Some(report.data));
+                if let Some(buffer) = buffer {
+                    buffers.give_back(buffer);
+                }
             },
         );
         self.pending += usize::from(started.map_err(|rejected| rejected.error)? != Started::Done);
-        Ok(status?)
+        Ok(status.map(|()| data)?)
     }
 
     #[inline(always)]
