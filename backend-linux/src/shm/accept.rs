@@ -270,6 +270,9 @@ impl Shm {
             for socket in [&link.socket, &link.spare].into_iter().flatten() {
                 let _ = self.poller.add(socket, Watched::Link(id).token(), Interest::Read);
             }
+        } else if let State::HungUp(loss @ (Loss::NoDescriptors | Loss::NoMemory)) = link.state {
+            // This side's attempt has failed, and a bare hang-up would pass for its death.
+            refuse(&arrival.socket, loss);
         }
         self.attach(id, arrival.inbound, arrival.pid, &arrival.admitted.parameters);
         self.opened(id, peer.into());

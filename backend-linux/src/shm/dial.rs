@@ -174,7 +174,12 @@ impl Shm {
             return;
         };
         let loss = match (greeting::hear(socket, &mut self.room), &mut attempt.handshake) {
-            (Err(error), _) if is_passing(&error) => return,
+            // The kernel reports a reset ahead of the refusal, and the socket stays readable.
+            (Err(error), _)
+                if is_passing(&error) || error.kind() == io::ErrorKind::ConnectionReset =>
+            {
+                return;
+            }
             // The peer may have sent messages already, so a shortage is waited out.
             (Err(error), _) => match loss_of_greeting(&error) {
                 loss @ (Loss::NoDescriptors | Loss::NoMemory)
