@@ -388,12 +388,13 @@ impl fmt::Display for Misuse {
             Self::Enabled => "the endpoint is already enabled: name and bind it first",
             Self::Flags => "a flag does not apply to this kind of operation",
             Self::Lengths => {
-                "the buffers and the remote ranges must have the same length, in whole elements"
+                "the buffers' lengths must add up to the remote ranges', counting only the blocks that \
+                 a stride picks; an atomic needs whole elements"
             }
             Self::MultiList => "a multi-receive takes exactly one buffer",
             Self::Stride => {
-                "a stride needs one buffer or range that holds a block, and a step of at least a \
-                 block; atomics, injects and multi-receives take none"
+                "a stride's block must be from 1 byte to its step, and fit its one buffer or range; \
+                 a message has no remote stride, and atomics, injects and multi-receives have none"
             }
             Self::NoRights => "a region needs at least one right",
             Self::ReadOnly => {

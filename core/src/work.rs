@@ -38,6 +38,8 @@ bitflags::bitflags! {
         /// The receive's deadline, and cancelling it, also act while its message is arriving. That
         /// message is then lost. Not for a multi-receive.
         const ABORTABLE = 1 << 12;
+        /// Only in a completion: the bytes lie in its buffer as a [`Stride`] picked them.
+        const STRIDED = 1 << 13;
     }
 }
 

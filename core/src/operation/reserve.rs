@@ -247,7 +247,9 @@ impl Operations<'_> {
     #[cold]
     fn equip_list(&mut self, index: u32, pieces: &Pieces<'_>) -> Result<(), Error> {
         let buffers = self.lists.store_any(pieces)?;
-        self.requests.open(index).1.buffers = buffers;
+        let (request, detail) = self.requests.open(index);
+        detail.buffers = buffers;
+        request.flags.set(Flags::STRIDED, !pieces.strides[0].is_none());
         if buffers.is_long() && !pieces.ranges.is_empty() {
             self.requests.take_room().map(|()| self.requests.give_room())?;
             self.make_list(index);

@@ -6,10 +6,10 @@ use std::{fmt, io};
 
 use super::Operation;
 use super::driver::Driver;
-use super::state::{Event, Open};
+use super::state::{Event, Open, State};
 use crate::{
     Address, Buffer, Completion, CounterId, Counts, Endpoint, Error, Key, Payload, PeerId,
-    PeerLost, Range, Rejected, Report, Request, Result, inherited,
+    PeerLost, Range, Rejected, Report, Request, Result, inherited, raw,
 };
 
 /// An [`Endpoint`] for async programs. Clones share it, between tasks on any threads, and it makes
@@ -120,15 +120,24 @@ impl AsyncEndpoint {
     /// refused with [`TryAgain`](crate::ErrorKind::TryAgain), which names the pool.
     pub async fn call(&self, request: Request<'_>) -> Result<Completion, Rejected> {
         let if_inherited = Report::failed(&request.work, inherited::ERROR);
-        let mut waiting = Some(request);
+        let (deadline, is_long) = (request.work.deadline, request.is_long_list());
+        let (mut waiting, mut must_pause) = (Some(request), false);
         let posted = self.open.until(Event::Change, |state| {
-            let request = waiting.take()?;
-            let (retry, deadline) = (request.retrier(), request.work.deadline);
+            let is_past =
+                |state: &mut State, time| state.endpoint.raw.enter().is_past_or_remind(time);
+            let is_late = |state: &mut State| deadline.is_some_and(|time| is_past(state, time));
+            if must_pause && !is_late(state) && !is_past(state, state.next_retry) {
+                return None;
+            }
+            let (request, began) = (waiting.take()?, is_long.then(raw::now));
+            let retry = request.retrier();
             match state.ledger.post(&mut state.endpoint, request) {
                 Err(rejected) if rejected.is_try_again() => {
-                    if deadline
-                        .is_some_and(|time| state.endpoint.raw.enter().is_past_or_remind(time))
-                    {
+                    // Each try walks the list, so all of them together get a tenth of the time.
+                    if let Some((began, now)) = began.map(|began| (began, raw::now())) {
+                        (state.next_retry, must_pause) = (now + 9 * (now - began), true);
+                    }
+                    if is_late(state) {
                         return Some(Err(rejected));
                     }
                     waiting = Some(retry(rejected));

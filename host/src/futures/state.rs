@@ -37,6 +37,8 @@ pub(super) struct State {
     next_waiter: u64,
     /// Something has happened since the waiters were last looked at.
     pub(super) changed: bool,
+    /// When a long list that found its pool full may next be posted again.
+    pub(super) next_retry: u64,
     /// Only the driver sleeps on the descriptor.
     pub(super) sleepers: Sleepers,
     /// The driver has gone with its runtime, so tasks must make progress themselves.
@@ -130,6 +132,7 @@ impl Open {
             waiters: BTreeMap::new(),
             next_waiter: 0,
             changed: false,
+            next_retry: 0,
             sleepers: Sleepers::default(),
             undriven: false,
         };

@@ -30,10 +30,11 @@ impl Completion {
         self.result().map(|()| self)
     }
 
-    /// The bytes that were moved, unless its buffer is a list or a piece of
+    /// The bytes that were moved, unless its buffer has a stride, or is a list or a piece of
     /// [`Memory`](super::Memory).
     pub fn bytes(&self) -> Option<&[u8]> {
-        self.buffer.as_ref()?.as_slice()?.get(..self.len)
+        let is_whole = !self.flags.contains(crate::Flags::STRIDED);
+        self.buffer.as_ref().filter(|_| is_whole)?.as_slice()?.get(..self.len)
     }
 
     /// A completion that the engine did not give.

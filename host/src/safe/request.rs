@@ -280,6 +280,16 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// Whether posting it walks a list that may be of any length.
+    pub(crate) fn is_long_list(&self) -> bool {
+        let ranges = match self.work.action {
+            Action::Read(ranges) | Action::Write(ranges) => ranges.len(),
+            _ => 0,
+        };
+        let parts = if let Bytes::Owned(buffer) = &self.bytes { buffer.parts() } else { None };
+        ranges.max(parts.map_or(0, <[Buffer]>::len)) > crate::MAX_BUFFERS
+    }
+
     /// What makes this request again, from its refusal.
     pub(crate) fn retrier(&self) -> impl FnOnce(Rejected) -> Self + use<'a> {
         let work = self.work;

@@ -231,3 +231,22 @@ fn an_endpoint_outlives_its_runtime_and_needs_one_to_start() {
     let error = AsyncEndpoint::on_tokio(Endpoint::with_config(&config("shm")).unwrap());
     assert!(error.unwrap_err().to_string().contains("Tokio"));
 }
+
+#[test]
+fn long_lists_wait_for_room_among_the_pieces_and_all_end() {
+    block_on(2, async {
+        let endpoint = open(&config("shm").with("pieces", "4096").unwrap());
+        let echo = Echo::start(&endpoint, "shm").await;
+        let task = |_| {
+            let (endpoint, peer, key) = (endpoint.clone(), echo.peer, echo.key);
+            tokio::spawn(async move {
+                let ranges = vec![Range { key, address: 0, len: 1 }; 3000];
+                let done = endpoint.call(Request::read(peer, &ranges, vec![0; 3000])).await;
+                done.unwrap().checked().unwrap().len
+            })
+        };
+        for task in Vec::from_iter((0..8).map(task)) {
+            assert_eq!(task.await.unwrap(), 3000);
+        }
+    });
+}

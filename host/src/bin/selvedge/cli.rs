@@ -89,8 +89,8 @@ pub struct Conditions {
     #[arg(long, value_name = "N", value_parser = parse_count, default_value_t = 0, hide_default_value = true)]
     pub waiting: u32,
     /// In `pages`, pull this many in each operation [default: 500]
-    #[arg(long, value_name = "N", value_parser = parse_count, default_value_t = 0, hide_default_value = true)]
-    pub pages: u32,
+    #[arg(long, value_name = "N", value_parser = parse_pages)]
+    pub pages: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
@@ -170,6 +170,10 @@ fn parse_size(text: &str) -> Result<usize, String> {
 
 fn parse_count(text: &str) -> Result<u32, String> {
     units::size(text, 0..=u32::MAX.into()).map(|count| count as u32)
+}
+
+fn parse_pages(text: &str) -> Result<u32, String> {
+    units::size(text, 1..=1_000_000).map(|count| count as u32)
 }
 
 fn parse_seconds(text: &str) -> Result<f64, String> {

@@ -93,8 +93,9 @@ fn strides_move_a_block_of_one_matrix_into_another() {
 
         client.post(Request::send(peer, bytes.clone()).local_stride(here)).unwrap();
         let receive = Request::receive(PeerId::ANY, vec![0; 100_000]).local_stride(there);
-        let room = run(&mut server, receive).buffer.unwrap().whole().into_vec().unwrap();
-        assert!(room == found);
+        let done = run(&mut server, receive);
+        assert_eq!((done.len, done.bytes()), (24_000, None));
+        assert!(done.buffer.unwrap().into_vec().unwrap() == found);
     }
 }
 

@@ -1,6 +1,6 @@
 //! One measurement, as both sides know it.
 
-use selvedge::{Config, MAX_PIECES};
+use selvedge::Config;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -33,9 +33,7 @@ impl Plan {
             return Err("`incast` starts its own senders, so it cannot take --connect".into());
         }
         let Bench { seconds, transport, mut conditions, .. } = *args;
-        if test == Test::Pages && conditions.pages == 0 {
-            conditions.pages = 500;
-        }
+        conditions.pages = conditions.pages.or((test == Test::Pages).then_some(500));
         Self { test, size, seconds, transport, conditions }.checked()
     }
 
@@ -49,11 +47,10 @@ impl Plan {
                 "--regions is for `write`, `read` and `atomic`"
             }
             test if waiting > 0 && test != Test::Trigger => "--waiting is for `trigger`",
-            test if (pages > 0) != (test == Test::Pages) => "--pages is for `pages`",
-            Test::Pages if pages as usize > MAX_PIECES => "--pages takes up to 1,000,000",
+            test if pages.is_some() != (test == Test::Pages) => "--pages is for `pages`",
             Test::Pages if self.size < 8 => "a page has at least 8 bytes",
-            Test::Pages if self.size > MAX_SIZE / pages as usize => {
-                "--size times --pages is too large"
+            Test::Pages if self.size.saturating_mul(self.per_step()) > MAX_SIZE => {
+                "--size times --pages may be at most 1 GiB"
             }
             test if busy_tcp && test != Test::Rate => "--busy-tcp is for `rate`",
             _ => return Ok(self),
@@ -108,7 +105,7 @@ impl Plan {
             Test::Latency | Test::Deep | Test::Crowd | Test::Trigger => 2,
             Test::Read | Test::Atomic | Test::Wakeup | Test::First => 1,
             Test::Rate | Test::Write | Test::Unexpected => self.window(),
-            Test::Pages => self.conditions.pages as usize,
+            Test::Pages => self.conditions.pages.unwrap_or(1) as usize,
             Test::Duplex => 2 * self.window(),
             Test::Incast => INCAST_SENDERS * self.window(),
         }

@@ -59,6 +59,7 @@ impl Figures {
         let size = match self.plan.test {
             Test::Deep => format!("{} receives", self.plan.size),
             Test::Crowd => format!("{} idle peers", self.plan.size),
+            Test::Pages => format!("{} × {}", self.plan.per_step(), bytes(self.plan.size)),
             _ => bytes(self.plan.size),
         };
         let result = match self.plan.streams() {
