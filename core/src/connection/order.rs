@@ -97,7 +97,9 @@ impl Order {
     pub(crate) fn queue_again(&mut self, requests: &mut Requests<'_>) {
         let first = self.first(Stage::Message).and_then(|message| requests.detail(message));
         let (turn, mut queue) = (first.map_or(self.turn, |it| it.transfer.turn), List::EMPTY);
-        while let Some(index) = self.lists[Stage::Reaching as usize].pop(requests) {
+        // Firmware has no such list.
+        let Some(reaching) = self.lists.get_mut(Stage::Reaching as usize) else { return };
+        while let Some(index) = reaching.pop(requests) {
             let (request, detail) = requests.open(index);
             self.fences += u32::from(request.flags.contains(Flags::FENCE));
             (request.stage, detail.transfer.turn) = (Stage::Access, turn);

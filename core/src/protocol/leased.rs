@@ -37,10 +37,11 @@ pub(super) enum Outcome {
 pub(super) fn offer(channel: &mut Channel<'_, '_>, slice: &Slice, is_atomic: bool, needs: Rights) {
     let table = &channel.link.connection.table;
     if table.lease_rights.contains(needs) && channel.regions.may_lease(slice, table.leasing) {
-        make_offer(channel, slice, is_atomic, needs);
+        make_offer(channel, &{ *slice }, is_atomic, needs);
     }
 }
 
+#[cold]
 #[inline(never)]
 fn make_offer(channel: &mut Channel<'_, '_>, slice: &Slice, is_atomic: bool, needs: Rights) {
     let (link, endpoint) = (&mut channel.link, channel.endpoint);

@@ -343,7 +343,9 @@ pub(super) fn end(channel: &mut Channel<'_, '_>, ending: &Ending, slices: &[Slic
     if BULK && outcome.is_ok() && ending.data.is_none() {
         let mut needs = if ending.wrote { Rights::WRITE } else { Rights::empty() };
         needs.set(Rights::READ, kind == Kind::RemoteRead);
-        slices.iter().for_each(|slice| leased::offer(channel, slice, ending.is_atomic, needs));
+        for slice in slices {
+            leased::offer(channel, slice, ending.is_atomic, needs);
+        }
     }
     channel.link.answer(Packet::Done { id, outcome, value }.header(), Credit::Replies);
     if outcome.is_err() {
