@@ -273,7 +273,7 @@ impl<'a> Work<'a> {
     /// Whether it has either stride.
     #[inline(always)]
     pub fn is_strided(&self) -> bool {
-        self.strides() != [Stride::NONE; 2]
+        BULK && self.strides() != [Stride::NONE; 2]
     }
 
     #[inline(always)]
