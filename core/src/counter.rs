@@ -3,8 +3,11 @@
 //! A counter that anything refers to cannot close, so an index that was [held](Counters::hold)
 //! stays good until it is released.
 
+use core::cell::Cell;
+
 use crate::error::{Error, Limit, Loss, Object};
 use crate::handle::CounterId;
+use crate::hint::{BULK, Bulk};
 use crate::storage::{Arena, Freestack, Heap, Nodes};
 use crate::work::Trigger;
 
@@ -37,6 +40,15 @@ struct Counter {
     /// Triggers on successes, and triggers on successes plus errors.
     heaps: [Heap; 2],
     users: u32,
+    /// The last era in which errors were counted behind the program's back, and how many.
+    unseen: Bulk<Cell<(u64, u64)>>,
+}
+
+/// An era lasts from one of the program's polls that found news to the next.
+#[derive(Default)]
+pub(crate) struct Background {
+    pub(crate) era: u64,
+    pub(crate) is_working: bool,
 }
 
 impl Counter {
@@ -52,6 +64,7 @@ pub(crate) struct Counters<'s> {
     slots: Freestack<'s, Counter>,
     /// A trigger's owner is twice its counter, plus its heap.
     triggers: Nodes<'s>,
+    pub(crate) background: Bulk<Background>,
 }
 
 impl<'s> Counters<'s> {
@@ -60,12 +73,13 @@ impl<'s> Counters<'s> {
     }
 
     pub(crate) fn new(arena: &mut Arena<'s>, counters: u32, triggers: u32) -> Self {
-        Self { slots: Freestack::new(arena, counters), triggers: Nodes::new(arena, triggers) }
+        let (slots, triggers) = (Freestack::new(arena, counters), Nodes::new(arena, triggers));
+        Self { slots, triggers, background: Bulk::default() }
     }
 
     pub(crate) fn open(&mut self) -> Result<CounterId, Error> {
-        let new =
-            Counter { counts: Counts::default(), withdrawn: 0, heaps: [Heap::EMPTY; 2], users: 0 };
+        let (counts, unseen) = Default::default();
+        let new = Counter { counts, withdrawn: 0, heaps: [Heap::EMPTY; 2], users: 0, unseen };
         let index = self.slots.insert(new).ok_or(Error::Exceeds(Limit::Counters))?;
         Ok(CounterId(self.slots.handle(index)))
     }
@@ -103,14 +117,29 @@ impl<'s> Counters<'s> {
 
     #[inline]
     pub(crate) fn change(&mut self, counter: u32, change: Change) {
-        let Counter { counts: Counts { successes, errors }, withdrawn, .. } =
+        let Counter { counts: Counts { successes, errors }, withdrawn, unseen, .. } =
             &mut self.slots[counter];
         match change {
             Change::Add(count) => *successes = successes.wrapping_add(count),
             Change::Set(count) => *successes = count,
-            Change::AddErrors(count) => *errors = errors.wrapping_add(count),
-            Change::SetErrors(count) => (*errors, *withdrawn) = (count, 0),
+            Change::AddErrors(count) => {
+                *errors = errors.wrapping_add(count);
+                if BULK && self.background.is_working {
+                    let ((era, before), now) = (unseen.get(), self.background.era);
+                    unseen.set((now, count.wrapping_add(if era == now { before } else { 0 })));
+                }
+            }
+            Change::SetErrors(count) => {
+                (*errors, *withdrawn, *unseen) = (count, 0, Bulk::default())
+            }
         }
+    }
+
+    /// The errors that were counted in the background since the program last polled or asked this.
+    pub(crate) fn take_unseen(&self, counter: CounterId) -> u64 {
+        let Some(counter) = self.slots.get(counter.0).filter(|_| BULK) else { return 0 };
+        let (era, count) = counter.unseen.take();
+        if era == self.background.era { count } else { 0 }
     }
 
     /// Counts the end of an operation.

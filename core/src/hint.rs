@@ -13,7 +13,7 @@ pub(crate) const FIRST_STEPS: bool = cfg!(not(target_os = "none"));
 /// for that with a feature, since it costs flash. It lets its peers stop theirs either way.
 pub(crate) const TAKES_BACK: bool = cfg!(any(not(target_os = "none"), feature = "take-back"));
 
-/// Whether there are long lists and leases. Firmware keeps its short lists, and serves its peers'
+/// Whether there are long lists, leases and a progress thread. Firmware keeps its short lists, and serves its peers'
 /// long ones.
 pub(crate) const BULK: bool = cfg!(not(target_os = "none"));
 

@@ -172,7 +172,9 @@ impl<D: Drive + 'static> Shared<D> {
         threshold: u64,
         timeout: Option<Duration>,
     ) -> Result<Counts> {
-        let mut errors = Some(self.state.lock().domain.raw(Key).counts(counter)?.errors);
+        // Now, since the wait may make progress before it first looks.
+        let mut errors = None;
+        self.state.lock().domain.raw(Key).counter_outcome(counter, threshold, &mut errors);
         let ended = self.wait_until(timeout, |domain| {
             domain.raw(Key).counter_outcome(counter, threshold, &mut errors)
         });

@@ -33,11 +33,28 @@ impl Domain<'_> {
         threshold: u64,
         errors: &mut Option<u64>,
     ) -> Option<Result<Counts, Error>> {
+        // An error that came between the posting and this wait must end it too.
+        let seen =
+            |counts: Counts| counts.errors.wrapping_sub(self.ops.counters.take_unseen(counter));
         match self.counts(counter) {
             Ok(counts) if counts.successes >= threshold => Some(Ok(counts)),
-            Ok(counts) if counts.errors == *errors.get_or_insert(counts.errors) => None,
+            Ok(counts) if counts.errors == *errors.get_or_insert_with(|| seen(counts)) => None,
             counts => Some(counts.and(Err(Error::CounterErrors))),
         }
+    }
+
+    /// Says whether progress is being made behind the program's back.
+    #[cfg(not(target_os = "none"))]
+    #[doc(hidden)]
+    pub fn set_in_background(&mut self, is_working: bool) {
+        self.ops.counters.background.is_working = is_working;
+    }
+
+    /// The program polls, and so learns of what was done there.
+    #[cfg(not(target_os = "none"))]
+    #[doc(hidden)]
+    pub fn note_seen(&mut self) {
+        self.ops.counters.background.era += 1;
     }
 
     /// Changes a counter, and starts the operations whose threshold that reaches.

@@ -352,7 +352,12 @@ impl Domain {
             self.service(now, Caller::Owner);
         }
         self.transports.share_polls(now);
-        expired | std::mem::take(&mut self.has_news)
+        expired | self.take_news()
+    }
+
+    fn take_news(&mut self) -> bool {
+        self.engine.domain.note_seen();
+        std::mem::take(&mut self.has_news)
     }
 
     /// Returns when it is next due, even if nothing happens.
@@ -394,7 +399,7 @@ impl Domain {
         }
         self.owner_waits.set(false);
         let (worked, deadline) = self.survey(Caller::Owner);
-        let idle = !std::mem::take(&mut self.has_news) && !worked && self.transports.arm(deadline);
+        let idle = !self.take_news() && !worked && self.transports.arm(deadline);
         if idle {
             // Whatever ends the sleep is for `service`.
             (self.polls_to_clock, self.next_service, self.has_slept) = (0, 0, true);
@@ -421,7 +426,9 @@ impl Domain {
             }
         }
         self.transports.take_over();
+        self.engine.domain.set_in_background(true);
         let (worked, deadline) = self.survey(Caller::Thread);
+        self.engine.domain.set_in_background(false);
         (self.polls_to_clock, self.next_service) = (0, 0);
         self.has_news |= worked;
         match worked {

@@ -110,7 +110,9 @@ extern "C" fn seterr(counter: &Counter, value: u64) -> c_int {
 extern "C" fn wait(counter: &Counter, threshold: u64, timeout: c_int) -> c_int {
     status(|| {
         let engine = &counter.domain.engine;
-        let mut errors = Some(engine.enter()?.counts(counter.id)?.errors);
+        // Now, since the wait may make progress before it first looks.
+        let mut errors = None;
+        engine.enter()?.counter_outcome(counter.id, threshold, &mut errors);
         let ended = engine.wait_until(wait::timeout(timeout), |domain| {
             domain.counter_outcome(counter.id, threshold, &mut errors)
         });

@@ -98,6 +98,18 @@ fn wait_ends_when_the_error_count_changes(scene: &Scene) {
     near.post(Request::read(peer, &nowhere, Vec::<u8>::new()).raise(counter)).unwrap();
     let outcome = promptly(scene.patience(), |timeout| near.wait_counter(counter, 1, timeout));
     assert_eq!(kind(outcome), Err(Error::CounterErrors));
+
+    // The progress thread counts these two. The program learns of the second by its completion.
+    for (errors, expected) in [(6, Error::CounterErrors), (7, Error::TimedOut)] {
+        near.post(Request::read(peer, &nowhere, Vec::<u8>::new()).raise(counter)).unwrap();
+        scene.eventually("it fails", || near.counts(counter).unwrap().errors == errors);
+        if expected == Error::TimedOut {
+            near.progress();
+        }
+        for expected in [expected, Error::TimedOut] {
+            assert_eq!(kind(near.wait_counter(counter, 1, Some(Duration::ZERO))), Err(expected));
+        }
+    }
 }
 
 fn reading_a_counter_makes_progress(scene: &Scene) {
