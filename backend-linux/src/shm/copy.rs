@@ -90,11 +90,12 @@ impl Copier {
     }
 }
 
-/// The moves are in assembly, since another thread may be using the bytes; see [`Span`].
+/// The moves are in assembly, since another thread may be using the bytes; see [`Span`]. The
+/// compiler clears no upper halves after assembly, and Zen 3 then takes a fault for the next SSE move.
 #[cfg(target_arch = "x86_64")]
 mod avx2 {
     use std::arch::asm;
-    use std::arch::x86_64::{__cpuid, _mm_sfence};
+    use std::arch::x86_64::{__cpuid, _mm_sfence, _mm256_zeroupper};
 
     use selvedge_core::Span;
 
@@ -134,6 +135,7 @@ mod avx2 {
             at += BLOCK;
         }
         block(len - BLOCK);
+        _mm256_zeroupper();
     }
 
     /// # Safety
@@ -157,6 +159,7 @@ mod avx2 {
                     options(nostack, preserves_flags),
                 );
             }
+            _mm256_zeroupper();
             let (to, from) = (Span::new(to, len), Span::new(from.cast_mut(), len));
             to.take(head).copy_from(from);
             to.skip(end).copy_from(from.skip(end));

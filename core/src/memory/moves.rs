@@ -101,7 +101,8 @@ pub(super) unsafe fn copy<To: Words, From: Words>(to: *mut u8, from: *const u8, 
             17..=32 => return ends::<Wide, To, From>(to, from, len),
             4..=7 => return ends::<u32, To, From>(to, from, len),
             2..=3 => return ends::<u16, To, From>(to, from, len),
-            1 => return ends::<u8, To, From>(to, from, len),
+            // Stored once: a store that claims a cache line waits in the core's short queue.
+            1 => return <To as Side<u8>>::store(to, From::load(from)),
             0 => return,
         }
         // Firmware counts bytes of flash rather than nanoseconds.
