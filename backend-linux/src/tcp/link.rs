@@ -210,7 +210,10 @@ impl Link {
     /// Whether more than the last record of a closing link has yet to reach the peer's host.
     pub(super) fn may_lose_frames(&self) -> bool {
         let unconfirmed: usize = self.rails.iter().map(|rail| rail.socket.unacknowledged()).sum();
-        self.session.backlog() + unconfirmed > HEAD_BYTES + TAG_BYTES
+        let has_said = matches!(self.state, State::Closing { has_said: true, .. });
+        // Acknowledgements are bytes too.
+        self.session.unacknowledged() > has_said.into()
+            && self.session.backlog() + unconfirmed > HEAD_BYTES + TAG_BYTES
     }
 
     /// Whether the peer, or at least its host, has everything that a closing link has taken.

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::support::{BUILD_LIMIT, Run, Tools, Unavailable, cargo, require_namespaces, seconds};
+use crate::support::{BUILD_LIMIT, Run, Tools, Unavailable, cargo, require_namespaces, run_tests, seconds};
 
 pub fn run(tools: &Tools) -> Result<()> {
     require_namespaces("make the network namespaces that stand in for hosts")?;
@@ -15,6 +15,6 @@ pub fn run(tools: &Tools) -> Result<()> {
         |error| Unavailable(format!("needs a kernel with veth and nftables: {error:#}")),
     )?;
     // The tests mostly wait for timeouts, so many can share a core.
-    cargo("test --package selvedge-networks --features namespaces --test namespaces -- --test-threads 16")
-        .run(BUILD_LIMIT)
+    let tests = "test --package selvedge-networks --features namespaces --test namespaces";
+    run_tests(cargo(tests).args(["--", "--test-threads", "16"]), BUILD_LIMIT)
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::support::{BUILD_LIMIT, LINTERS, Run, Tools, cargo, root};
+use crate::support::{BUILD_LIMIT, LINTERS, Run, Tools, cargo, root, run_tests};
 
 pub fn format(tools: &Tools) -> Result<()> {
     tools.component("rustfmt", "fmt")?;
@@ -26,9 +26,8 @@ pub fn lint(tools: &Tools) -> Result<()> {
 
 pub fn tests(_: &Tools) -> Result<()> {
     // Most conformance cases wait for another process, so more threads than cores pay.
-    cargo("test --workspace --features selvedge/tokio --no-fail-fast")
-        .env("RUST_TEST_THREADS", "8")
-        .run(BUILD_LIMIT)
+    let mut tests = cargo("test --workspace --features selvedge/tokio --no-fail-fast");
+    run_tests(tests.env("RUST_TEST_THREADS", "8"), BUILD_LIMIT)
 }
 
 pub fn doc(_: &Tools) -> Result<()> {

@@ -1,9 +1,11 @@
 //! What the commands share: children with time limits, and the tools that they need.
 
+mod failures;
 mod paths;
 mod process;
 mod tools;
 
+pub use failures::run_tests;
 pub use paths::{cache_dir, find_program, root, target_dir};
 pub use process::{BUILD_LIMIT, Child, Run, cargo, nightly, seconds};
 pub use tools::{

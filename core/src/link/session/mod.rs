@@ -283,6 +283,11 @@ impl<P: DerefMut<Target = [u8]>, C: Cipher> Session<P, C> {
         (self.acked != self.next).then_some(self.acked)
     }
 
+    /// How many records the peer has not acknowledged, with the one that is being filled.
+    pub fn unacknowledged(&self) -> u32 {
+        self.next.wrapping_sub(self.acked) + u32::from(self.filled > 0)
+    }
+
     /// How many pieces the log holds.
     #[inline]
     pub fn pieces(&self) -> usize {

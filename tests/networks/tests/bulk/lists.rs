@@ -59,11 +59,14 @@ fn the_first_bad_piece_is_named_and_no_byte_moves() {
 #[test]
 fn neighbouring_pieces_make_one_copy() {
     let ((mut client, peer, mut server), bytes) = (pair("shm"), noise(1 << 20));
-    let key = expose(&mut server, bytes.clone());
+    // Both start on a page, since some offsets between them rule a direct copy out.
+    let [source, room] = [(); 2].map(|()| Memory::new(1 << 20).unwrap());
+    source.write(0, &bytes);
+    let key = expose(&mut server, source);
     let ranges: Vec<_> =
         (0..1 << 14).map(|nth| Range { key, address: 64 * nth, len: 64 }).collect();
-    let done = run(&mut client, Request::read(peer, &ranges, vec![0; 1 << 20]));
-    assert!(done.bytes().unwrap() == bytes);
+    run(&mut client, Request::read(peer, &ranges, room.clone())).result().unwrap();
+    assert!(contents(&room) == bytes);
     // Pieces of 64 bytes would have gone through the ring.
     let back = server.add_peer(&client.address()).unwrap();
     assert!(copied(&client, peer) + copied(&server, back) >= 1 << 20);

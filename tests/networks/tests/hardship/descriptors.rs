@@ -56,7 +56,8 @@ fn both_sides_learn_that_a_tcp_listener_has_no_descriptors() {
 #[test]
 fn what_was_sent_before_the_refusal_arrives_and_further_receives_fail() {
     alone(|| {
-        let (mut sender, mut receiver) = (open("shm"), open("shm"));
+        // A progress thread might accept the link while there are still descriptors.
+        let (mut sender, mut receiver) = (open_by_hand("shm"), open_by_hand("shm"));
         let (to, from) =
             (sender.add_peer(&receiver.address()), receiver.add_peer(&sender.address()));
         let (to, from) = (to.unwrap(), from.unwrap());

@@ -1,7 +1,5 @@
 //! Peers that connect, say one word, and then stay silent.
 
-use std::time::Duration;
-
 use selvedge::{Binding, Config, Domain, Inject, Level, PeerId, Request};
 
 use super::side::{Side, Tag};
@@ -23,8 +21,6 @@ pub fn connect(side: &mut Side) -> Result<Vec<Domain>> {
 fn gather(side: &mut Side, config: &Config, count: usize) -> Result<Domain> {
     let mut config = config.clone();
     config.limits.objects = config.limits.objects.max(count as u32);
-    // Nobody drives the other end while these close.
-    config.timeouts.linger = Duration::ZERO;
     let mut domain = Domain::new(&config)?;
     let (table, queue) = (domain.open_address_table()?, domain.open_completion_queue()?);
     let host = domain.add_peer(table, &side.endpoint.address())?;
@@ -35,7 +31,6 @@ fn gather(side: &mut Side, config: &Config, count: usize) -> Result<Domain> {
         domain.bind(endpoint, Binding::SendCompletions(queue))?;
         domain.bind(endpoint, Binding::ReceiveCompletions(queue))?;
         domain.enable(endpoint)?;
-        // Delivered, so that the peer has nothing unacknowledged when it closes.
         let hello = Request::send(host, Inject(&[])).level(Level::Delivered);
         domain.post(endpoint, hello.tag(Tag::Hello as u64))?;
         let hello = Request::receive(PeerId::ANY, Vec::<u8>::new()).tag(Tag::Hello as u64);
