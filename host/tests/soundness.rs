@@ -38,7 +38,8 @@ fn a_panic_while_a_domain_closes_frees_no_buffer_that_the_engine_has() {
     static LOGGER: Touchy = Touchy(AtomicBool::new(false));
     log::set_logger(&LOGGER).unwrap();
     log::set_max_level(log::LevelFilter::Warn);
-    let mut narrow = settings();
+    // The closing thread must be the one that refuses.
+    let mut narrow = settings().with("progress_thread", "off").unwrap();
     (narrow.limits.connections, narrow.timeouts.linger) = (1, Duration::from_millis(500));
     let mut closing = Endpoint::with_config(&narrow).unwrap();
     let (receiver, mut stranger) = (open(), open());

@@ -10,6 +10,8 @@ use selvedge::{Endpoint, Kind, Request};
 use selvedge_networks::{PATIENCE, config, message};
 
 const CUTS: u32 = 1000;
+/// A peer that has closed in order, and whose every handshake is then cut for a second, is dead.
+const MOST_IN_A_ROW: u32 = 5;
 const DEPTH: u64 = 16;
 
 /// Breaks one of this process's connections, if it has any. A reset drops what either side's
@@ -40,7 +42,7 @@ fn a_thousand_cuts_and_resets_lose_repeat_and_reorder_nothing() {
         let addresses = ends.each_ref().map(Endpoint::address);
         let peers = [0, 1].map(|side| ends[side].add_peer(&addresses[1 - side]).unwrap());
         let (mut dice, began, mut cuts) = (fastrand::Rng::with_seed(1), Instant::now(), 0);
-        let (mut sent, mut received) = ([0; 2], [0; 2]);
+        let (mut sent, mut received, mut last_cut) = ([0; 2], [0; 2], 0);
         let receive = |peer| Request::receive(peer, vec![0; 100_000]).ignore(u64::MAX);
         for (end, peer) in ends.iter_mut().zip(peers) {
             end.post(receive(peer)).unwrap();
@@ -59,11 +61,12 @@ fn a_thousand_cuts_and_resets_lose_repeat_and_reorder_nothing() {
                 assert_eq!(done.tag, received[side], "a message was lost, repeated or overtaken");
                 assert!(done.bytes() == Some(&message(done.tag)), "message {} changed", done.tag);
                 received[side] += 1;
+                last_cut = CUTS.min(cuts + MOST_IN_A_ROW);
                 end.post(receive(peers[side])).unwrap();
             }
             // At any step of a transfer, or of the handshake that mends the last cut.
             let is_open = received.iter().all(|&count| count > 0);
-            cuts += u32::from(is_open && cuts < CUTS && dice.u8(..60) == 0 && cut(&mut dice));
+            cuts += u32::from(is_open && cuts < last_cut && dice.u8(..60) == 0 && cut(&mut dice));
         }
         assert!(received.iter().all(|&count| count > CUTS.into()), "only {received:?} messages");
         assert!(ends.iter_mut().all(|end| end.next_loss().is_none()));

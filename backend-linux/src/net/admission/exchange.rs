@@ -60,7 +60,10 @@ impl Broken {
             (Self::Yielded, _) => Setback::Yielded,
             (Self::Io(error), loss @ (Loss::HungUp | Loss::Silent | Loss::NoRoute)) => {
                 match error.raw_os_error() {
-                    None | Some(libc::ECONNRESET | libc::EPIPE) => Setback::Dropped(loss),
+                    None
+                    | Some(libc::ECONNRESET | libc::EPIPE | libc::ENOTCONN | libc::ECONNABORTED) => {
+                        Setback::Dropped(loss)
+                    }
                     Some(libc::EHOSTUNREACH) => Setback::Obstructed(loss),
                     _ => Setback::Unreachable(loss),
                 }
@@ -231,4 +234,17 @@ impl Exchange {
 
 fn toward(other: SocketAddr, channel: Channel) -> Channel {
     Channel { is_foreign: !other.ip().is_loopback(), ..channel }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reset_is_tried_again_however_the_socket_tells_of_it() {
+        for code in [libc::ECONNRESET, libc::EPIPE, libc::ENOTCONN, libc::ECONNABORTED] {
+            let broken = Broken::Io(io::Error::from_raw_os_error(code));
+            assert_eq!(broken.setback(), Setback::Dropped(Loss::HungUp));
+        }
+    }
 }
