@@ -26,12 +26,18 @@ impl Helper {
     }
 
     /// In a stream, the lane keeps both cores copying with no system call. That beats a copy by
-    /// one side, and a short one by both, but a sender must be there to fill it.
-    pub(super) fn prefers_lane(&self, copy: &CopyJob, now: impl FnOnce() -> u64) -> bool {
+    /// one side, and a short or `crawling` one by both, but a sender must be there to fill it.
+    pub(super) fn prefers_lane(
+        &self,
+        copy: &CopyJob,
+        crawling: bool,
+        now: impl FnOnce() -> u64,
+    ) -> bool {
+        let is_slow = crawling || copy.local.len() <= SHORT;
         let is_stream = copy.among_many && copy.direction == Direction::Pull;
         is_stream
             && Terms::of(copy.remote).allocation.is_none()
-            && (!copy.may_share || (copy.local.len() <= SHORT && now() < self.polls_until))
+            && (!copy.may_share || (is_slow && now() < self.polls_until))
     }
 
     /// A peer that keeps missing its turn is asleep or busy. Asking it costs a wake-up and a
@@ -54,12 +60,16 @@ mod tests {
         let mut copy = CopyJob::new(Direction::Pull, Span::EMPTY, Loan { address: 1, key: 0 });
         (copy.may_share, copy.among_many) = (true, true);
         let mut helper = Helper::default();
-        assert!(!helper.prefers_lane(&copy, || 5));
+        assert!(!helper.prefers_lane(&copy, false, || 5));
         helper.helped(5);
-        assert!(helper.prefers_lane(&copy, || 4 + POLLING));
-        assert!(!helper.prefers_lane(&copy, || 5 + POLLING));
+        assert!(helper.prefers_lane(&copy, false, || 4 + POLLING));
+        assert!(!helper.prefers_lane(&copy, false, || 5 + POLLING));
+        let (mut long, mut bytes) = (copy, vec![0; SHORT + 1]);
+        // SAFETY: nothing is copied.
+        long.local = unsafe { Span::new(bytes.as_mut_ptr(), bytes.len()) };
+        assert!(!helper.prefers_lane(&long, false, || 5) && helper.prefers_lane(&long, true, || 5));
         copy.among_many = false;
-        assert!(!helper.prefers_lane(&copy, || 5));
+        assert!(!helper.prefers_lane(&copy, false, || 5));
     }
 
     #[test]

@@ -219,12 +219,15 @@ impl Shm {
             return CopyStart::Refused;
         }
         let link = at(&mut self.links, id);
-        if self.copier.can_pass_caches() && link.helper.prefers_lane(copy, os::now) {
+        let (here, there) = (copy.local.as_ptr().addr() as u64, copy.remote.address);
+        let is_unlucky = match copy.direction {
+            Direction::Pull => self.copier.is_unlucky(here, there),
+            Direction::Push => self.copier.is_unlucky(there, here),
+        };
+        if self.copier.can_pass_caches() && link.helper.prefers_lane(copy, is_unlucky, os::now) {
             return CopyStart::Refused;
         }
         let is_attached = Terms::of(copy.remote).allocation.is_none();
-        let is_unlucky =
-            self.copier.is_unlucky(copy.remote.address, copy.local.as_ptr().addr() as u64);
         if is_attached && copy.direction == Direction::Push && is_unlucky {
             return CopyStart::Refused;
         }
