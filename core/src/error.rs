@@ -47,7 +47,7 @@ pub enum Error {
     KeyTaken,
     /// An atomic's target is not aligned to its type.
     Misaligned,
-    /// The atomic operation is not defined for this type.
+    /// The atomic operation or the reduction is not defined for this type.
     Unsupported,
     /// A counter's error count changed during a wait.
     CounterErrors,
@@ -111,7 +111,7 @@ impl fmt::Display for Error {
             Self::Unanswered => f.write_str("the server dropped the question without a reply"),
             Self::KeyTaken => f.write_str("another region has this key"),
             Self::Misaligned => f.write_str("the atomic's target is not aligned to its type"),
-            Self::Unsupported => f.write_str("this atomic operation is not supported on this type"),
+            Self::Unsupported => f.write_str("this operation is not supported on this type"),
         }
     }
 }
@@ -337,6 +337,8 @@ pub enum Object {
     Operation,
     /// A claimed message.
     Claim,
+    /// A group.
+    Group,
 }
 
 impl fmt::Display for Object {
@@ -350,6 +352,7 @@ impl fmt::Display for Object {
             Self::Region => "region",
             Self::Operation => "operation",
             Self::Claim => "claimed message",
+            Self::Group => "group",
         })
     }
 }
@@ -379,6 +382,12 @@ pub enum Misuse {
     Inherited,
     /// A stride does not fit its operation.
     Stride,
+    /// A rank is not in its group.
+    Rank,
+    /// A collective's arrays do not fit it.
+    Arrays,
+    /// The members of a group have made different calls.
+    Mismatch,
 }
 
 impl fmt::Display for Misuse {
@@ -395,6 +404,15 @@ impl fmt::Display for Misuse {
             Self::Stride => {
                 "a stride's block must be from 1 byte to its step, and fit its one buffer or range; \
                  a message has no remote stride, and atomics, injects and multi-receives have none"
+            }
+            Self::Rank => "a rank or a root must be less than the number of members",
+            Self::Arrays => {
+                "a collective's input and output must not overlap, and must hold whole elements: \
+                 equally many, or one block against one for each member"
+            }
+            Self::Mismatch => {
+                "the members of a group must list each other in the same order, and call the same \
+                 collectives in the same order, with the same length, root, operation and type"
             }
             Self::NoRights => "a region needs at least one right",
             Self::ReadOnly => {

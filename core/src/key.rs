@@ -2,6 +2,7 @@
 
 /// What a peer must know to reach a region.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(transparent)]
 pub struct Key(pub u64);
 
 bitflags::bitflags! {
@@ -17,6 +18,7 @@ bitflags::bitflags! {
 
 /// Bytes of a peer's region.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
 pub struct Range {
     /// The region's key.
     pub key: Key,

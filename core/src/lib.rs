@@ -10,6 +10,7 @@ mod logging;
 pub mod address;
 mod atomic;
 mod buffers;
+pub mod collective;
 mod completion;
 mod connection;
 mod counter;

@@ -66,13 +66,23 @@ pub struct Peeked {
 impl Domain<'_> {
     /// The oldest message that a receive posted now would take.
     pub fn peek(&mut self, endpoint: EndpointId, peek: Peek) -> Result<Option<Peeked>, Error> {
+        self.peek_in(endpoint, peek, peek.tag.is_some())
+    }
+
+    /// As [`peek`](Self::peek), among the tagged messages or among the others.
+    pub(crate) fn peek_in(
+        &mut self,
+        endpoint: EndpointId,
+        peek: Peek,
+        is_tagged: bool,
+    ) -> Result<Option<Peeked>, Error> {
         let (endpoint, mut source) = (self.endpoints.enabled(endpoint)?, peek.source);
         if source != PeerId::ANY {
             let peer = Some(self.peers.get(source)?).filter(|peer| peer.table == endpoint.table);
             source = peer.ok_or(Error::UnknownPeer)?.source();
         }
         let (inbox, (tag, ignore)) =
-            (endpoint.inbox | u16::from(peek.tag.is_some()), peek.tag.unwrap_or_default());
+            (endpoint.inbox | u16::from(is_tagged), peek.tag.unwrap_or_default());
         Ok(self.matcher.find_message(inbox, &Filter { tag, ignore, source }).map(|message| {
             let claim = peek.claim.then(|| self.matcher.claim(message));
             self.peeked(message, claim)

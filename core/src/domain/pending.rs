@@ -169,6 +169,8 @@ impl Domain<'_> {
             })
         };
         let is_unmatched = request.is_receive() && connection.is_none();
+        // A group keeps these posted, and waits for none of them.
+        (!flags.contains(Flags::GROUP) || request.peer != PeerId::ANY).then_some(())?;
         Some(Pending {
             op: if self.ops.requests.payer(index) == Payer::Program {
                 self.ops.requests.id(index)

@@ -363,6 +363,10 @@ impl<'s> Operations<'s> {
     }
 
     pub(crate) fn note_failure(&mut self, peer: PeerId, flags: Flags, error: Error) {
+        // A member may leave once it has done its part. Any other loss fails a collective.
+        if BULK && flags.contains(Flags::GROUP) {
+            return;
+        }
         let is_inject = flags.contains(Flags::INJECT | Flags::SILENT);
         self.failure = Notice::of_failure(error, is_inject).map(|it| (peer, it)).or(self.failure);
     }

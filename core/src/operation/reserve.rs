@@ -16,6 +16,7 @@ use crate::work::{Action, Flags, Kind, Stride, Work};
 
 const ANY_WORK: Flags = Flags::SILENT.union(Flags::UNCOUNTED).union(Flags::TRACKED);
 const LEVELS: Flags = Flags::ARRIVED.union(Flags::DELIVERED).union(Flags::MATCHED);
+const MATCHING: Flags = Flags::TAGGED.union(Flags::GROUP);
 const INITIATED: Flags = ANY_WORK.union(LEVELS).union(Flags::FENCE);
 
 /// What is known of a work once it has been checked.
@@ -33,9 +34,9 @@ impl Shape {
     pub(crate) fn of(work: &Work<'_>) -> Result<Self, Error> {
         let kind = work.kind();
         let allowed = match kind {
-            Kind::Send => INITIATED | Flags::TAGGED | Flags::DATA | Flags::INJECT,
-            Kind::Receive if TAKES_BACK => ANY_WORK | Flags::TAGGED | Flags::ABORTABLE,
-            Kind::Receive => ANY_WORK | Flags::TAGGED,
+            Kind::Send => INITIATED | MATCHING | Flags::DATA | Flags::INJECT,
+            Kind::Receive if TAKES_BACK => ANY_WORK | MATCHING | Flags::ABORTABLE,
+            Kind::Receive => ANY_WORK | MATCHING,
             Kind::Release => ANY_WORK | Flags::TAGGED | Flags::MULTI,
             Kind::Write | Kind::Atomic => INITIATED | Flags::DATA | Flags::INJECT,
             Kind::Read => INITIATED,
@@ -116,7 +117,7 @@ fn strided(work: &Work<'_>, local: usize, remote: u64) -> Option<(usize, u64)> {
 pub(crate) fn line_of(work: &Work<'_>, kind: Kind, buffer: ShortSpan) -> Request {
     let mut request = Request::new(kind, buffer);
     (request.flags, request.context, request.peer) = (work.flags, work.context, work.peer);
-    if work.flags.contains(Flags::TAGGED) {
+    if work.flags.intersects(Flags::TAGGED | Flags::GROUP) {
         (request.tag, request.data) =
             (work.tag, if request.is_receive() { work.ignore } else { 0 });
     }

@@ -5,7 +5,7 @@ use super::leased::{self, Outcome};
 use super::list::{self, Turn};
 use super::{eager, lent, remnant};
 use crate::buffers::{MOST_GATHERED, Spans, clamp};
-use crate::connection::{Connection, Connections};
+use crate::connection::{Connection, Connections, Phase};
 use crate::credit::{Asking, Credit, STASH_BYTES, chunks_for};
 use crate::error::Error;
 use crate::hint::{BULK, TAKES_BACK};
@@ -52,7 +52,12 @@ pub(crate) fn obstacle(
         let lacks_chunks = is_eager
             && wallet.asking != Asking::Dry
             && !wallet.has(Credit::Chunks, chunks_for(len));
-        let lacks_credit = lacks_chunks || !wallet.has(Credit::Envelopes, 1);
+        // A group's signal may be for a member that is leaving, which must not look like lost mail.
+        let is_early = BULK
+            && flags.contains(Flags::GROUP)
+            && len == 0
+            && matches!(connection.phase(), Phase::Early);
+        let lacks_credit = lacks_chunks || is_early || !wallet.has(Credit::Envelopes, 1);
         let waits = is_fenced || order.long > 0;
         return waits.then_some(Obstacle::EarlierWork).or(lacks_credit.then_some(Obstacle::Credit));
     }

@@ -1,5 +1,6 @@
 //! The simulator's fixed seeds, and stories told with its network.
 
+mod collectives;
 mod departed;
 mod flow;
 mod limits;
