@@ -27,6 +27,7 @@ mod config;
 mod context;
 mod error;
 mod futures;
+mod groups;
 mod inherited;
 mod inspect;
 pub mod offload;
@@ -41,12 +42,16 @@ mod wait;
 pub use config::{Config, Setting, TransportKind};
 pub use error::{Error, Result};
 pub use futures::{AsyncEndpoint, Client, MAX_CALL_BYTES, Operation, Question, Server};
+pub use groups::GroupId;
+pub use half::{bf16, f16};
 pub use log::LevelFilter;
 pub use raw::waiting::Drive;
 pub use safe::{
-    Buffer, Completion, Domain, Endpoint, Inject, Level, Memory, Payload, Rejected, Request,
+    Buffer, Completion, Domain, Endpoint, Inject, Level, Memory, Number, Payload, Rejected,
+    Request, Ticket,
 };
 pub use selvedge_core::address;
+pub use selvedge_core::collective::{Collective, Element, Failure, ReduceOp};
 pub use selvedge_core::link::handshake::JobKey;
 pub use selvedge_core::{
     ATOMIC_BYTES, Address, AddressTableId, Atomic, AtomicOp, Awaited, Binding, Change, Claim,
@@ -70,6 +75,7 @@ pub use transports::{Route, resolve};
 #[cfg_attr(feature = "tokio", doc = include_str!("../../docs/first-service.md"))]
 #[doc = include_str!("../../docs/messages.md")]
 #[doc = include_str!("../../docs/one-sided.md")]
+#[doc = include_str!("../../docs/collectives.md")]
 #[doc = include_str!("../../docs/diagnostics.md")]
 #[doc = include_str!("../../docs/offload.md")]
 #[doc = include_str!("../../docs/datagrams.md")]

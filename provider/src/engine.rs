@@ -13,7 +13,6 @@ use selvedge_linux::os::{Gate, Interruptible, Pass, Users, Visit};
 use crate::abi::{FI_EBUSY, FI_EINTR, FI_ETIMEDOUT};
 use crate::errno::{Errno, Result};
 use crate::origin::{Check, Origin};
-use crate::wait::Courtesy;
 
 /// Hears of a lost peer, and its context.
 type Listener = Box<dyn Fn(PeerId, u64)>;
@@ -50,7 +49,7 @@ pub struct Engine {
     /// Under `FI_THREAD_DOMAIN`, data calls are its owner and control calls its visitors. It is held
     /// if anyone sleeps outside the provider.
     gate: Arc<Gate<()>>,
-    pub courtesy: Courtesy,
+    pub courtesy: raw::Courtesy,
     pub origin: Origin,
     pub shared: Arc<raw::Shared>,
     listeners: Arc<Listeners>,
@@ -81,7 +80,7 @@ impl Engine {
         // SAFETY: nothing in the provider moves the engine out of its domain.
         let shared = Arc::new(raw::Shared::new(unsafe { raw::Domain::new(config) }?));
         let domain = NonNull::from(&mut *shared.lock());
-        let (courtesy, origin) = (Courtesy::new(), Origin::here());
+        let (courtesy, origin) = (raw::Courtesy::default(), Origin::here());
         let (attendance, listeners) = Default::default();
         Ok(Arc::new(Self { attendance, domain, gate, courtesy, origin, shared, listeners }))
     }

@@ -71,6 +71,8 @@ pub fn loss_of(error: &io::Error) -> Loss {
         Some(libc::EMFILE | libc::ENFILE) => Loss::NoDescriptors,
         Some(libc::ENOMEM | libc::ENOBUFS) => Loss::NoMemory,
         Some(libc::EPIPE | libc::ECONNRESET | libc::ECONNREFUSED | libc::ENOENT) => Loss::HungUp,
+        // What a socket says once its reset has been reported, or before anybody has used it.
+        Some(libc::ENOTCONN | libc::ECONNABORTED) => Loss::HungUp,
         Some(libc::ETIMEDOUT) => Loss::Silent,
         Some(libc::ENETUNREACH | libc::EHOSTUNREACH) => Loss::NoRoute,
         Some(libc::EACCES | libc::EPERM) => Loss::Refused,

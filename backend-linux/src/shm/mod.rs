@@ -6,6 +6,7 @@
 
 mod accept;
 mod choice;
+mod commons;
 mod copy;
 mod dial;
 mod direct;
@@ -35,6 +36,7 @@ use std::path::PathBuf;
 use selvedge_core::link::handshake::Identity;
 use selvedge_core::transport::{Event, Leasing, LinkId, LinkTraits};
 
+pub use self::commons::Commons;
 use self::copy::Copier;
 pub use self::direct::cross_memory_status;
 use self::link::Link;

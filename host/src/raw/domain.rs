@@ -15,6 +15,7 @@ use selvedge_linux::Backend;
 use selvedge_linux::os::{self, Origin, Poller};
 
 use super::storage::Engine;
+use crate::groups::{Carrier, Groups};
 use crate::inspect::{self, Stalls, Watchdog};
 use crate::transports::{Caller, Transports, where_to_listen};
 use crate::wait::Pacer;
@@ -24,7 +25,7 @@ use crate::{
 };
 
 /// Frames handled in one call of `progress`.
-const BUDGET: u32 = 64;
+pub(crate) const BUDGET: u32 = 64;
 /// How often descriptors and timers are looked at while the program polls, in nanoseconds.
 const SERVICE_INTERVAL: u64 = 50_000;
 /// Where system calls are slow, as under an emulator, it is this many times as long as one look.
@@ -82,6 +83,7 @@ pub struct Domain {
     /// Raised with each look at the clock, and lowered by the progress thread.
     pub(crate) owner_has_polled: Arc<AtomicBool>,
     config: Config,
+    pub(super) groups: Groups,
 }
 
 impl Domain {
@@ -118,6 +120,7 @@ impl Domain {
             reminder: None,
             owner_has_polled: Arc::default(),
             config,
+            groups: Groups::default(),
         })
     }
 
@@ -131,6 +134,20 @@ impl Domain {
     #[doc(hidden)]
     pub fn parts(&mut self) -> (&mut selvedge_core::Domain<'static>, &mut Transports) {
         (&mut self.engine.domain, &mut self.transports)
+    }
+
+    /// Lends `action` the groups with the engine. While any is at work, every poll looks at them.
+    #[inline(always)]
+    pub(super) fn with_groups<T>(
+        &mut self,
+        action: impl FnOnce(&mut Groups, &mut Carrier<'_>) -> T,
+    ) -> T {
+        let (engine, transports) = (&mut self.engine.domain, &mut self.transports);
+        let value = action(&mut self.groups, &mut Carrier { engine, transports });
+        if self.groups.is_active() {
+            self.polls_to_clock = 0;
+        }
+        value
     }
 
     /// Adds a transport of the caller's own, as the least preferred, for endpoints that are
@@ -231,6 +248,7 @@ impl Domain {
         self.endpoints.swap_remove(self.place(endpoint)?);
         // A forked child must not touch its parent's links.
         if !self.is_inherited() {
+            self.with_groups(|groups, carrier| groups.close_endpoint(carrier, endpoint));
             self.engine.domain.close_endpoint(&mut self.transports, endpoint, report)?;
             self.transports.close_port(endpoint.port());
             self.lingering.retain(|&other| !self.engine.domain.is_gone(other));
@@ -260,8 +278,10 @@ impl Domain {
         if self.is_inherited() { Err(inherited::ERROR) } else { Ok(()) }
     }
 
+    /// The message path, unless this is a forked child.
+    #[doc(hidden)]
     #[inline(always)]
-    fn inside(&mut self) -> Result<Inside<'_>, ErrorKind> {
+    pub fn inside(&mut self) -> Result<Inside<'_>, ErrorKind> {
         self.owned().map(|()| Inside(self))
     }
 
@@ -342,17 +362,25 @@ impl Domain {
             self.polls_to_clock = 0;
             return false;
         }
+        let (then, is_active) = (self.clock_read_at, self.groups.is_active());
+        let has_moved =
+            is_active && self.with_groups(|it, carrier| it.advance(carrier, then, false));
+        // The end of a collective does not wait for the clock.
+        if is_active && !self.groups.is_active() {
+            self.polls_to_clock = 0;
+            return true;
+        }
         let now = os::now();
         // A program that polls seldom must not wait many polls for a timer or a new peer.
         let slow = now - std::mem::replace(&mut self.clock_read_at, now) > self.service_interval;
         self.stride = if slow { 0 } else { (self.stride + 1).min(POLLS_PER_CLOCK - 1) };
-        self.polls_to_clock = self.stride;
+        self.polls_to_clock = if is_active { 0 } else { self.stride };
         let expired = self.next_deadline().is_some_and(|deadline| deadline <= now);
         if now >= self.next_service || expired {
             self.service(now, Caller::Owner);
         }
         self.transports.share_polls(now);
-        expired | self.take_news()
+        expired | has_moved | self.take_news()
     }
 
     fn take_news(&mut self) -> bool {
@@ -398,7 +426,7 @@ impl Domain {
             return false;
         }
         self.owner_waits.set(false);
-        let (worked, deadline) = self.survey(Caller::Owner);
+        let (worked, deadline) = self.survey(Caller::Owner, true);
         let idle = !self.take_news() && !worked && self.transports.arm(deadline);
         if idle {
             // Whatever ends the sleep is for `service`.
@@ -408,12 +436,14 @@ impl Domain {
     }
 
     /// Makes progress on everything at once. Returns whether anything happened, and when timers are due.
-    fn survey(&mut self, caller: Caller) -> (bool, Option<u64>) {
+    fn survey(&mut self, caller: Caller, may_sleep: bool) -> (bool, Option<u64>) {
         let now = os::now();
         let expired = self.next_deadline().is_some_and(|deadline| deadline <= now);
         let deadline = self.service(now, caller);
         self.transports.poll_all();
-        (self.engine.domain.progress(&mut self.transports, BUDGET).worked || expired, deadline)
+        let worked = self.engine.domain.progress(&mut self.transports, BUDGET).worked;
+        let has_moved = self.with_groups(|groups, carrier| groups.advance(carrier, now, may_sleep));
+        (worked || has_moved || expired, deadline)
     }
 
     /// One turn of the progress thread's.
@@ -427,7 +457,7 @@ impl Domain {
         }
         self.transports.take_over();
         self.engine.domain.set_in_background(true);
-        let (worked, deadline) = self.survey(Caller::Thread);
+        let (worked, deadline) = self.survey(Caller::Thread, may_sleep);
         self.engine.domain.set_in_background(false);
         (self.polls_to_clock, self.next_service) = (0, 0);
         self.has_news |= worked;
@@ -441,7 +471,7 @@ impl Domain {
     /// Whether threads that sleep since the last successful [`try_wait`](Self::try_wait) may go on.
     pub(crate) fn is_armed(&self) -> bool {
         let deadline = self.next_deadline().into_iter().chain(self.reminder).min();
-        !self.has_work() && self.transports.is_armed(deadline)
+        !self.has_work() && self.groups.is_armed(self) && self.transports.is_armed(deadline)
     }
 
     /// Whether `deadline` has passed. If not, no sleep lasts beyond it, and the caller must ask
@@ -588,6 +618,9 @@ impl AsFd for Domain {
 
 impl Drop for Domain {
     fn drop(&mut self) {
-        self.close_all();
+        if !self.close_all() {
+            // A faulty peer may still write their scratch memory.
+            std::mem::forget(std::mem::take(&mut self.groups));
+        }
     }
 }

@@ -2,14 +2,16 @@
 //! libfabric provider, whose callers manage their own memory. The progress thread does not attend
 //! a raw domain.
 
+mod courtesy;
 mod domain;
+mod groups;
 mod home;
 mod storage;
 pub(crate) mod waiting;
 
-pub(crate) use domain::Outlook;
+pub use crate::groups::Ended;
+pub(crate) use domain::{BUDGET, Outlook};
 pub use domain::{Domain, Inside};
-pub(crate) use home::Home;
 pub use selvedge_core::{Action, Completion, Span, Work};
 pub use selvedge_linux::Backend;
 pub use selvedge_linux::os::now;
@@ -23,6 +25,8 @@ pub use crate::{
     transports::Transports,
     wait::{Pacer, Sleep, Turn},
 };
+#[doc(hidden)]
+pub use {courtesy::Courtesy, home::Home};
 
 /// A [`Domain`] that threads share.
 pub type Shared = crate::Shared<Domain>;

@@ -74,6 +74,9 @@ impl Domain {
     /// breaks its protocol can leave [`is_released`](Self::is_released) false.
     pub fn close_endpoint(&mut self, endpoint: EndpointId, report: bool) -> Result<(), ErrorKind> {
         self.name(endpoint)?;
+        if !self.is_inherited() {
+            self.with_groups(|groups, carrier| groups.close_endpoint(carrier, endpoint));
+        }
         let (linger, began) = (self.config().timeouts.linger, Instant::now());
         until(self, Some(linger), |this| this.is_flushed(endpoint).then_some(()));
         // A healthy peer still needs a moment, however long another has taken.

@@ -8,6 +8,7 @@ use selvedge_core::{Action, Span, Started, Work};
 use selvedge_linux::os::Poller;
 
 use super::completion::explain;
+use super::groups::Collectives;
 use super::request::Bytes;
 use super::{Buffer, Completion, Rejected, Request};
 use crate::{
@@ -26,6 +27,7 @@ pub struct Domain {
     pub(crate) raw: raw::Home,
     /// By region index.
     registered: Vec<Option<Buffer>>,
+    pub(super) collectives: Collectives,
     /// It has counters and no progress thread. [`counts`](Self::counts) cannot flush, and must not
     /// show a send that still waits for a flush.
     pub(super) flushes_sends: bool,
@@ -110,7 +112,8 @@ impl Domain {
         let _ = lent.try_reserve_exact(raw.limits().ops() as usize);
         let (limits, poller) = (*raw.limits(), raw.poller().clone());
         let (raw, registered) = (raw::Home::new(raw), Vec::new());
-        Ok(Self { lent, raw, registered, flushes_sends: false, limits, poller })
+        let collectives = Collectives::default();
+        Ok(Self { lent, raw, registered, collectives, flushes_sends: false, limits, poller })
     }
 
     /// Posts an operation on an endpoint. If it is accepted, it ends exactly once.

@@ -8,8 +8,9 @@ use std::time::Duration;
 use super::{Buffer, Completion, Domain, Inject, Rejected, Request};
 use crate::raw::sealed;
 use crate::{
-    Address, AddressTableId, Binding, CompletionQueueId, Config, Drive, EndpointId, OpId, Peek,
-    Peeked, PeerId, Progress, Report, Result, Route, Started, Statistics, raw,
+    Address, AddressTableId, Binding, CompletionQueueId, Config, Drive, EndpointId, Error,
+    ErrorKind, GroupId, Misuse, OpId, Peek, Peeked, PeerId, Progress, Report, Result, Route,
+    Started, Statistics, raw,
 };
 
 /// An endpoint with its own address table, completion queue and [`Domain`], which it dereferences
@@ -79,6 +80,17 @@ impl Endpoint {
     /// Adds a peer, at no cost: the connection is made on first use.
     pub fn add_peer(&mut self, address: &Address) -> Result<PeerId> {
         self.domain.add_peer(self.table, address)
+    }
+
+    /// As [`Domain::open_group`], with the members' addresses. Its rank is the place of its own.
+    pub fn open_group(&mut self, id: u32, members: &[Address]) -> Result<GroupId> {
+        let is_own =
+            |member: &Address| *member == self.address || self.name(self.id) == Ok(Some(*member));
+        let rank = members.iter().position(is_own).ok_or_else(|| {
+            Error::new(ErrorKind::Invalid(Misuse::Rank), "this endpoint is not among the members")
+        })?;
+        let peers: Result<Vec<_>> = members.iter().map(|member| self.add_peer(member)).collect();
+        self.domain.open_group(self.id, id, rank as u32, &peers?)
     }
 
     /// The transport that a peer got and why, once there has been work for it.

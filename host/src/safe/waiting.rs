@@ -53,7 +53,7 @@ impl Domain {
         Ok(ended.unwrap_or_else(|| Err(self.why_given_up()))?)
     }
 
-    fn why_given_up(&self) -> ErrorKind {
+    pub(super) fn why_given_up(&self) -> ErrorKind {
         self.raw.look().owned().err().unwrap_or(ErrorKind::TimedOut)
     }
 

@@ -5,7 +5,6 @@
 
 mod bell;
 mod condition;
-mod courtesy;
 pub mod set;
 mod source;
 
@@ -15,7 +14,6 @@ use std::time::Duration;
 
 pub use self::bell::Member;
 use self::bell::{Bell, Outlook};
-pub use self::courtesy::Courtesy;
 use self::set::WaitSet;
 pub use self::source::{Seen, Source};
 use crate::abi::*;

@@ -22,11 +22,13 @@ pub struct Courtesy {
     patience: AtomicU32,
 }
 
-impl Courtesy {
-    pub fn new() -> Self {
+impl Default for Courtesy {
+    fn default() -> Self {
         Self { empty_polls: 0.into(), patience: MOST.into() }
     }
+}
 
+impl Courtesy {
     /// Call it outside the engine.
     #[inline(always)]
     pub fn after_poll(&self, found: bool) {
@@ -59,7 +61,7 @@ mod tests {
 
     #[test]
     fn yields_are_frequent_only_while_others_take_short_turns() {
-        let courtesy = Courtesy::new();
+        let courtesy = Courtesy::default();
         for (nanoseconds, patience) in
             [(20_000, LEAST), (300, MOST), (20_000, LEAST), (3_000_000, MOST)]
         {

@@ -1,0 +1,204 @@
+//! Collectives in safe Rust: on borrowed slices while the call blocks, and on owned vectors while
+//! it does not.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use selvedge_core::Span;
+
+use super::Domain;
+use super::blocking::MustFinish;
+use crate::raw::Ended;
+use crate::{
+    Collective, Element, EndpointId, ErrorKind, Failure, GroupId, Object, PeerId, Result, bf16, f16,
+};
+
+/// A type that collectives carry: an integer of up to 64 bits, `f32`, `f64`, [`f16`](struct@f16)
+/// or [`bf16`].
+pub trait Number: sealed::Plain {}
+
+mod sealed {
+    /// Every pattern of bits is a value.
+    pub trait Plain: Copy + Send + 'static {
+        const ELEMENT: crate::Element;
+    }
+}
+
+macro_rules! numbers {
+    ($($type:ty: $element:ident),*) => {$(
+        impl Number for $type {}
+        impl sealed::Plain for $type {
+            const ELEMENT: Element = Element::$element;
+        }
+    )*};
+}
+
+numbers!(i8: I8, u8: U8, i16: I16, u16: U16, i32: I32, u32: U32, i64: I64, u64: U64);
+numbers!(f32: F32, f64: F64, f16: F16, bf16: Bf16);
+
+/// Stands for a collective that was posted, until its array is taken back.
+#[derive(Debug)]
+#[must_use = "the domain keeps the array until `wait_collective` takes it back"]
+pub struct Ticket<T>(u64, PhantomData<fn() -> T>);
+
+/// The context of the one collective that a blocking call waits for.
+const BLOCKING: u64 = 0;
+
+struct Posted {
+    array: Box<dyn Any + Send>,
+    status: Option<Result<()>>,
+}
+
+/// What a domain keeps for its collectives.
+#[derive(Default)]
+pub(super) struct Collectives {
+    posted: HashMap<u64, Posted>,
+}
+
+fn span_of<T>(array: *const [T]) -> Span {
+    // SAFETY: each caller keeps the array, unused, until its collective has ended.
+    unsafe { Span::new(array.cast_mut().cast(), array.len() * size_of::<T>()) }
+}
+
+impl Domain {
+    /// Opens a group in which an endpoint is member `rank`. It does not wait for the others.
+    ///
+    /// Every member gives the same `id`, and lists the members in the same order. The id must
+    /// differ from those of each member's open groups, and of its failed ones.
+    pub fn open_group(
+        &mut self,
+        endpoint: EndpointId,
+        id: u32,
+        rank: u32,
+        members: &[PeerId],
+    ) -> Result<GroupId> {
+        self.raw.enter().open_group(endpoint, id, rank, members)
+    }
+
+    /// Returns once every member has called it.
+    pub fn barrier(&mut self, group: GroupId) -> Result<()> {
+        self.collective::<u8>(group, Collective::Barrier, &mut [])
+    }
+
+    /// Takes part in a collective, in place. This member's own block of `array` is its input to an
+    /// allgather, and its result of a reduce-scatter.
+    #[inline]
+    pub fn collective<T: Number>(
+        &mut self,
+        group: GroupId,
+        what: Collective,
+        array: &mut [T],
+    ) -> Result<()> {
+        self.take_part(group, (what, T::ELEMENT), (None, span_of(&raw mut *array)))
+    }
+
+    /// Takes part in a collective, and leaves `input` as it is.
+    #[inline]
+    pub fn collective_into<T: Number>(
+        &mut self,
+        group: GroupId,
+        what: Collective,
+        input: &[T],
+        output: &mut [T],
+    ) -> Result<()> {
+        self.take_part(group, (what, T::ELEMENT), (Some(span_of(input)), span_of(&raw mut *output)))
+    }
+
+    fn take_part(
+        &mut self,
+        group: GroupId,
+        what: (Collective, Element),
+        spans: (Option<Span>, Span),
+    ) -> Result<()> {
+        let guard = MustFinish;
+        let started = self.raw.enter().start_collective(group, what, spans, BLOCKING);
+        let status = match started {
+            Ok(false) => {
+                let status = self.wait_until(None, Self::read_collectives);
+                status.unwrap_or_else(|| Err(self.why_given_up().into()))
+            }
+            started => started.map(drop).map_err(Into::into),
+        };
+        std::mem::forget(guard);
+        status
+    }
+
+    /// Notes how posted collectives have ended, and returns the status of a blocking one.
+    fn read_collectives(&mut self) -> Option<Result<()>> {
+        let mut raw = self.raw.enter();
+        while let Some(ended @ Ended { context, .. }) = raw.next_collective() {
+            let status = Some(raw.explain_collective(&ended));
+            match self.collectives.posted.get_mut(&context) {
+                Some(posted) => posted.status = status,
+                None => return status,
+            }
+        }
+        None
+    }
+
+    /// Starts a collective in place, as [`collective`](Self::collective) would, and returns at once.
+    /// It goes on while the program computes. A group's collectives run in the order of their calls.
+    pub fn post_collective<T: Number>(
+        &mut self,
+        group: GroupId,
+        what: Collective,
+        mut array: Vec<T>,
+    ) -> Result<Ticket<T>, (crate::Error, Vec<T>)> {
+        // Across domains, so that no ticket fits another's.
+        static NEXT: AtomicU64 = AtomicU64::new(BLOCKING + 1);
+        let number = NEXT.fetch_add(1, Ordering::Relaxed);
+        let span = span_of(std::ptr::slice_from_raw_parts(array.as_mut_ptr(), array.len()));
+        let guard = MustFinish;
+        let started =
+            self.raw.enter().start_collective(group, (what, T::ELEMENT), (None, span), number);
+        std::mem::forget(guard);
+        match started {
+            Ok(has_ended) => {
+                let (array, status) = (Box::new(array), has_ended.then_some(Ok(())));
+                self.collectives.posted.insert(number, Posted { array, status });
+                Ok(Ticket(number, PhantomData))
+            }
+            Err(error) => Err((error.into(), array)),
+        }
+    }
+
+    /// Waits for a collective that was posted, and gives its array back with how it has ended. At
+    /// the `timeout` it gives nothing, and the collective goes on.
+    pub fn wait_collective<T: Number>(
+        &mut self,
+        ticket: &Ticket<T>,
+        timeout: Option<Duration>,
+    ) -> Option<(Result<()>, Vec<T>)> {
+        self.wait_until(timeout, |this| {
+            this.read_collectives();
+            let posted = &mut this.collectives.posted;
+            posted.get(&ticket.0).is_none_or(|it| it.status.is_some()).then_some(())?;
+            let taken = posted
+                .remove(&ticket.0)
+                .and_then(|it| Some((it.status?, *it.array.downcast().ok()?)));
+            Some(
+                taken
+                    .unwrap_or((Err(ErrorKind::StaleHandle(Object::Operation).into()), Vec::new())),
+            )
+        })
+    }
+
+    /// Why a group has failed, if this member has seen it fail.
+    pub fn group_failure(&self, group: GroupId) -> Option<Failure> {
+        self.raw.look().group_failure(group)
+    }
+
+    /// Gives a group up: its collective that is under way, or else the next, fails on every member
+    /// in this one's name, and so do all later ones.
+    pub fn cancel_group(&mut self, group: GroupId) -> Result<()> {
+        self.raw.enter().cancel_group(group)
+    }
+
+    /// Frees a group, and cancels it if it has a collective under way. It does not wait for the others.
+    pub fn close_group(&mut self, group: GroupId) -> Result<()> {
+        self.raw.enter().close_group(group)
+    }
+}
