@@ -15,7 +15,12 @@ void start_ranks(void) {
     if (ranks < 2 || ranks > MAX_RANKS) quit(EXIT_FAILURE, "needs 2 to %d ranks", MAX_RANKS);
 }
 
-void finish_ranks(void) { MPI_Finalize(); }
+static MPI_Win window = MPI_WIN_NULL;
+
+void finish_ranks(void) {
+    if (window != MPI_WIN_NULL) MPI_Win_unlock_all(window), MPI_Win_free(&window);
+    MPI_Finalize();
+}
 
 const char *fabric_version(void) {
     static char text[MPI_MAX_LIBRARY_VERSION_STRING];
@@ -42,8 +47,28 @@ void post_receive(int peer, void *bytes, size_t size, uint64_t tag) {
 void wait_all(void) {
     /* GCC takes MPICH's MPI_STATUSES_IGNORE for an array of no elements. */
     static MPI_Status *volatile no_statuses = MPI_STATUSES_IGNORE;
-    MPI_Waitall(posted, requests, no_statuses);
+    if (posted) MPI_Waitall(posted, requests, no_statuses);
+    else wait_writes();
     posted = 0;
+}
+
+/* The program's own memory, as most programs have it. */
+char *share_region(size_t size) {
+    char *region = aligned_alloc(4096, (size + 4095) & -4096ul);
+    if (!region) quit(EXIT_FAILURE, "no memory for the window");
+    MPI_Win_create(region, size, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    MPI_Win_lock_all(0, window);
+    return region;
+}
+
+void post_write(const void *bytes, size_t size) { MPI_Put(bytes, size, MPI_BYTE, 1, 0, size, MPI_BYTE, window); }
+
+void wait_writes(void) {
+    if (window != MPI_WIN_NULL) MPI_Win_flush(1, window);
+}
+
+void post_fetch_add(const uint64_t *addend, uint64_t *previous) {
+    MPI_Fetch_and_op(addend, previous, MPI_UINT64_T, 1, 0, MPI_SUM, window);
 }
 
 /* A block of --size bytes for each rank, in each direction. */

@@ -11,10 +11,13 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::packages::build_release;
+use crate::stages::openmpi;
 use crate::support::{
     BUILD_LIMIT, CondaEnv, MPICH, PAGE_PEERS, PEERS, Run, Tools, Unavailable, root, seconds,
     target_dir,
 };
+
+const OPEN_MPI_LAUNCH: &str = "--allow-run-as-root --oversubscribe --bind-to none -n 2";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Program {
@@ -25,6 +28,9 @@ pub enum Program {
     Ucx,
     Perftest,
     OpenMpi,
+    DebianOpenMpi,
+    /// The same, under `selvedge run`.
+    Components,
     Mpich,
     Socket,
     Memory,
@@ -65,7 +71,16 @@ impl Program {
             }
             Self::OpenMpi => {
                 let prefix = install(tools, &PEERS, &["libopenmpi-dev", "openmpi-bin"])?;
-                mpi("openmpi", prefix, "--allow-run-as-root --oversubscribe --bind-to none -n 2")
+                mpi("openmpi", prefix, OPEN_MPI_LAUNCH)
+            }
+            Self::DebianOpenMpi => {
+                tools.debian(&["libopenmpi-dev", "openmpi-bin"], "measure MPI")?;
+                mpi("openmpi-debian", None, OPEN_MPI_LAUNCH)
+            }
+            Self::Components => {
+                let (job, built) = (Self::DebianOpenMpi.build(tools)?, build_release()?);
+                openmpi::for_debian(tools, &built)?;
+                Ok([vec![built.join("selvedge").into(), "run".into()], job].concat())
             }
             Self::Mpich => mpi(
                 "mpich",

@@ -249,16 +249,17 @@ fn provider() -> Vec<Row> {
 }
 
 fn mpi() -> Vec<Row> {
-    let row =
-        |group, [ours, others @ ..]: [Stack; 3], work| Row::new(group, ours, work).rivals(&others);
+    let row = |work| {
+        Row::new("openmpi", COMPONENTS, work).rivals(&OPEN_MPI).rivals_if_long(&[OPEN_MPI_NO_CMA])
+    };
     let pairs = [PING, work("rate", 8), work("rate", MIB)];
-    let mut rows = Vec::new();
-    rows.extend(pairs.map(|work| row("openmpi", OPEN_MPI, work)));
+    let mut rows = Vec::from(pairs.map(|work| row(work).beside(&[OPEN_MPI_ON_PROVIDER])));
     for test in ["allreduce", "alltoall", "halo"] {
-        let sizes = [8, 64 * KIB];
-        rows.extend(sizes.map(|size| row("openmpi", OPEN_MPI, work(test, size))));
+        rows.extend([8, 64 * KIB].map(|size| row(work(test, size))));
     }
-    rows.extend(pairs.map(|work| row("mpich", MPICH, work)));
+    rows.extend([work("allreduce", 4 * MIB), work("write", 8), work("atomic", 8)].map(row));
+    let [ours, others @ ..] = MPICH;
+    rows.extend(pairs.map(|work| Row::new("mpich", ours, work).rivals(&others)));
     rows
 }
 

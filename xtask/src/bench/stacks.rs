@@ -104,39 +104,48 @@ pub const MEMCPY: Stack = CACHE_LINE.variant("memcpy", "");
 pub const BARE_TCP: Stack = Stack::new("bare socket", Program::Socket, "--provider tcp", &[]);
 pub const BARE_UDP: Stack = BARE_TCP.variant("bare socket", "--provider udp");
 
-/// Open MPI on Selvedge, then on its other stacks.
+/// Debian's Open MPI, which alone has the headers that the components need, under `selvedge run`.
+pub const COMPONENTS: Stack = Stack::new("Open MPI on Selvedge", Program::Components, "", &[]);
+pub const OPEN_MPI_ON_PROVIDER: Stack = Stack::new(
+    "Open MPI on the provider",
+    Program::OpenMpi,
+    "",
+    &[
+        ("OMPI_MCA_pml", "cm"),
+        ("OMPI_MCA_mtl", "ofi"),
+        ("OMPI_MCA_mtl_ofi_provider_include", "selvedge"),
+        ("OMPI_MCA_btl", "self"),
+        ("FI_PROVIDER", "selvedge"),
+    ],
+);
+const OWN_STACK: Env =
+    &[("OMPI_MCA_pml", "ob1"), ("OMPI_MCA_btl", "self,vader"), ("OMPI_MCA_osc", "^ucx")];
+macro_rules! open_mpi_on_ucx {
+    ($label:literal, $transports:literal) => {
+        Stack::new(
+            $label,
+            Program::OpenMpi,
+            "",
+            &[
+                ("OMPI_MCA_pml", "ucx"),
+                ("OMPI_MCA_osc", "ucx"),
+                ("OMPI_MCA_btl", "self"),
+                ("OMPI_MCA_pml_ucx_tls", "any"),
+                ("OMPI_MCA_pml_ucx_devices", "any"),
+                ("UCX_TLS", $transports),
+                QUICK_START,
+            ],
+        )
+    };
+}
+/// Open MPI's other stacks.
 pub const OPEN_MPI: [Stack; 3] = [
-    Stack::new(
-        "Open MPI on Selvedge",
-        Program::OpenMpi,
-        "",
-        &[
-            ("OMPI_MCA_pml", "cm"),
-            ("OMPI_MCA_mtl", "ofi"),
-            ("OMPI_MCA_mtl_ofi_provider_include", "selvedge"),
-            ("OMPI_MCA_btl", "self"),
-            ("FI_PROVIDER", "selvedge"),
-        ],
-    ),
-    Stack::new(
-        "Open MPI's own",
-        Program::OpenMpi,
-        "",
-        &[("OMPI_MCA_pml", "ob1"), ("OMPI_MCA_btl", "self,vader")],
-    ),
-    Stack::new(
-        "Open MPI on UCX",
-        Program::OpenMpi,
-        "",
-        &[
-            ("OMPI_MCA_pml", "ucx"),
-            ("OMPI_MCA_btl", "self"),
-            ("OMPI_MCA_pml_ucx_tls", "any"),
-            ("OMPI_MCA_pml_ucx_devices", "any"),
-            ("UCX_TLS", "sm,self"),
-        ],
-    ),
+    Stack::new("Open MPI's own", Program::OpenMpi, "", OWN_STACK),
+    Stack::new("Debian's Open MPI's own", Program::DebianOpenMpi, "", OWN_STACK),
+    open_mpi_on_ucx!("Open MPI on UCX", "sm,self"),
 ];
+/// As [`FI_SHM_NO_CMA`].
+pub const OPEN_MPI_NO_CMA: Stack = open_mpi_on_ucx!("Open MPI on UCX, no CMA", "posix,self");
 
 /// MPICH on Selvedge, then on its other stacks. `NOLOCAL` turns its own shared memory off.
 pub const MPICH: [Stack; 3] = [

@@ -2,17 +2,21 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::{Context, Result};
 
 use crate::packages;
-use crate::support::{Tools, target_dir};
+use crate::support::{Tools, Unavailable, target_dir};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The folder for the packages [default: target/dist]
     #[arg(long, value_name = "FOLDER")]
     output: Option<PathBuf>,
+    /// The compiler wrapper of an Open MPI to pack components for [default: mpicc, if it fits]
+    #[arg(long, value_name = "PROGRAM")]
+    mpicc: Vec<PathBuf>,
     /// Install Debian's packaging tools if they are missing
     #[arg(long)]
     install: bool,
@@ -22,7 +26,21 @@ pub fn run(args: &Args) -> Result<()> {
     let output = args.output.clone().unwrap_or_else(|| target_dir().join("dist"));
     fs::create_dir_all(&output).with_context(|| format!("cannot create {}", output.display()))?;
     let built = packages::build_release()?;
-    println!("{}", packages::tarball(&built, &output)?.display());
-    println!("{}", packages::deb(&Tools::new(args.install), &built, &output)?.display());
+    let build =
+        |mpicc: &PathBuf| packages::components(mpicc, &|it| Command::new(it), &built, &built);
+    let mut components: Vec<_> = args.mpicc.iter().map(build).collect::<Result<_>>()?;
+    if components.is_empty() {
+        match build(&"mpicc".into()) {
+            Err(error) if error.is::<Unavailable>() => {
+                eprintln!("no Open MPI components: it {error}")
+            }
+            folder => components.push(folder?),
+        }
+    }
+    println!("{}", packages::tarball(&built, &components, &output)?.display());
+    println!(
+        "{}",
+        packages::deb(&Tools::new(args.install), &built, &components, &output)?.display()
+    );
     Ok(())
 }

@@ -5,6 +5,7 @@ mod dist;
 mod firmware;
 mod fuzz;
 mod hil;
+mod openmpi;
 mod sanitize;
 mod sim;
 mod soak;
@@ -32,6 +33,8 @@ pub enum Task {
     Soak(soak::Args),
     /// Install the peers, and measure Selvedge beside them
     Bench(bench::Args),
+    /// Build the components for an installed Open MPI
+    Openmpi(openmpi::Args),
     /// Build a Debian package and a tarball
     Dist(dist::Args),
 }
@@ -48,6 +51,7 @@ impl Task {
             Task::Soak(args) => soak::run(&args),
             Task::Test(args) => test::run(&args),
             Task::Bench(args) => bench::run(&args),
+            Task::Openmpi(args) => openmpi::run(&args),
             Task::Dist(args) => dist::run(&args),
         }
     }

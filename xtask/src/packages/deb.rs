@@ -11,7 +11,7 @@ use super::{PROVIDER, VERSION};
 use crate::support::{BUILD_LIMIT, Run, Tools};
 
 /// Puts the provider where Debian's libfabric looks for it.
-pub fn deb(tools: &Tools, built: &Path, output: &Path) -> Result<PathBuf> {
+pub fn deb(tools: &Tools, built: &Path, components: &[PathBuf], output: &Path) -> Result<PathBuf> {
     tools.debian(&["dpkg-dev"], "build the .deb")?;
     let ask = |variable| -> Result<String> {
         let answer =
@@ -22,7 +22,11 @@ pub fn deb(tools: &Tools, built: &Path, output: &Path) -> Result<PathBuf> {
     let staging = tempfile::tempdir()?;
     let tree = staging.path().join("debian/selvedge");
     let lib = format!("lib/{}", ask("DEB_HOST_MULTIARCH")?);
-    lay_out(built, &tree.join("usr"), &Layout { lib: &lib, zsh: "vendor-completions" })?;
+    lay_out(
+        built,
+        &tree.join("usr"),
+        &Layout { lib: &lib, zsh: "vendor-completions", components },
+    )?;
     let copyright = format!(
         "Selvedge is under {}, at your choice.\nThe texts are in LICENSE-MIT and LICENSE-APACHE, beside this file.\n",
         env!("CARGO_PKG_LICENSE")
@@ -37,6 +41,7 @@ pub fn deb(tools: &Tools, built: &Path, output: &Path) -> Result<PathBuf> {
         .arg("-O")
         .arg(tree.join("usr/bin/selvedge"))
         .arg(tree.join(format!("usr/{lib}/libfabric/{PROVIDER}")))
+        .arg(tree.join(format!("usr/{lib}/libselvedge.so.0")))
         .read(BUILD_LIMIT)?;
     let needs =
         needs.trim().strip_prefix("shlibs:Depends=").context("dpkg-shlibdeps gave no list")?;
@@ -45,11 +50,12 @@ pub fn deb(tools: &Tools, built: &Path, output: &Path) -> Result<PathBuf> {
     let control = format!(
         "Package: selvedge\nVersion: {VERSION}\nArchitecture: {architecture}\n\
          Maintainer: The Selvedge contributors\nSection: net\nPriority: optional\n\
-         Installed-Size: {kibibytes}\nDepends: {needs}\nSuggests: libfabric1, libibverbs1\n\
+         Installed-Size: {kibibytes}\nDepends: {needs}\nSuggests: libfabric1, libibverbs1, openmpi-bin\n\
          Description: messaging fabric for shared memory, sockets and RDMA\n \
-         The selvedge command, and a libfabric provider that runs unmodified MPI programs.\n"
+         The selvedge command, the C library, and what runs unmodified MPI programs on it.\n"
     );
     write(&tree.join("DEBIAN/control"), control.as_bytes())?;
+    write(&tree.join("DEBIAN/triggers"), b"activate-noawait ldconfig\n")?;
     open_to_all(&tree)?;
 
     let file = output.join(format!("selvedge_{VERSION}_{architecture}.deb"));

@@ -1,15 +1,15 @@
 //! The files that both packages hold, and where they go.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::PROVIDER;
+use super::{ARCHIVE, PROVIDER, SHARED_LIBRARY, SYSTEM_LIBRARIES, VERSION};
 use crate::support::{BUILD_LIMIT, Run, root};
 
 #[allow(dead_code, reason = "only the description of the arguments is wanted here")]
@@ -24,6 +24,8 @@ pub struct Layout<'a> {
     pub lib: &'a str,
     /// The completions' folder, below `share/zsh`.
     pub zsh: &'a str,
+    /// Folders of Open MPI components.
+    pub components: &'a [PathBuf],
 }
 
 /// Fills `prefix` with what is in the folder `built`, and all that goes with it.
@@ -32,8 +34,16 @@ pub fn lay_out(built: &Path, prefix: &Path, layout: &Layout) -> Result<()> {
     let provider = prefix.join(layout.lib).join("libfabric").join(PROVIDER);
     copy(&built.join("selvedge"), &command)?;
     copy(&built.join(PROVIDER), &provider)?;
+    let lib = prefix.join(layout.lib);
+    let mut binaries = vec![command.clone(), provider];
+    binaries.extend(c_library(built, prefix, layout.lib)?);
+    for folder in layout.components {
+        let to = lib.join("selvedge").join(folder.file_name().context("a folder has a name")?);
+        copy(folder, &to)?;
+        binaries.push(to.join("mca_pml_selvedge.so"));
+    }
     // Symbols stay, for backtraces.
-    Command::new("strip").arg("--strip-debug").args([&command, &provider]).run(BUILD_LIMIT)?;
+    Command::new("strip").arg("--strip-debug").args(binaries).run(BUILD_LIMIT)?;
     fs::set_permissions(command, Permissions::from_mode(0o755))?;
 
     let share = prefix.join("share");
@@ -59,13 +69,35 @@ pub fn lay_out(built: &Path, prefix: &Path, layout: &Layout) -> Result<()> {
     open_to_all(prefix)
 }
 
+/// Lays out the header, the libraries and their description, and returns the libraries.
+fn c_library(built: &Path, prefix: &Path, folder: &str) -> Result<[PathBuf; 2]> {
+    let lib = prefix.join(folder);
+    let files = [lib.join("libselvedge.so.0"), lib.join("libselvedge.a")];
+    copy(&built.join(SHARED_LIBRARY), &files[0])?;
+    copy(&built.join(ARCHIVE), &files[1])?;
+    symlink("libselvedge.so.0", lib.join("libselvedge.so"))?;
+    copy(&root().join("c/include"), &prefix.join("include"))?;
+    // By its own place, so that the tarball works wherever it is unpacked.
+    let up = "/..".repeat(folder.split('/').count());
+    let description = format!(
+        "libdir=${{pcfiledir}}/..\nincludedir=${{libdir}}{up}/include\n\nName: selvedge\n\
+         Description: A messaging fabric for shared memory, sockets and RDMA\nVersion: {VERSION}\n\
+         Cflags: -I${{includedir}}\nLibs: -L${{libdir}} -lselvedge\nLibs.private: {SYSTEM_LIBRARIES}\n"
+    );
+    write(&lib.join("pkgconfig/selvedge.pc"), description.as_bytes())?;
+    Ok(files)
+}
+
 /// Whatever the builder's umask was.
 pub fn open_to_all(tree: &Path) -> Result<()> {
     Command::new("chmod").args(["-R", "u=rwX,go=rX"]).arg(tree).run(BUILD_LIMIT)
 }
 
 fn copy(from: &Path, to: &Path) -> Result<()> {
-    if !from.is_dir() {
+    if let Ok(target) = fs::read_link(from) {
+        to.parent().map(fs::create_dir_all).transpose()?;
+        return Ok(symlink(target, to)?);
+    } else if !from.is_dir() {
         return write(
             to,
             &fs::read(from).with_context(|| format!("cannot read {}", from.display()))?,

@@ -4,6 +4,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use super::c_library;
+use crate::packages::PACKAGES;
 use crate::support::{BUILD_LIMIT, Run, Tools, Unavailable, cargo, seconds, target_dir};
 
 /// A pattern of `tests/instructions`, the side that is counted, and the most that it may take for
@@ -21,6 +23,9 @@ const BUDGETS: [(&str, &str, u64); 10] = [
     ("atomic", "receiving", 880),
 ];
 
+/// The most that a message through the C library may take beyond one through Rust.
+const C_EXTRA: u64 = 15;
+
 /// The ways in which a peer's work ends. Each is counted with this many peers and ten times as many.
 const ENDINGS: [&str; 5] = ["loss", "removal", "forgetting", "cancellation", "withdrawal"];
 const PEERS: u32 = 500;
@@ -30,10 +35,19 @@ pub fn run(tools: &Tools) -> Result<()> {
         return Err(Unavailable("the instruction budgets are for x86-64".into()).into());
     }
     tools.debian(&["valgrind"], "count instructions")?;
-    // The same packages as other release builds, so that none is built twice.
-    cargo("build --release -p selvedge -p selvedge-provider -p selvedge-instructions")
+    cargo(&format!("build --release {PACKAGES} --package selvedge-instructions"))
         .run(BUILD_LIMIT)?;
     let mut over = Vec::new();
+    let release = target_dir().join("release");
+    c_library::compile("instructions.c", &release, &release.join("selvedge-c"))?;
+    for side in ["sending", "receiving"] {
+        let [rust, c] =
+            ["instructions", "c"].map(|it| count(it, &format!("{side}_*"), &["stream"]));
+        let (rust, c) = (rust?, c?);
+        println!("stream, {side}: {c} instructions a message from C, and {rust} from Rust");
+        ensure!(c > rust / 2, "C, {side}: too few; is the right code counted?");
+        over.extend((c > rust + C_EXTRA).then(|| format!("C, {side}")));
+    }
     for (pattern, side, budget) in BUDGETS {
         let count = count("instructions", &format!("{side}_*"), &[pattern])?;
         println!("{pattern}, {side}: {count} instructions a message, of {budget} allowed");
@@ -58,7 +72,7 @@ fn count(program: &str, functions: &str, arguments: &[&str]) -> Result<u64> {
     let profile = target_dir().join("callgrind.out");
     let messages = Command::new("valgrind")
         .args(["--tool=callgrind", "--quiet", "--compress-strings=no"])
-        .arg(format!("--toggle-collect=selvedge_{program}::{functions}"))
+        .arg(format!("--toggle-collect=selvedge_{program}*{functions}"))
         .arg(format!("--callgrind-out-file={}", profile.display()))
         .arg(target_dir().join(format!("release/selvedge-{program}")))
         .args(arguments)

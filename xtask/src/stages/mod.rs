@@ -2,10 +2,12 @@
 
 mod aarch64;
 mod bare_metal;
+mod c_library;
 pub mod faults;
 pub mod firmware;
 mod instructions;
 mod networks;
+pub(crate) mod openmpi;
 mod packages;
 mod provider;
 mod released;
@@ -41,6 +43,8 @@ pub const STAGES: &[Stage] = &[
     Stage { name: "networks", about: "TCP and UDP survive bad networks", run: networks::run },
     Stage { name: "libfabric", about: "the provider works", run: provider::libfabric::run },
     Stage { name: "mpi", about: "Open MPI and MPICH run on the provider", run: provider::mpi::run },
+    Stage { name: "c", about: "the C library works", run: c_library::run },
+    Stage { name: "openmpi", about: "programs run on the Open MPI components", run: openmpi::run },
     Stage { name: "packages", about: "the packages work, unpacked", run: packages::run },
     Stage { name: "instructions", about: "the fast paths stay short", run: instructions::run },
     Stage { name: "bare-metal", about: "the core builds with no OS", run: bare_metal::run },

@@ -4,7 +4,9 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::support::{BUILD_LIMIT, Run, Tools, Unavailable, cargo, require_namespaces, run_tests, seconds};
+use crate::support::{
+    BUILD_LIMIT, Run, Tools, Unavailable, cargo, require_namespaces, run_tests, seconds,
+};
 
 pub fn run(tools: &Tools) -> Result<()> {
     require_namespaces("make the network namespaces that stand in for hosts")?;

@@ -9,7 +9,7 @@ use super::units;
 /// The largest `--size`, which keeps a mistyped one from filling memory.
 pub const MAX_SIZE: usize = 1 << 30;
 
-/// Measure, inspect and diagnose the Selvedge messaging fabric
+/// Run jobs on, measure, inspect and diagnose the Selvedge messaging fabric
 #[derive(Parser)]
 #[command(name = "selvedge", version)]
 pub enum Cli {
@@ -24,6 +24,18 @@ pub enum Cli {
     Keygen(Keygen),
     /// Connect to an endpoint step by step, and name the step that fails
     Ping(Ping),
+    /// Run an MPI or OpenSHMEM job on Selvedge, as in `selvedge run -- mpirun -n 8 ./program`
+    ///
+    /// It finds out which library the job uses, sets the environment for it, and becomes the
+    /// command. If the job cannot use Selvedge, it says why and does not start it.
+    Run(Run),
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// The job's own command line, which may start with mpirun, mpiexec, oshrun or srun
+    #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
+    pub command: Vec<std::ffi::OsString>,
 }
 
 #[derive(Args)]

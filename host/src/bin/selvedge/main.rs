@@ -5,6 +5,7 @@ mod cli;
 mod info;
 mod keygen;
 mod ping;
+mod run;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -22,6 +23,7 @@ fn main() -> ExitCode {
         Cli::Info(args) => info::run(&args),
         Cli::Keygen(args) => keygen::run(&args),
         Cli::Ping(args) => ping::run(&args),
+        Cli::Run(args) => run::run(&args),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     // Whoever closed our output, as `head` does, wants no complaint.

@@ -10,15 +10,18 @@ use anyhow::{Context, Result};
 use crate::packages;
 use crate::stages::provider::libfabric::ping_pong;
 use crate::stages::provider::{expect, on_selvedge};
+use crate::stages::{c_library, openmpi};
 use crate::support::{Run, Tools, seconds};
 
 const LIMIT: Duration = seconds(300);
 
 pub fn check(tools: &Tools) -> Result<()> {
-    tools.debian(&["dpkg-dev", "libfabric-bin"], "build the packages and load their provider")?;
+    tools.debian(&["dpkg-dev", "libfabric-bin", "pkgconf"], "build the packages and use them")?;
     let (built, scratch) = (packages::build_release()?, tempfile::tempdir()?);
+    let components = [openmpi::for_debian(tools, &built)?];
 
-    let (deb, tree) = (packages::deb(tools, &built, scratch.path())?, scratch.path().join("deb"));
+    let (deb, tree) =
+        (packages::deb(tools, &built, &components, scratch.path())?, scratch.path().join("deb"));
     Command::new("dpkg-deb").arg("--extract").args([&deb, &tree]).run(LIMIT)?;
     let depends = Command::new("dpkg-deb").arg("--field").arg(&deb).arg("Depends").read(LIMIT)?;
     expect(&depends, "libc6")?;
@@ -28,7 +31,8 @@ pub fn check(tools: &Tools) -> Result<()> {
         "vendor-completions",
     )?;
 
-    let (tarball, tree) = (packages::tarball(&built, scratch.path())?, scratch.path().join("tar"));
+    let (tarball, tree) =
+        (packages::tarball(&built, &components, scratch.path())?, scratch.path().join("tar"));
     fs::create_dir(&tree)?;
     let mut tar = Command::new("tar");
     tar.args(["--extract", "--strip-components=1", "--file"]).arg(tarball);
@@ -55,6 +59,8 @@ fn put_to_work(prefix: &Path, providers: &Path, zsh: &str) -> Result<()> {
         command
     };
     ping_pong(side, "shm")?;
+    c_library::run_manual(providers.parent().context("it is in the libraries' folder")?)?;
+    openmpi::run_manual(prefix)?;
 
     let share = prefix.join("share");
     for (page, word) in [("selvedge", "ping"), ("selvedge-bench", "shareable")] {

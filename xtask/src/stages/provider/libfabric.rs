@@ -49,7 +49,7 @@ pub fn run(tools: &Tools) -> Result<()> {
             print!("{transports}: {passed}");
         }
     }
-    if let Some(tenant) = tools.optional(Tenant::new(tools))? {
+    if let Some(tenant) = tools.optional(Tenant::with_provider(tools))? {
         let client = tenant.take(&client)?;
         for transports in ["shm,tcp", "tcp"] {
             let passed = tenant.command(&client, transports, None).read(LIMIT)?;

@@ -2,7 +2,7 @@
 
 pub mod libfabric;
 pub mod mpi;
-mod tenant;
+pub mod tenant;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -16,7 +16,9 @@ const OPEN_MPI_FLAGS: &str = "--allow-run-as-root --oversubscribe --bind-to none
 const MPICH_FLAGS: &str = "-launcher fork -hosts 127.0.0.1 -iface lo \
     -genv MPIR_CVAR_CH4_NETMOD ofi -genv MPIR_CVAR_NOLOCAL 1 -genv MPIR_CVAR_ENABLE_HEAVY_YIELD 1";
 
-/// What `two_hosts.sh` can make.
+/// The launcher's options for two ranks on each host of `two_hosts.sh`.
+pub const TWO_HOSTS: &str = "--host 10.0.1.1:2,10.0.1.2:2 -n 4";
+/// What that script can make.
 const LAYOUTS: [&str; 2] = ["only-br-ex", "same-private-address"];
 
 /// An MPI library as it is installed.
@@ -54,7 +56,7 @@ pub fn run(tools: &Tools) -> Result<()> {
     let open_mpi = tools.optional(tools.conda(&PEERS))?.map(Library::conda);
     let mpich = tools.optional(tools.conda(&MPICH))?.map(Library::conda);
     build()?;
-    let tenant = Tenant::new(tools)?;
+    let tenant = Tenant::with_provider(tools)?;
 
     let job = Job::new("openmpi-debian", &debian, OPEN_MPI_FLAGS, &tenant)?;
     job.passes(User::Root, "tcp", 2, "threads")?;
@@ -163,7 +165,8 @@ impl<'a> Job<'a> {
         command.env_remove("FI_SELVEDGE_IFACE").env("FI_LOG_LEVEL", "info");
         command.current_dir(root().join("xtask/src/stages/provider"));
         command.args(["--net", "--uts", "sh", "two_hosts.sh", layout]).arg(&self.library.launcher);
-        command.args(self.flags.split_whitespace()).arg(&self.program).arg("single");
+        command.args(TWO_HOSTS.split(' ')).args(self.flags.split_whitespace());
+        command.arg(&self.program).arg("single");
         let mut job = command.start_captured()?;
         let (status, log) = (job.wait(LIMIT)?, job.stderr());
         let log = Vec::from_iter(log.lines().filter(|line| !line.starts_with("libfabric:")));

@@ -31,7 +31,7 @@ const PREPARE: &str = r#"set -e
     shift 2
     exec "$@""#;
 
-/// A home for that user, with the provider in it.
+/// A home for that user.
 pub struct Tenant {
     home: TempDir,
 }
@@ -42,9 +42,18 @@ impl Tenant {
         tools.debian(&["iproute2", "mount", "util-linux"], "run as another user, under limits")?;
         let home = tempfile::Builder::new().prefix("selvedge").tempdir_in("/tmp")?;
         fs::set_permissions(home.path(), Permissions::from_mode(0o1777))?;
-        let this = Self { home };
+        Ok(Self { home })
+    }
+
+    /// With the provider that was last built in its home.
+    pub fn with_provider(tools: &Tools) -> Result<Self> {
+        let this = Self::new(tools)?;
         this.take(&folder().join(PROVIDER))?;
         Ok(this)
+    }
+
+    pub fn home(&self) -> &Path {
+        self.home.path()
     }
 
     /// Copies a program to where the user can run it, since the checkout may be closed to others.

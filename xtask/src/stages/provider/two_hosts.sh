@@ -1,13 +1,13 @@
 #!/bin/sh
-# two_hosts.sh LAYOUT MPIEXEC ARGUMENT...: an Open MPI job on two hosts, which are network
-# namespaces. Start it in network and UTS namespaces of its own. With `--agent` it stands for ssh.
+# two_hosts.sh LAYOUT COMMAND...: runs an Open MPI job on the hosts 10.0.1.1 and 10.0.1.2, which are
+# network namespaces. Start it in network and UTS namespaces of its own. With `--agent` it stands for ssh.
 set -eu
 if [ "$1" = --agent ]; then
     shift 2
     exec nsenter --target "$FAR_HOST" --net --uts sh -c "$*"
 fi
-layout=$1 launcher=$2
-shift 2
+layout=$1
+shift
 
 unshare --net --uts sleep 600 > /dev/null 2>&1 &
 export FAR_HOST=$!
@@ -45,4 +45,5 @@ for _ in $(seq 500); do
     sleep 0.01
 done
 
-"$launcher" --prtemca plm_ssh_agent "sh $0 --agent" --host 10.0.1.1:2,10.0.1.2:2 -n 4 "$@"
+agent="sh $(realpath "$0") --agent"
+PRTE_MCA_plm_ssh_agent=$agent OMPI_MCA_plm_rsh_agent=$agent "$@"

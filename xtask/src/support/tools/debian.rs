@@ -1,11 +1,14 @@
 //! Debian's packages, which only root can install.
 
+use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
 
+use super::conda::lock_cache;
 use super::{Tools, Unavailable, require_root};
-use crate::support::{BUILD_LIMIT, Run, find_program, seconds};
+use crate::support::{BUILD_LIMIT, Run, cache_dir, find_program, seconds};
 
 impl Tools {
     /// Makes sure of Debian packages. `purpose` completes "needs these to".
@@ -25,6 +28,31 @@ impl Tools {
         self.may_install(&format!("Debian's {list} to {purpose}"))?;
         self.apt_update()?;
         apt_get().args(["install", "--no-install-recommends"]).args(missing).run(BUILD_LIMIT)
+    }
+
+    /// Makes sure of a system of another Debian release in the cache, and returns its root.
+    pub fn debian_root(&self, release: &str, packages: &[&str], purpose: &str) -> Result<PathBuf> {
+        let (root, list) = (cache_dir().join(release), packages.join(" "));
+        let is_whole = || fs::read(root.join("installed")).is_ok_and(|it| it == list.as_bytes());
+        if is_whole() {
+            return Ok(root);
+        }
+        self.debian(&["debootstrap"], purpose)?;
+        require_root(purpose)?;
+        self.may_install(&format!("a system of Debian {release}, to {purpose}"))?;
+        let _turn = lock_cache()?;
+        if !root.join("etc/debian_version").exists() || root.join("debootstrap").exists() {
+            let _ = fs::remove_dir_all(&root);
+            // Its mounts end with it, even if it is stopped.
+            let mut bootstrap = Command::new("unshare");
+            bootstrap.args(["--mount", "debootstrap", "--variant=minbase", release]).arg(&root);
+            bootstrap.read(BUILD_LIMIT)?;
+        }
+        let mut install = Command::new("chroot");
+        install.arg(&root).args("apt-get --yes -qq install --no-install-recommends".split(' '));
+        install.env("DEBIAN_FRONTEND", "noninteractive").args(packages).read(BUILD_LIMIT)?;
+        fs::write(root.join("installed"), list)?;
+        Ok(root)
     }
 
     /// Refreshes Debian's package lists, once. Call it before `apt-get download`.
