@@ -78,8 +78,21 @@ fn start<const RANGES: usize>(
     start_any(endpoint, &make(&[buffer], &{ ranges }), request)
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn selvedge_send(
+#[inline(always)]
+fn message<'a>(
+    endpoint: &Endpoint,
+    peer: u64,
+    buffers: &'a [Span],
+    tag: u64,
+    data: u64,
+) -> Work<'a> {
+    let mut work = Work::new(Action::Send, endpoint.id, selvedge::PeerId::from_bits(peer), buffers);
+    (work.flags, work.tag, work.data) = (Flags::TAGGED.union(Flags::DATA), tag, data);
+    work
+}
+
+#[inline(never)]
+extern "C" fn send_any(
     endpoint: &Endpoint,
     peer: u64,
     bytes: Bytes,
@@ -93,13 +106,28 @@ extern "C" fn selvedge_send(
         (bytes.span(len), []),
         request,
         #[inline(always)]
-        |buffers, _| {
-            let mut work =
-                Work::new(Action::Send, endpoint.id, selvedge::PeerId::from_bits(peer), buffers);
-            (work.flags, work.tag, work.data) = (Flags::TAGGED.union(Flags::DATA), tag, data);
-            work
-        },
+        |buffers, _| message(endpoint, peer, buffers, tag, data),
     )
+}
+
+/// A tiny send that ends at once needs few registers, and none of the stack that the rest takes.
+#[unsafe(no_mangle)]
+extern "C" fn selvedge_send(
+    endpoint: &Endpoint,
+    peer: u64,
+    bytes: Bytes,
+    len: usize,
+    tag: u64,
+    data: u64,
+    request: Request,
+) -> i32 {
+    if let (..=16, Some(home)) = (len, endpoint.alone())
+        && let Ok(mut inside) = home.enter().inside()
+        && inside.send_at_once(&message(endpoint, peer, &[bytes.span(len)], tag, data))
+    {
+        return request.set_status(DONE);
+    }
+    send_any(endpoint, peer, bytes, len, tag, data, request)
 }
 
 #[unsafe(no_mangle)]

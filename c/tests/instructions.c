@@ -20,8 +20,7 @@ COUNTED int selvedge_c_sending_start(void) {
     int pending = 0;
     for (int nth = 0; nth < WINDOW; nth++) {
         int32_t status = selvedge_send(sender, to, &given, sizeof given, 1, 0, sends + nth);
-        check(status >= 0);
-        pending += status;
+        if (__builtin_expect(status != SELVEDGE_DONE, 0)) check(status == SELVEDGE_PENDING), pending++;
     }
     return pending;
 }

@@ -90,6 +90,15 @@ impl Domain<'_> {
         Ok(Started::Done)
     }
 
+    /// The part of [`start`](Self::start) that ends a send at once, for a binding that cannot inline
+    /// the rest. If it returns false, nothing has changed.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn send_at_once(&mut self, transport: &mut impl Transport, work: &Work<'_>) -> bool {
+        matches!(work.action, Action::Send)
+            && self.first_step(transport, work, &mut Caller(|_: &Completion| ())).is_some()
+    }
+
     #[inline(never)]
     fn post_aside(
         &mut self,

@@ -545,6 +545,11 @@ impl<'a> Inside<'a> {
         engine.domain.start(transports, work, done).inspect_err(|&error| stalls.note_refusal(error))
     }
 
+    #[inline(always)]
+    pub fn send_at_once(&mut self, work: &Work<'_>) -> bool {
+        self.0.engine.domain.send_at_once(&mut self.0.transports, work)
+    }
+
     #[inline]
     pub fn progress(&mut self) -> Progress {
         self.0.polling(
