@@ -288,6 +288,21 @@ mod tests {
     }
 
     #[test]
+    fn long_copies_are_exact_at_every_distance_within_a_page() {
+        let before: Vec<u8> = (0..20_000_u32).map(|at| (at % 251) as u8).collect();
+        for distance in (0..40).chain(4090..4140).chain(8190..8230) {
+            for len in [2048, 2111, 4097, 8000] {
+                let (mut bytes, mut expected) = (before.clone(), before.clone());
+                expected.copy_within(5..5 + len, 5 + distance);
+                // SAFETY: `bytes` outlives the span.
+                let span = unsafe { Span::new(bytes.as_mut_ptr(), bytes.len()) };
+                span.skip(5 + distance).copy_from(span.skip(5).take(len));
+                assert!(bytes == expected, "{len} bytes, {distance} further on");
+            }
+        }
+    }
+
+    #[test]
     fn every_short_length_copies_exactly_its_bytes() {
         let from: Vec<u8> = (1..=80).collect();
         for len in 0..=70 {

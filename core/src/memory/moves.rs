@@ -109,9 +109,41 @@ pub(super) unsafe fn copy<To: Words, From: Words>(to: *mut u8, from: *const u8, 
         if cfg!(target_os = "none") {
             return copy_without_memmove(to, from, len);
         }
+        #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+        if len >= LONG && crawls(to, from, len) {
+            return copy_by_vectors(to, from, len);
+        }
         // The compiler knows the library's routine by name, but not what a volatile read gives.
         ptr::read_volatile(&MEMMOVE)(to.cast(), from.cast(), len);
     }
+}
+
+/// From about this length, the library's routine uses `rep movsb`.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+const LONG: usize = 2048;
+
+/// On AMD's processors `rep movsb` is ten times slower where the destination lies just after the
+/// source within a page, as a long `malloc` does after a mapping.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[inline(always)]
+fn crawls(to: *mut u8, from: *const u8, len: usize) -> bool {
+    let distance = to.addr().wrapping_sub(from.addr());
+    (1..32).contains(&(distance % 4096)) && to.addr().abs_diff(from.addr()) >= len
+}
+
+/// Copies downwards, so that no load follows a store to the same place in a page.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[inline(never)]
+unsafe fn copy_by_vectors(to: *mut u8, from: *const u8, len: usize) {
+    const STEP: usize = 4 * size_of::<Wide>();
+    // SAFETY: the caller vouches for `len` bytes on both sides, which are apart and hold a step.
+    let step = |at: usize| unsafe {
+        let places = [0, 1, 2, 3].map(|nth| at + nth * size_of::<Wide>());
+        let words: [Wide; 4] = places.map(|at| Shared::load(from.add(at)));
+        places.into_iter().zip(words).for_each(|(at, word)| Shared::store(to.add(at), word));
+    };
+    step(len - STEP);
+    (0..len / STEP).rev().for_each(|nth| step(nth * STEP));
 }
 
 unsafe extern "C" {
