@@ -32,8 +32,9 @@ const LAPS_TO_WIDEN: u32 = 4;
 const LANE_REPORT: u32 = 64 << 10;
 /// In a note, beside the length: the body lies at the start of the lane.
 const WRAPS: u32 = 1 << 31;
-/// This many frames with none going back are a stream.
-const STREAM: u32 = 4;
+/// This many frames with none going back are a stream. A side that lags in a halo exchange reads
+/// two steps' frames at once, and must not be held back.
+const STREAM: u32 = 12;
 /// More lines than this in one turn are a burst.
 const LONE_LINES: u32 = 2;
 /// More lines than this in one turn are not a single reply.

@@ -123,12 +123,19 @@ impl<'s> Domain<'s> {
                     left -= self.deliver_run(transport, link, header.0[0], left, reader, sink)
                 }
                 Next::Run if is_plain => {
-                    left -= self.enqueue_run(transport, link, header.0[0], left)
+                    let has_news = self.has_unread(reader);
+                    left -= self.enqueue_run(transport, link, header.0[0], left, has_news)
                 }
                 _ => {}
             }
-            if !is_delivered && reader != NO_OBJECT && !self.ops.queues.unread(reader).is_empty() {
+            let has_queued = !is_delivered && self.has_unread(reader);
+            if has_queued {
                 reader = NO_OBJECT;
+            }
+            // With its last receive filled, a program posts more. Reading on would only make the
+            // next step's messages unexpected.
+            if (is_delivered || has_queued) && self.has_no_receive(link, header.0[0]) {
+                break;
             }
         }
         let mut worked = left < budget;
@@ -138,6 +145,16 @@ impl<'s> Domain<'s> {
         transport.flush();
         // Whatever was sent or started may have given the transport more to report.
         Progress { worked, more: worked }
+    }
+
+    #[inline(always)]
+    fn has_unread(&self, reader: u16) -> bool {
+        reader != NO_OBJECT && !self.ops.queues.unread(reader).is_empty()
+    }
+
+    #[inline(never)]
+    fn has_no_receive(&mut self, link: LinkId, first: u64) -> bool {
+        self.arrivals(link, &Header([first, 0, 0])).is_some_and(|it| !it.has_receives())
     }
 
     /// Where such a frame goes, if it is a plain message and its sender has credit to spare.
@@ -200,6 +217,7 @@ impl<'s> Domain<'s> {
         link: LinkId,
         first: u64,
         most: u32,
+        has_news: bool,
     ) -> u32 {
         self.run(
             transport,
@@ -207,7 +225,10 @@ impl<'s> Domain<'s> {
             first,
             most,
             #[inline(always)]
-            |it, header, body| it.enqueue(header, body),
+            |it, header, body| {
+                (!has_news || it.has_receives()).then_some(())?;
+                it.enqueue(header, body)
+            },
         )
     }
 

@@ -173,6 +173,11 @@ impl Door<'_, '_> {
         !self.inbox.unexpected.is_empty()
     }
 
+    #[inline(always)]
+    pub(crate) fn has_receives(&self) -> bool {
+        self.inbox.posted.lists().iter().any(|list| !list.is_empty())
+    }
+
     /// Posts a new plain receive, if there is room for it.
     #[inline(always)]
     pub(crate) fn post_new(

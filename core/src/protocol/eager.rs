@@ -90,6 +90,11 @@ impl<'a, 's> Arrivals<'a, 's> {
         self.connection.grants().plenty()
     }
 
+    #[inline(always)]
+    pub(crate) fn has_receives(&self) -> bool {
+        self.door.has_receives()
+    }
+
     /// Hands a whole message that asks for no answer to `sink`, if the oldest receive takes it, is
     /// plain, and reports to the empty `queue`. There must be [`plenty`](Self::plenty).
     #[inline(always)]
