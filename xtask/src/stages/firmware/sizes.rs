@@ -17,7 +17,8 @@ const RAM_LIMIT: u64 = 32 << 10;
 
 /// The limits cover the calls of release 0.1.0. These are linked only where they are used.
 const LATER_CALLS: &str = "crowded_out discard_fetched drain forget_peer is_drained is_flooded \
-    is_ending_leases is_released note_seen set_in_background restrict retract set_reporter start starved_peers";
+    is_ending_leases is_released note_seen set_in_background restrict retract set_reporter start \
+    send_at_once starved_peers";
 
 /// The bytes of flash and of static RAM that an image takes.
 fn measure(image: &Path) -> Result<(u64, u64)> {
