@@ -97,6 +97,10 @@ int32_t selvedge_remove_peer(SelvedgeEndpoint *endpoint, uint64_t peer);
 // The next peer that was lost, or zero.
 uint64_t selvedge_next_loss(SelvedgeEndpoint *endpoint);
 
+// Says that peers may leave from now on, as at the end of a job. Work that this fails is then not
+// reported on standard error.
+void selvedge_expect_losses(SelvedgeEndpoint *endpoint);
+
 /* Requests
  *
  * Each operation takes a request, which is the caller's own memory. The call returns
@@ -144,7 +148,8 @@ int32_t selvedge_progress(SelvedgeEndpoint *endpoint);
 int32_t selvedge_wait(SelvedgeEndpoint *endpoint, SelvedgeRequest *request, uint64_t timeout);
 
 // Asks that a pending request be cancelled, and says whether it was early enough to ask. Its
-// status has the outcome. Cancelling a collective fails its group, on every member.
+// status has the outcome. Cancelling a collective fails its group: on each member, in this
+// collective or the next.
 bool selvedge_cancel(SelvedgeEndpoint *endpoint, SelvedgeRequest *request);
 
 // Why a request has failed, naming its peer. The text lasts as that of `selvedge_error` does.
@@ -182,7 +187,8 @@ int32_t selvedge_probe(SelvedgeEndpoint *endpoint, uint64_t peer, uint64_t tag, 
 // reach its regions with no help from this process. It costs one descriptor.
 void *selvedge_allocate(size_t len);
 
-// Frees what `selvedge_allocate` gave, once no region or request uses it. Null is allowed.
+// Frees what `selvedge_allocate` gave, at once: as with `free`, nothing may use it any more, so
+// first remove its regions and let its requests end. Null is allowed.
 int32_t selvedge_free(void *bytes);
 
 // Opens bytes to peers until they are removed. Each change that a peer makes raises `counter`,
@@ -238,10 +244,11 @@ int32_t selvedge_wait_counter(SelvedgeEndpoint *endpoint, uint64_t counter, uint
 // old value as the completion's `data`.
 #define SELVEDGE_COMPARE_SWAP 6
 // Applies `op` to up to 512 bytes of a peer's elements of `type`. The buffer holds an operand for
-// each, and then, if `op` compares, as many values to compare.
+// each. An `op` that reads or compares needs `SELVEDGE_FETCH`.
 #define SELVEDGE_ATOMIC 7
 // The same, and stores the old values in `result`. If that is null, up to 8 bytes of them are the
-// completion's `data`. For `SELVEDGE_OP_READ`, `len` is that of the elements and `bytes` is unused.
+// completion's `data`. If `op` compares, the operands are followed by as many values to compare.
+// For `SELVEDGE_OP_READ`, `len` is that of the elements and `bytes` is unused.
 #define SELVEDGE_FETCH 8
 // Receives the message that a probe has set aside under `claim`.
 #define SELVEDGE_RECEIVE_CLAIMED 9

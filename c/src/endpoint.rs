@@ -15,7 +15,7 @@ use selvedge::{
 };
 
 use crate::codes::{self, Result, invalid, status};
-use crate::progress::Ending;
+use crate::progress::{Ending, inherited};
 
 enum Access {
     OneThread(UnsafeCell<Home>),
@@ -203,7 +203,15 @@ extern "C" fn selvedge_next_loss(endpoint: &Endpoint) -> u64 {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn selvedge_expect_losses(endpoint: &Endpoint) {
+    endpoint.with(raw::Domain::expect_losses);
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn selvedge_try_wait(endpoint: &Endpoint) -> i32 {
+    if endpoint.with(|domain| domain.is_inherited()) {
+        return inherited();
+    }
     let has_ended = |it: &raw::Domain| it.has_completions(endpoint.queue) || it.has_collectives();
     let descriptor = match &endpoint.access {
         Access::OneThread(_) => endpoint.with(|domain| {

@@ -66,7 +66,7 @@ impl Ending {
     }
 }
 
-fn inherited() -> i32 {
+pub fn inherited() -> i32 {
     Code::from(ErrorKind::Invalid(Misuse::Inherited)).0
 }
 

@@ -257,10 +257,24 @@ impl Order {
         }))
     }
 
+    /// What is wrong in the header's own terms, for an access of `len` bytes with these inputs.
+    fn mistake(&self, inputs: usize, len: usize) -> Option<&'static str> {
+        Some(match self.action {
+            _ if self.flags >> FLAGS.len() != 0 => "`flags` has a bit that is no option's",
+            _ if self.threshold != 0 && self.after == 0 => "`threshold` needs a counter in `after`",
+            5 if self.len != 8 => "the `len` of SELVEDGE_FETCH_ADD must be 8",
+            6 if self.len != 16 => "the `len` of SELVEDGE_COMPARE_SWAP must be 16",
+            7 if inputs != 1 => "an `op` that reads or compares needs SELVEDGE_FETCH",
+            8 if len > 8 && self.result.is_null() => "a fetch of more than 8 bytes needs `result`",
+            _ => return None,
+        })
+    }
+
     fn post(&self, endpoint: &Endpoint, request: Request) -> Result<i32> {
         let (atomic, given) = (self.atomic()?, |value: u64| (value != 0).then_some(value));
         let inputs = atomic.map_or(1, Atomic::inputs);
         let len = self.len >> (inputs / 2);
+        self.mistake(inputs, len).map_or(Ok(()), |words| Err(invalid(words)))?;
         let lone = [Range { key: self.key, address: self.address, len: len as u64 }];
         let ranges = match self.range_count {
             0 => &lone[..],
@@ -289,9 +303,7 @@ impl Order {
         };
         let mut work = Work::new(action, endpoint.id, peer_of(self.peer), &buffers[..count]);
         work.flags = flags;
-        for bit in (0..8).filter(|bit| self.flags >> bit & 1 == 1) {
-            work.flags |= named(&FLAGS, bit, "the number of a flag's bit")?;
-        }
+        work.flags.extend((0..).zip(FLAGS).filter(|it| self.flags >> it.0 & 1 == 1).map(|it| it.1));
         (work.tag, work.ignore, work.data) = (self.tag, self.ignore, self.data);
         (work.deadline, work.counter) = (given(self.deadline), counter);
         work.trigger =

@@ -405,14 +405,15 @@ impl fmt::Display for Misuse {
                 "a stride's block must be from 1 byte to its step, and fit its one buffer or range; \
                  a message has no remote stride, and atomics, injects and multi-receives have none"
             }
-            Self::Rank => "a rank or a root must be less than the number of members",
+            Self::Rank => "each rank and root must stand for one member of the group",
             Self::Arrays => {
-                "a collective's input and output must not overlap, and must hold whole elements: \
-                 equally many, or one block against one for each member"
+                "a collective needs an output, and an input that is apart from it or, to work in \
+                 place, none. They must hold whole elements: equally many, or one block against \
+                 one for each member"
             }
             Self::Mismatch => {
-                "the members of a group must list each other in the same order, and call the same \
-                 collectives in the same order, with the same length, root, operation and type"
+                "the members of a group disagree: they must call the same collectives in the same \
+                 order, with the same length and root, and reduce the same type in the same way"
             }
             Self::NoRights => "a region needs at least one right",
             Self::ReadOnly => {

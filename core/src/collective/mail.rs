@@ -281,6 +281,9 @@ impl Mail {
     }
 
     pub(super) fn end_call(&self) {
+        if matches!(self.lane(Lane::Watch).get(), State::Wanted(_) | State::Posted(_)) {
+            self.withdraw(Lane::Watch);
+        }
         self.number.set((self.number.get() + 1) & NUMBER);
     }
 

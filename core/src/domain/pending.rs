@@ -73,6 +73,8 @@ pub enum Awaited {
         /// The count now.
         count: u64,
     },
+    /// The peer to take its part in a collective of the group with this id.
+    Member(u32),
     /// This side to make progress.
     Progress,
     /// The peer of an ended connection to let go of its buffer.
@@ -96,6 +98,7 @@ impl fmt::Display for Awaited {
             Self::Counter { counter, threshold, count } => {
                 return write!(f, "counter {} to go from {count} to {threshold}", counter.index());
             }
+            Self::Member(id) => return write!(f, "the peer's part in a collective of group {id}"),
             Self::Progress => "this side to make progress",
             Self::Disconnection => "the peer of an ended connection to let go of its buffer",
         })
@@ -154,6 +157,9 @@ impl Domain<'_> {
         let waits_for = match stage {
             _ if BULK && flags.contains(Flags::STEP) => return None,
             Stage::Finished | Stage::Retired | Stage::Lingering => return None,
+            Stage::Fresh | Stage::Passed if BULK && flags.contains(Flags::GROUP) => {
+                Awaited::Member((request.tag >> 32) as u32)
+            }
             Stage::Fresh | Stage::Passed => Awaited::Message,
             Stage::Deferred => {
                 let (counter, threshold, count) = self.ops.counters.awaited(detail?.holds.trigger);

@@ -9,7 +9,8 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Waker};
 
-use selvedge_core::collective::{Call, Failure, Mail, Patience};
+use selvedge_core::Span;
+use selvedge_core::collective::{Call, Collective, Element, Failure, Mail, Patience};
 use selvedge_core::transport::Carry;
 use selvedge_linux::os::Mapping;
 
@@ -25,6 +26,9 @@ use crate::{
 const WATCH_AFTER: u64 = 10_000_000;
 /// Marks the context of the receive that wakes an endpoint. The rest is the endpoint's index.
 const WAKE: u64 = 1 << 63;
+
+/// The context of a call that is the library's own.
+const UNREPORTED: u64 = u64::MAX;
 
 /// A group, as one of its members names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -96,7 +100,8 @@ impl Entry {
     fn run(&mut self, ended: &mut VecDeque<Ended>) -> bool {
         let before = ended.len();
         while let Some(status) = self.poll() {
-            ended.extend(self.running.map(|context| self.ended(context, status)));
+            let reported = self.running.filter(|&context| context != UNREPORTED);
+            ended.extend(reported.map(|context| self.ended(context, status)));
             let (call, context) = self.waiting.pop_front().unzip();
             self.desk.call.set(call);
             self.running = context;
@@ -336,8 +341,14 @@ impl Groups {
 
     /// Fails a group's collectives, here and on the other members.
     pub(crate) fn cancel(&mut self, carrier: &mut Carrier<'_>, group: GroupId) -> Result<()> {
-        let desk = &self.entry(group)?.desk;
-        desk.mail.give_up(desk.rank);
+        let entry = self.entry(group)?;
+        let is_news = entry.desk.mail.failure().is_none();
+        entry.desk.mail.give_up(entry.desk.rank);
+        // The others are told by a call that fails.
+        if is_news && entry.running.is_none() {
+            let barrier = |it| Call::new(Collective::Barrier, Element::U8, None, Span::EMPTY, it);
+            self.start(carrier, group, UNREPORTED, barrier)?;
+        }
         self.advance(carrier, 0, false);
         Ok(())
     }
@@ -353,7 +364,9 @@ impl Groups {
             self.taken.remove(&entry.name);
         }
         let waiting = std::mem::take(&mut entry.waiting).into_iter().map(|(_, context)| context);
-        for context in entry.running.take().into_iter().chain(waiting) {
+        for context in
+            entry.running.take().into_iter().chain(waiting).filter(|&it| it != UNREPORTED)
+        {
             self.ended.push_back(entry.ended(context, Err(Failure::cancelled(entry.desk.rank))));
         }
         entry.handle = CLOSED;

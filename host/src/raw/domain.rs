@@ -509,6 +509,15 @@ impl Domain {
         self.engine.domain.forget_peer(&mut self.transports, peer)
     }
 
+    /// From now on, work that a peer's leaving fails is not reported, as when a job is ending.
+    pub fn expect_losses(&mut self) {
+        self.engine.domain.set_reporter(|peer, notice| {
+            if !matches!(notice, selvedge_core::Notice::Failed(ErrorKind::PeerLost(_))) {
+                inspect::tell(peer, notice);
+            }
+        });
+    }
+
     /// Throws a claimed message away.
     pub fn discard(&mut self, claim: Claim) -> Result<(), ErrorKind> {
         self.owned()?;

@@ -156,8 +156,13 @@ fn a_member_that_gives_up_or_disagrees_is_named_and_the_id_is_spent() {
         all_have_failed.wait();
         if rank == 2 {
             endpoint.cancel_group(group).unwrap();
+            // The others learn of it with no further call here.
+            all_have_failed.wait();
         }
         let error = endpoint.barrier(group).unwrap_err();
+        if rank != 2 {
+            all_have_failed.wait();
+        }
         assert!(
             error.kind() == ErrorKind::Cancelled && error.to_string().contains("member 2"),
             "{error}"
