@@ -10,6 +10,9 @@ enum { CALLS_BEFORE_GROUP = 16 };
 /* A group's broadcast or reduce waits for every rank, so it pays only from this many bytes on. */
 enum { LEAST_ROOTED = 4096 };
 
+/* A group takes 2.4 MiB of address space, so further communicators go without. */
+enum { MOST_GROUPS = 64, MOST_SPOILT = 1024 };
+
 #define EACH_CALL(DO)                                                                              \
     DO(barrier) DO(bcast) DO(reduce) DO(allreduce) DO(allgather) DO(alltoall) DO(reduce_scatter_block)
 
@@ -27,22 +30,60 @@ typedef struct {
 #define PASS_ON(name, ...) self->name(__VA_ARGS__, self->name##_module)
 #define SELF selvedge_coll_t *self = (selvedge_coll_t *)module
 
+#define RUN(call, ...)                                                                             \
+    ({                                                                                             \
+        SelvedgeRequest work_;                                                                     \
+        work_.on_end = NULL;                                                                       \
+        OPAL_LIKELY(call(fabric, self->group, ##__VA_ARGS__, &work_) == SELVEDGE_DONE) || await(&work_) == SELVEDGE_DONE \
+            ? OMPI_SUCCESS                                                                         \
+            : error_of(&work_);                                                                    \
+    })
+
+static opal_mutex_t groups_lock = OPAL_MUTEX_STATIC_INIT;
+static int open_groups;
+/* The ids of groups that only some ranks could open. Their messages may still lie about. */
+static uint32_t spoilt[MOST_SPOILT];
+static int spoilt_count;
+
+static bool may_open(uint32_t id) {
+    OPAL_THREAD_LOCK(&groups_lock);
+    bool may = open_groups < MOST_GROUPS && spoilt_count < MOST_SPOILT;
+    for (int nth = 0; may && nth < spoilt_count; nth++) may = spoilt[nth] != id;
+    OPAL_THREAD_UNLOCK(&groups_lock);
+    return may;
+}
+
+static void spoil(uint32_t id) {
+    OPAL_THREAD_LOCK(&groups_lock);
+    if (spoilt_count < MOST_SPOILT) spoilt[spoilt_count++] = id;
+    OPAL_THREAD_UNLOCK(&groups_lock);
+}
+
+/* Leaves each answer true only if it is so on every rank, and returns the first. */
+static bool agree(selvedge_coll_t *self, ompi_communicator_t *comm, int *answers, int count) {
+    return PASS_ON(allreduce, MPI_IN_PLACE, answers, count, MPI_INT, MPI_MIN, comm) == OMPI_SUCCESS && *answers;
+}
+
 static OUTLINED void open_group(selvedge_coll_t *self, ompi_communicator_t *comm) {
+    uint32_t id = number_of(comm);
     int size = ompi_comm_size(comm), rank = 0;
-    uint64_t *members = malloc(size * sizeof *members);
+    int answers[] = {may_open(id), !ompi_group_have_remote_peers(comm->c_local_group)};
+    self->calls = CALLS_BEFORE_GROUP + 1;
+    if (!agree(self, comm, answers, 2)) return;
+    uint64_t group = 0, *members = malloc(size * sizeof *members);
     for (const struct route *route; members && rank < size && (route = route_to(comm, rank)); rank++)
         members[rank] = route->peer;
-    if (rank < size || selvedge_open_group(fabric, number_of(comm), comm->c_my_rank, members, size, &self->group) < 0)
-        self->group = 0;
+    int is_open = rank == size && selvedge_open_group(fabric, id, comm->c_my_rank, members, size, &group) == 0;
     free(members);
     /* If a limit refuses one rank its group, none uses it. */
-    int agreed[] = {self->group != 0, !ompi_group_have_remote_peers(comm->c_local_group)};
-    self->calls = CALLS_BEFORE_GROUP + 1;
-    uint64_t group = self->group;
-    self->group = 0;
-    if (PASS_ON(allreduce, MPI_IN_PLACE, agreed, 2, MPI_INT, MPI_MIN, comm) == OMPI_SUCCESS && agreed[0])
-        self->group = group, self->is_one_host = agreed[1];
-    else if (group) selvedge_close_group(fabric, group);
+    if (!agree(self, comm, &is_open, 1)) {
+        if (group) selvedge_close_group(fabric, group);
+        return spoil(id);
+    }
+    __atomic_add_fetch(&open_groups, 1, __ATOMIC_RELAXED);
+    self->group = group, self->is_one_host = answers[1];
+    /* A group that is closed before it has formed would fail, and leave its messages too. */
+    RUN(selvedge_barrier);
 }
 
 /* A reduction of floats opens the group at once, so that its order is the same in every call. */
@@ -52,15 +93,6 @@ INLINED bool has_group(selvedge_coll_t *self, ompi_communicator_t *comm, int typ
         open_group(self, comm);
     return self->group;
 }
-
-#define RUN(call, ...)                                                                             \
-    ({                                                                                             \
-        SelvedgeRequest work_;                                                                     \
-        work_.on_end = NULL;                                                                       \
-        OPAL_LIKELY(call(fabric, self->group, ##__VA_ARGS__, &work_) == SELVEDGE_DONE) || await(&work_) == SELVEDGE_DONE \
-            ? OMPI_SUCCESS                                                                         \
-            : error_of(&work_);                                                                    \
-    })
 
 /* Sets the library's numbers for a reduction, and says whether it has one. */
 INLINED bool can_reduce(ompi_datatype_t *datatype, ompi_op_t *mpi_op, int *type, int *op) {
@@ -141,12 +173,13 @@ static int bcast(void *buffer, int count, ompi_datatype_t *datatype, int root, o
 
 /* An allgather or an all-to-all. `taken` has a block for each rank. */
 INLINED int exchange(selvedge_coll_t *self, __typeof__(selvedge_allgather) call, struct typed given,
-                     struct typed taken, size_t block) {
+                     struct typed taken, size_t block, int rank) {
     bool is_in_place = given.buffer == MPI_IN_PLACE;
     char *input = is_in_place ? NULL : flatten(given, true), *output = flatten(taken, is_in_place);
     int outcome = OMPI_ERR_OUT_OF_RESOURCE;
-    /* Open MPI itself gathers from the rank's own block of the output. */
-    bool is_inside = input >= output && input < output + bytes_in(taken);
+    /* Open MPI lets an input lie in the output, and passes such ones itself. */
+    bool is_inside = output && input >= output && input < output + bytes_in(taken);
+    if (is_inside && call == selvedge_allgather) memmove(output + rank * block, input, block);
     if (!block || (output && (input || is_in_place)))
         outcome = RUN(call, is_inside ? NULL : input, output, block, SELVEDGE_U8);
     if (!is_in_place) restore(given, input, false);
@@ -162,7 +195,7 @@ INLINED int exchange(selvedge_coll_t *self, __typeof__(selvedge_allgather) call,
         if (!block || !has_group(self, comm, 0) || !self->is_one_host)                             \
             return PASS_ON(name, input, given, given_type, output, taken, taken_type, comm);       \
         return exchange(self, call, (struct typed){(void *)input, (blocks_given) * given, given_type}, \
-                        (struct typed){output, size * taken, taken_type}, block);                  \
+                        (struct typed){output, size * taken, taken_type}, block, comm->c_my_rank); \
     }
 
 EXCHANGE(allgather, selvedge_allgather, 1)
@@ -188,6 +221,7 @@ static void construct(selvedge_coll_t *self) {
 
 static void destruct(selvedge_coll_t *self) {
     if (self->group && fabric) selvedge_close_group(fabric, self->group);
+    if (self->group) __atomic_sub_fetch(&open_groups, 1, __ATOMIC_RELAXED);
 #define RELEASE(name)                                                                              \
     if (self->name##_module) OBJ_RELEASE(self->name##_module);
     EACH_CALL(RELEASE)
@@ -200,6 +234,9 @@ static int is_available(bool has_progress_threads, bool has_threads) {
 }
 
 static mca_coll_base_module_t *offer(ompi_communicator_t *comm, int *priority) {
+    /* A script between `selvedge run` and the launcher may have chosen another. */
+    if (!fabric && comm == MPI_COMM_WORLD && comm->c_my_rank == 0)
+        say("this job does not run on Selvedge: something has set Open MPI's `pml` to another");
     if (!fabric || OMPI_COMM_IS_INTER(comm) || ompi_comm_size(comm) < 2) return NULL;
     *priority = 90;
     return (mca_coll_base_module_t *)OBJ_NEW(selvedge_coll_t);

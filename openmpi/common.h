@@ -29,9 +29,11 @@ typedef struct ompi_op_t ompi_op_t;
 /* Null unless the PML is in use. */
 extern SelvedgeEndpoint *fabric;
 
+void say(const char *words);
 int check_build(void);
 int open_fabric(const mca_base_component_t *pml, bool has_threads);
 void close_fabric(void);
+bool is_ending(void);
 
 /* Says why a request has failed, and returns MPI's class for that. */
 int error_of(const SelvedgeRequest *work);

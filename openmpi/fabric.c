@@ -3,6 +3,7 @@
 
 #include "ompi/message/message.h"
 #include "ompi/proc/proc.h"
+#include "ompi/runtime/mpiruntime.h"
 #include "ompi/win/win.h"
 #if OMPI_MAJOR_VERSION >= 5
 #include "opal/mca/pmix/pmix-internal.h"
@@ -18,7 +19,7 @@
 SelvedgeEndpoint *fabric;
 static const mca_base_component_t *publisher;
 
-static void say(const char *words) { fprintf(stderr, "selvedge:%d: %s\n", (int)getpid(), words); }
+void say(const char *words) { fprintf(stderr, "selvedge:%d: %s\n", (int)getpid(), words); }
 
 #define SAME_SIZE(type) (OBJ_CLASS(type)->cls_sizeof == sizeof(type))
 
@@ -43,7 +44,11 @@ int check_build(void) {
     return OMPI_ERR_NOT_AVAILABLE;
 }
 
+/* Ranks close once all have begun to finalize, and programs often leave a receive posted. */
+bool is_ending(void) { return ompi_mpi_state >= OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT; }
+
 static int progress(void) {
+    if (OPAL_UNLIKELY(is_ending())) selvedge_expect_losses(fabric);
     int32_t ended = selvedge_progress(fabric);
     return ended > 0 ? ended : 0;
 }
@@ -108,10 +113,24 @@ static int class_of(int32_t code) {
     }
 }
 
+/* Its rank in `MPI_COMM_WORLD`, or -1. */
+static int rank_of(uint64_t peer) {
+    ompi_group_t *world = ompi_mpi_state == OMPI_MPI_STATE_INIT_COMPLETED ? MPI_COMM_WORLD->c_local_group : NULL;
+    for (int rank = 0; world && peer && rank < ompi_group_size(world); rank++) {
+        const ompi_proc_t *process = ompi_group_peer_lookup_existing(world, rank);
+        if (process && (uintptr_t)process->proc_endpoints[OMPI_PROC_ENDPOINT_TAG_PML] == peer) return rank;
+    }
+    return -1;
+}
+
 int error_of(const SelvedgeRequest *work) {
-    /* MPI's own words for this one leave nothing out. */
-    if (work->completion.status != SELVEDGE_TRUNCATED) say(selvedge_explain(fabric, work));
-    return class_of(work->completion.status);
+    int32_t code = work->completion.status;
+    /* MPI's own words for a truncation leave nothing out. */
+    if (code == SELVEDGE_TRUNCATED || (code == SELVEDGE_PEER_LOST && is_ending())) return class_of(code);
+    int rank = rank_of(work->completion.peer);
+    if (rank < 0) say(selvedge_explain(fabric, work));
+    else fprintf(stderr, "selvedge:%d: world rank %d: %s\n", (int)getpid(), rank, selvedge_explain(fabric, work));
+    return class_of(code);
 }
 
 int refusal(int32_t code) {

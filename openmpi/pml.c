@@ -364,12 +364,33 @@ static int isend_init(const void *buffer, size_t count, ompi_datatype_t *type, i
 
 /* The module */
 
+static bool is_locked;
+
 static int add_comm(ompi_communicator_t *comm) {
+    if (opal_using_threads() && !is_locked) {
+        say("a session asks for MPI_THREAD_MULTIPLE: the first MPI_Init_thread or session must ask for it too");
+        return OMPI_ERR_NOT_SUPPORTED;
+    }
     comm->c_pml_comm = calloc(comm->c_remote_group->grp_proc_count + 1, sizeof(struct route));
     return comm->c_pml_comm ? OMPI_SUCCESS : OMPI_ERR_OUT_OF_RESOURCE;
 }
 
+static void forget(SelvedgeRequest *work) { free(work); }
+
+/* The next communicator with this number must not find the messages that nobody has received. */
+static void drop_unreceived(ompi_communicator_t *comm) {
+    SelvedgeWork work = {.action = SELVEDGE_RECEIVE_CLAIMED};
+    SelvedgeCompletion found;
+    SelvedgeRequest *request;
+    while (selvedge_probe(fabric, SELVEDGE_ANY, (uint64_t)number_of(comm) << 32, UINT32_MAX, &found, &work.claim) > 0 &&
+           (request = calloc(1, sizeof *request))) {
+        request->on_end = forget;
+        if (PATIENTLY(selvedge_post(fabric, &work, request)) != SELVEDGE_PENDING) free(request);
+    }
+}
+
 static int del_comm(ompi_communicator_t *comm) {
+    if (fabric && !is_ending()) drop_unreceived(comm);
     free(comm->c_pml_comm);
     comm->c_pml_comm = NULL;
     return OMPI_SUCCESS;
@@ -406,8 +427,8 @@ extern mca_pml_base_component_t mca_pml_selvedge_component;
 
 static mca_pml_base_module_t *open_module(int *priority, bool has_progress_threads, bool has_threads) {
     *priority = 90;
-    has_threads |= has_progress_threads || opal_using_threads();
-    return open_fabric(&mca_pml_selvedge_component.pmlm_version, has_threads) == OMPI_SUCCESS ? &module : NULL;
+    is_locked = has_threads || has_progress_threads || opal_using_threads();
+    return open_fabric(&mca_pml_selvedge_component.pmlm_version, is_locked) == OMPI_SUCCESS ? &module : NULL;
 }
 
 static int close_module(void) {

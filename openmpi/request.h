@@ -33,6 +33,8 @@ struct request {
             /* Where the completion's data goes, or null. */
             void *result;
             uint64_t inputs[2];
+            /* The bytes that a whole moves. */
+            size_t len;
         } access;
     };
 };

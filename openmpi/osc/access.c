@@ -49,7 +49,7 @@ INLINED void uncount(struct window *window, int rank) {
 static void end_part_of(struct request *whole) {
     if (__atomic_sub_fetch(&whole->access.parts, 1, __ATOMIC_ACQ_REL)) return;
     bool is_read = whole->data.type && whole->super.req_status.MPI_ERROR == MPI_SUCCESS;
-    unstage(whole, is_read ? bytes_in(whole->data) : 0);
+    unstage(whole, is_read ? whole->access.len : 0);
     uncount(whole->access.window, whole->access.target);
     ompi_request_complete(&whole->super, true);
     let_go(whole);
@@ -89,13 +89,8 @@ INLINED bool is_inside(const struct part *part, uint64_t address, uint64_t len) 
 
 /* Wholes */
 
-struct ranges {
-    SelvedgeRange *all;
-    size_t count;
-};
-
-/* The target's bytes, in the order of its type. */
-static int list_ranges(const struct access *access, struct ranges *ranges) {
+/* The first `left` of the target's bytes, in the order of its type. */
+static int list_ranges(const struct access *access, size_t left, struct ranges *ranges) {
     const struct part *part = access->window->parts + access->rank;
     struct typed target = access->target;
     opal_convertor_t convertor;
@@ -103,7 +98,7 @@ static int list_ranges(const struct access *access, struct ranges *ranges) {
     OBJ_CONSTRUCT(&convertor, opal_convertor_t);
     opal_convertor_copy_and_prepare_for_send(ompi_proc_local()->super.proc_convertor, &target.type->super,
                                              target.count, target.buffer, 0, &convertor);
-    for (size_t room = 0, is_whole = !bytes_in(target); !is_whole && outcome == OMPI_SUCCESS;) {
+    for (size_t room = 0, is_whole = false; left && !is_whole && outcome == OMPI_SUCCESS;) {
         struct iovec pieces[64];
         uint32_t found = 64;
         size_t len;
@@ -112,6 +107,8 @@ static int list_ranges(const struct access *access, struct ranges *ranges) {
         if (!all) outcome = OMPI_ERR_OUT_OF_RESOURCE, found = 0;
         else ranges->all = all;
         for (struct iovec *piece = pieces; piece < pieces + found; piece++) {
+            if (piece->iov_len > left) piece->iov_len = left;
+            left -= piece->iov_len;
             if (piece->iov_len) all[ranges->count++] = (SelvedgeRange){part->key, (uintptr_t)piece->iov_base, piece->iov_len};
             if (piece->iov_len && !access->window->is_dynamic && !is_inside(part, (uintptr_t)piece->iov_base, piece->iov_len))
                 outcome = MPI_ERR_RMA_RANGE;
@@ -119,7 +116,7 @@ static int list_ranges(const struct access *access, struct ranges *ranges) {
     }
     OBJ_DESTRUCT(&convertor);
     if (outcome != OMPI_SUCCESS || !access->window->is_dynamic || !ranges->count) return outcome;
-    return find_keys(access->window, access->rank, ranges->all, ranges->count);
+    return find_keys(access->window, access->rank, ranges);
 }
 
 /* Posts one part of `whole`; or, if that is null, performs it. */
@@ -189,8 +186,7 @@ static int combine(struct update update, char *bytes, const char *operands, size
 
 /* For elements that the library has no atomics for: reads, combines and writes under the guard. */
 static int update_guarded(const struct access *access, struct update update, struct ranges ranges,
-                          const char *operands, char *old) {
-    size_t len = bytes_in(access->target);
+                          size_t len, const char *operands, char *old) {
     char *bytes = malloc(len);
     int outcome = bytes ? take_guard(access->window, access->rank) : OMPI_ERR_OUT_OF_RESOURCE;
     if (outcome == OMPI_SUCCESS) {
@@ -205,20 +201,10 @@ static int update_guarded(const struct access *access, struct update update, str
     return outcome;
 }
 
-/* Whether the library's atomics cover an update. That rests on the type and the place alone, so
- * accumulates that may meet take the same way. */
-static bool can_apply(struct update update, struct ranges ranges, int *type, int *op) {
-    *type = type_number(update.element), *op = op_number(update.op);
-    for (size_t nth = 0; nth < ranges.count; nth++)
-        if (ranges.all[nth].address % update.element->super.size) return false;
-    return *type >= 0 && *op >= 0;
-}
-
-static int update_ranges(const struct access *access, struct request *whole, struct update update,
-                         struct ranges ranges, char *operands, char *old) {
-    int type, op;
-    if (!can_apply(update, ranges, &type, &op)) return update_guarded(access, update, ranges, operands, old);
-    SelvedgeWork work = {.action = old ? SELVEDGE_FETCH : SELVEDGE_ATOMIC, .op = op, .type = type};
+static int update_atomically(const struct access *access, struct request *whole, struct update update,
+                             struct ranges ranges, char *operands, char *old) {
+    SelvedgeWork work = {.action = old ? SELVEDGE_FETCH : SELVEDGE_ATOMIC, .op = op_number(update.op),
+                         .type = type_number(update.element)};
     if (!update.expected) return apply(access, whole, work, ranges, operands, old);
     size_t len = ranges.all->len;
     memcpy(whole->access.inputs, operands, len), memcpy((char *)whole->access.inputs + len, update.expected, len);
@@ -227,18 +213,41 @@ static int update_ranges(const struct access *access, struct request *whole, str
     return add_part(access, whole, &work);
 }
 
+/* Whether the library's atomics cover a range. That rests on the type and the place alone, so
+ * accumulates that may meet take the same way. */
+static bool can_apply(struct update update, const SelvedgeRange *range) {
+    size_t size = update.element->super.size;
+    return type_number(update.element) >= 0 && op_number(update.op) >= 0 && !(range->address % size) && !(range->len % size);
+}
+
+static int update_ranges(const struct access *access, struct request *whole, struct update update,
+                         struct ranges ranges, char *operands, char *old) {
+    for (size_t first = 0, done = 0; first < ranges.count;) {
+        struct ranges run = {ranges.all + first, 0};
+        bool is_atomic = can_apply(update, run.all);
+        size_t at = done;
+        for (; first < ranges.count && can_apply(update, ranges.all + first) == is_atomic; run.count++)
+            done += ranges.all[first++].len;
+        TRY(is_atomic ? update_atomically(access, whole, update, run, operands + at, old ? old + at : NULL)
+                      : update_guarded(access, update, run, done - at, operands + at, old ? old + at : NULL));
+    }
+    return OMPI_SUCCESS;
+}
+
 /* Any access: it sends `given` and fetches `taken`, where each is not `NOTHING`. */
 static OUTLINED int start_whole(const struct access *access, struct typed given, struct typed taken, struct update update) {
-    size_t len = bytes_in(access->target), packed = is_dense(given) ? 0 : len, staged = is_dense(taken) ? 0 : len;
     bool gives = update.op ? update.op != MPI_NO_OP : given.count > 0, takes = taken.count > 0;
-    if ((gives && bytes_in(given) != len) || (takes && bytes_in(taken) != len)) return MPI_ERR_TYPE;
+    /* As with a message, the side that takes may have more room than is needed. */
+    size_t len = bytes_in(gives ? given : access->target), packed = is_dense(given) ? 0 : len, staged = is_dense(taken) ? 0 : len;
+    if (len > bytes_in(access->target) || (takes && len > bytes_in(taken))) return MPI_ERR_TYPE;
     struct request *whole = begin(access->window, access->rank);
     if (!whole) return OMPI_ERR_OUT_OF_RESOURCE;
     whole->super.req_type = OMPI_REQUEST_WIN, whole->super.req_status = ompi_status_empty, whole->access.parts = 1;
+    whole->access.len = len;
     hold(whole);
 
     struct ranges ranges = {NULL, 0};
-    int outcome = gives || takes ? list_ranges(access, &ranges) : OMPI_SUCCESS;
+    int outcome = gives || takes ? list_ranges(access, len, &ranges) : OMPI_SUCCESS;
     if (outcome == OMPI_SUCCESS && packed + staged && !(whole->staging = malloc(packed + staged)))
         outcome = OMPI_ERR_OUT_OF_RESOURCE;
     if (outcome == OMPI_SUCCESS && ranges.count) {

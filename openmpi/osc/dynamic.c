@@ -72,7 +72,22 @@ static int copy_list(struct window *window, int rank) {
     return outcome;
 }
 
-static int look_up(struct window *window, int rank, SelvedgeRange *ranges, size_t count) {
+/* Returns how many pieces the ranges have, or zero if a byte is not attached. `pieces` may be null. */
+static size_t cut(const struct state *state, struct ranges ranges, SelvedgeRange *pieces) {
+    size_t count = 0;
+    for (const SelvedgeRange *range = ranges.all; range < ranges.all + ranges.count; range++) {
+        for (uint64_t at = range->address, left = range->len, len; left; at += len, left -= len, count++) {
+            size_t after = count_up_to(state, at);
+            const struct attached *found = state->attached + after - 1;
+            if (!after || at - found->base >= found->len) return 0;
+            len = found->base + found->len - at < left ? found->base + found->len - at : left;
+            if (pieces) pieces[count] = (SelvedgeRange){found->key, at, len};
+        }
+    }
+    return count;
+}
+
+static int look_up(struct window *window, int rank, struct ranges *ranges) {
     struct state head, **known = &window->targets[rank].known;
     TRY(read_state(window, rank, &head, sizeof head));
     if (!*known || (*known)->version != head.version) {
@@ -81,18 +96,18 @@ static int look_up(struct window *window, int rank, SelvedgeRange *ranges, size_
         TRY(drop_guard(window, rank));
         TRY(outcome);
     }
-    for (; count--; ranges++) {
-        size_t after = count_up_to(*known, ranges->address);
-        const struct attached *found = (*known)->attached + after - 1;
-        if (!after || ranges->address + ranges->len > found->base + found->len) return MPI_ERR_RMA_RANGE;
-        ranges->key = found->key;
-    }
+    size_t count = cut(*known, *ranges, NULL);
+    SelvedgeRange *pieces = count ? malloc(count * sizeof *pieces) : NULL;
+    if (!pieces) return count ? OMPI_ERR_OUT_OF_RESOURCE : MPI_ERR_RMA_RANGE;
+    cut(*known, *ranges, pieces);
+    free(ranges->all);
+    *ranges = (struct ranges){pieces, count};
     return OMPI_SUCCESS;
 }
 
-int find_keys(struct window *window, int rank, SelvedgeRange *ranges, size_t count) {
+int find_keys(struct window *window, int rank, struct ranges *ranges) {
     OPAL_THREAD_LOCK(&window->known_lock);
-    int outcome = look_up(window, rank, ranges, count);
+    int outcome = look_up(window, rank, ranges);
     OPAL_THREAD_UNLOCK(&window->known_lock);
     return outcome;
 }

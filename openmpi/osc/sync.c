@@ -52,7 +52,12 @@ static int drain(struct window *window, volatile int32_t *pending) {
     return OPAL_UNLIKELY(window->error) ? __atomic_exchange_n(&window->error, 0, __ATOMIC_RELAXED) : OMPI_SUCCESS;
 }
 
-static int flush(int rank, ompi_win_t *win) { return drain(WINDOW_OF(win), &WINDOW_OF(win)->targets[rank].pending); }
+static int flush(int rank, ompi_win_t *win) {
+    struct window *window = WINDOW_OF(win);
+    /* Open MPI passes any rank on. */
+    if (rank < 0 || rank >= ompi_comm_size(window->comm)) return rank == MPI_PROC_NULL ? OMPI_SUCCESS : MPI_ERR_RANK;
+    return drain(window, &window->targets[rank].pending);
+}
 
 int flush_all(ompi_win_t *win) { return drain(WINDOW_OF(win), &WINDOW_OF(win)->pending); }
 

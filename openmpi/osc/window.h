@@ -62,6 +62,11 @@ struct window {
     bool is_exposed;
 };
 
+struct ranges {
+    SelvedgeRange *all;
+    size_t count;
+};
+
 #define WINDOW_OF(win) ((struct window *)(win)->w_osc_module)
 #define TRY(call)                                                                                  \
     do {                                                                                           \
@@ -79,8 +84,8 @@ int drop_guard(struct window *window, int rank);
 
 /* dynamic.c */
 void offer_dynamic(ompi_osc_base_module_t *module);
-/* Gives ranges of a dynamic window their keys. */
-int find_keys(struct window *window, int rank, SelvedgeRange *ranges, size_t count);
+/* Gives ranges of a dynamic window their keys, and cuts them where one region meets the next. */
+int find_keys(struct window *window, int rank, struct ranges *ranges);
 
 /* access.c */
 void offer_accesses(ompi_osc_base_module_t *module);

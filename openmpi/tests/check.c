@@ -84,6 +84,27 @@ static void communicators_come_and_go(void) {
     }
 }
 
+/* More than have room for a group each under the tests' limits. Each is freed with a message unread. */
+static void many_communicators(void) {
+    enum { MANY = 1000 };
+    static MPI_Comm all[MANY];
+    EACH(nth, MANY) {
+        float count;
+        MPI_Comm_dup(WORLD, all + nth);
+        MPI_Allreduce(&(float){1}, &count, 1, MPI_FLOAT, MPI_SUM, all[nth]);
+        CHECK(count == ranks);
+    }
+    EACH(i, ranks) taken[i] = i ? -1 : rank;
+    MPI_Allgather(taken, 1, MPI_INT, taken, 1, MPI_INT, *all);
+    EACH(i, ranks) CHECK(taken[i] == i);
+    MPI_Send(&rank, 1, MPI_INT, right, 5, *all), MPI_Probe(left, 5, *all, MPI_STATUS_IGNORE);
+    EACH(nth, MANY) MPI_Comm_free(all + nth);
+    int has_found;
+    MPI_Comm_dup(WORLD, all), MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, *all, &has_found, MPI_STATUS_IGNORE);
+    MPI_Comm_free(all);
+    CHECK(!has_found);
+}
+
 static void persistent_requests_and_errors(void) {
     MPI_Datatype spaced = every_other_int();
     MPI_Request requests[2], freed;
@@ -127,6 +148,29 @@ static void active_targets_with_gaps(void) {
     CHECK(class_of(MPI_Win_unlock(right, window)) == MPI_ERR_RMA_SYNC);
     MPI_Win_free(&window), MPI_Type_free(&spaced), free(memory);
     MPI_Group_free(&all), MPI_Group_free(&origin), MPI_Group_free(&target);
+}
+
+/* Two regions that touch, sides of unequal length, and a type with a double out of line. */
+static void dynamic_windows_and_odd_types(void) {
+    static double memory[8];
+    double ones[] = {1, 1}, fetched[8] = {0}, odd;
+    MPI_Aint own, bases[MOST_RANKS];
+    MPI_Datatype uneven;
+    MPI_Win window;
+    MPI_Type_create_hindexed_block(2, 1, (MPI_Aint[]){0, 12}, MPI_DOUBLE, &uneven), MPI_Type_commit(&uneven);
+    MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_attach(window, memory, 5 * sizeof *memory), MPI_Win_attach(window, memory + 5, 3 * sizeof *memory);
+    MPI_Get_address(memory, &own), MPI_Allgather(&own, 1, MPI_AINT, bases, 1, MPI_AINT, WORLD);
+    MPI_Win_lock_all(0, window);
+    MPI_Put(ones, 2, MPI_DOUBLE, right, bases[right] + 32, 4, MPI_DOUBLE, window), MPI_Win_flush(right, window);
+    MPI_Get(fetched, 8, MPI_DOUBLE, right, bases[right] + 24, 4, MPI_DOUBLE, window);
+    EACH(turn, 100) MPI_Accumulate(ones, 1 + rank % 2, MPI_DOUBLE, 0, *bases, 1, rank % 2 ? uneven : MPI_DOUBLE, MPI_SUM, window);
+    MPI_Win_flush(MPI_PROC_NULL, window), MPI_Win_unlock_all(window), MPI_Barrier(WORLD);
+    MPI_Win_detach(window, memory), MPI_Win_detach(window, memory + 5);
+    MPI_Win_free(&window), MPI_Type_free(&uneven);
+    EACH(i, 8) CHECK(fetched[i] == (i == 1 || i == 2));
+    memcpy(&odd, (char *)memory + 12, sizeof odd);
+    CHECK(rank || (*memory == 100 * ranks && odd == 100 * (ranks / 2)));
 }
 
 struct cells {
@@ -251,11 +295,14 @@ int main(int count, char **arguments) {
     if (parent != MPI_COMM_NULL) return parents_and_children_merge(NULL, parent), MPI_Finalize();
     if (strcmp(mode, "spawn") == 0) parents_and_children_merge(*arguments, MPI_COMM_NULL);
     collectives(), communicators_come_and_go(), persistent_requests_and_errors();
-    active_targets_with_gaps(), passive_targets_exclude_each_other();
+    if (strcmp(mode, "single") == 0) many_communicators();
+    active_targets_with_gaps(), dynamic_windows_and_odd_types(), passive_targets_exclude_each_other();
     threads_share_an_allocated_window(3 * has_threads);
 #if OMPI_MAJOR_VERSION >= 5
     a_session_has_a_world_of_its_own();
 #endif
+    /* Programs do this, and it is no cause for alarm. */
+    MPI_Irecv(taken, 1, MPI_INT, left, 9, WORLD, &(MPI_Request){0});
     if (rank == 0) printf("all correct on %d ranks\n", ranks);
     return MPI_Finalize();
 }
