@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use super::{ALONE, LIMIT};
+use super::{ALONE, LIMIT, MPIRUN, Place, on_components};
 use crate::stages::provider::{expect, on_selvedge};
 use crate::support::{MPICH, PEERS, Run, Tools, root};
 
@@ -73,6 +73,23 @@ pub fn check(tools: &Tools, selvedge: &Path, program: &Path, components: &[PathB
 
     let other_pml = "mpirun.openmpi --mca pml ob1 -n 2";
     is_refused(run().args(other_pml.split(' ')).arg(program), "with `--mca pml ob1`")?;
+    for (words, why) in [
+        ("mpirun.openmpi -x OMPI_MCA_pml=ob1 -n 2", "with `-x OMPI_MCA_pml=ob1`"),
+        ("env OMPI_MCA_pml=ob1 mpirun.openmpi -n 2", "with `OMPI_MCA_pml=ob1`"),
+    ] {
+        is_refused(run().args(words.split(' ')).arg(program), why)?;
+    }
+    let mut harmless = run();
+    harmless
+        .args(MPIRUN.split(' '))
+        .args("--mca pml ^ucx --mca mca_base_env_list HOME -n 2".split(' '));
+    harmless.arg(program).arg("ping-pong").env("SELVEDGE_TRANSPORTS", "shm");
+    on_components(&mut harmless, Place::OneHost(2, "shm"))?;
+    let script = format!("{MPIRUN} --mca pml ob1 -n 2 \"$0\" ping-pong");
+    expect(
+        &outcome(run().args(["sh", "-c", &script]).arg(program))?.2,
+        "does not run on Selvedge",
+    )?;
     is_refused(run().arg(program).env("SELVEDGE_SPIN", "soon"), "SELVEDGE_SPIN")?;
     is_refused(run().arg("no-such-launcher"), "no such program")?;
     let bin = folder.path().join("bin");

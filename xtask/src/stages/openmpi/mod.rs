@@ -115,7 +115,7 @@ fn on_components(command: &mut Command, place: Place) -> Result<String> {
         Place::Tenant(_) => &["shm"],
     };
     let uses = |transport| log.lines().any(|line| line.ends_with(&format!(" by {transport}")));
-    let is_quiet = !log.contains("mca:base:") && !log.contains("--------");
+    let is_quiet = !["mca:base:", "--------", "work failed"].iter().any(|it| log.contains(it));
     let is_right =
         log.contains("runs on the components") && transports.iter().all(uses) && is_quiet;
     ensure!(status.success() && is_right, "{command:?} ended with {status}:\n{output}{log}");

@@ -2,17 +2,18 @@
 //! that command.
 
 mod find;
+mod options;
 
 use std::collections::BTreeMap;
 use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use selvedge::Config;
 
-use self::find::{Library, answer, is_launcher};
+use self::find::{Library, answer};
 use crate::Result;
 use crate::cli::Run;
 
@@ -34,9 +35,9 @@ pub fn run(args: &Run) -> Result {
             format!("Sandia OpenSHMEM runs on {}", use_provider(&mut settings)?)
         }
     };
-    refuse_overrides(&words, &settings)?;
+    options::settle_overrides(&mut words, &settings)?;
     if let Library::OpenMpi(_) = library {
-        forward(&mut words, &mut settings);
+        options::forward(&mut words, &mut settings);
     }
     eprintln!("selvedge: {how}");
     for (name, value) in &settings {
@@ -135,50 +136,4 @@ fn for_mpich(version: &Path, settings: &mut Settings) -> Result<String> {
     }
     settings.extend([("MPIR_CVAR_CH4_NETMOD", "ofi".into()), ("MPIR_CVAR_NOLOCAL", "1".into())]);
     Ok(format!("MPICH runs on {}", use_provider(settings)?))
-}
-
-/// An option of the launcher's would win over a variable, and the job would run on something else.
-fn refuse_overrides(words: &[OsString], settings: &Settings) -> Result {
-    for option in words.windows(3) {
-        let name = match option[0].to_str().map(|it| it.trim_start_matches('-')) {
-            Some("mca" | "gmca" | "omca") => format!("OMPI_MCA_{}", option[1].display()),
-            Some("genv" | "env") => option[1].display().to_string(),
-            _ => continue,
-        };
-        let chooses = ["OMPI_MCA_pml", "OMPI_MCA_mtl", "MPIR_CVAR_CH4_NETMOD", "FI_PROVIDER"];
-        let ours = settings.get(&*name).filter(|_| chooses.contains(&&*name));
-        if ours.is_some_and(|value| *value != option[2]) {
-            let option = option.join(OsStr::new(" "));
-            return Err(format!(
-                "this job cannot use Selvedge with `{}`: leave that out",
-                option.display()
-            )
-            .into());
-        }
-    }
-    Ok(())
-}
-
-/// Open MPI's launcher passes only its own variables to other hosts, and those that it is told to.
-fn forward(words: &mut Vec<OsString>, settings: &mut Settings) {
-    const LIST: &str = "OMPI_MCA_mca_base_env_list";
-    let given = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-    let mut names = Vec::from_iter(given.chain(settings.keys().map(|&name| name.into())));
-    names.retain(|name| name.starts_with("SELVEDGE_") || name.starts_with("FI_"));
-    names.sort();
-    names.dedup();
-    // It refuses `-x` beside that list.
-    if let Some(mut list) = env::var_os(LIST) {
-        names.iter().for_each(|name| list.push(format!(";{name}")));
-        settings.insert(LIST, list);
-    } else if let Some(launcher) = words.iter().position(|word| is_launcher(word)) {
-        // Each program of a job has its own options.
-        for at in (launcher..words.len())
-            .rev()
-            .filter(|&at| at == launcher || words[at] == ":")
-            .collect::<Vec<_>>()
-        {
-            words.splice(at + 1..at + 1, names.iter().flat_map(|name| ["-x".into(), name.into()]));
-        }
-    }
 }
