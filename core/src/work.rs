@@ -47,7 +47,8 @@ impl Flags {
     /// Among a request's flags: it is a step of a long access, and no program knows of it.
     pub(crate) const STEP: Self = Self::from_bits_retain(1 << 14);
     /// The message is a group's. It meets the untagged ones, whose tag is zero, and has another.
-    pub(crate) const GROUP: Self = Self::from_bits_retain(1 << 15);
+    /// No bit is left for this, so it is a pair that no other operation has.
+    pub(crate) const GROUP: Self = Self::ATOMIC.union(Self::STRIDED);
 }
 
 /// Picks blocks out of a buffer or a range: one at its start, and one more after every `step`

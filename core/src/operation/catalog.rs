@@ -13,6 +13,7 @@ use crate::work::Flags;
 
 /// Among a request's flags: it is in the catalog.
 pub(crate) const CATALOGED: Flags = Flags::from_bits_retain(1 << 15);
+const _: () = assert!(!CATALOGED.intersects(Flags::all().union(Flags::STEP).union(Flags::GROUP)));
 
 const IS_KEPT: bool = cfg!(not(target_os = "none"));
 

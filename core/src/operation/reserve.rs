@@ -16,7 +16,6 @@ use crate::work::{Action, Flags, Kind, Stride, Work};
 
 const ANY_WORK: Flags = Flags::SILENT.union(Flags::UNCOUNTED).union(Flags::TRACKED);
 const LEVELS: Flags = Flags::ARRIVED.union(Flags::DELIVERED).union(Flags::MATCHED);
-const MATCHING: Flags = Flags::TAGGED.union(Flags::GROUP);
 const INITIATED: Flags = ANY_WORK.union(LEVELS).union(Flags::FENCE);
 
 /// What is known of a work once it has been checked.
@@ -33,10 +32,12 @@ impl Shape {
     #[inline(always)]
     pub(crate) fn of(work: &Work<'_>) -> Result<Self, Error> {
         let kind = work.kind();
+        let is_groups = work.flags.contains(Flags::GROUP);
+        let matching = if is_groups { Flags::GROUP } else { Flags::TAGGED };
         let allowed = match kind {
-            Kind::Send => INITIATED | MATCHING | Flags::DATA | Flags::INJECT,
-            Kind::Receive if TAKES_BACK => ANY_WORK | MATCHING | Flags::ABORTABLE,
-            Kind::Receive => ANY_WORK | MATCHING,
+            Kind::Send => INITIATED | matching | Flags::DATA | Flags::INJECT,
+            Kind::Receive if TAKES_BACK => ANY_WORK | matching | Flags::ABORTABLE,
+            Kind::Receive => ANY_WORK | matching,
             Kind::Release => ANY_WORK | Flags::TAGGED | Flags::MULTI,
             Kind::Write | Kind::Atomic => INITIATED | Flags::DATA | Flags::INJECT,
             Kind::Read => INITIATED,
@@ -117,7 +118,7 @@ fn strided(work: &Work<'_>, local: usize, remote: u64) -> Option<(usize, u64)> {
 pub(crate) fn line_of(work: &Work<'_>, kind: Kind, buffer: ShortSpan) -> Request {
     let mut request = Request::new(kind, buffer);
     (request.flags, request.context, request.peer) = (work.flags, work.context, work.peer);
-    if work.flags.intersects(Flags::TAGGED | Flags::GROUP) {
+    if work.flags.contains(Flags::TAGGED) || work.flags.contains(Flags::GROUP) {
         (request.tag, request.data) =
             (work.tag, if request.is_receive() { work.ignore } else { 0 });
     }
@@ -250,7 +251,9 @@ impl Operations<'_> {
         let buffers = self.lists.store_any(pieces)?;
         let (request, detail) = self.requests.open(index);
         detail.buffers = buffers;
-        request.flags.set(Flags::STRIDED, !pieces.strides[0].is_none());
+        if !pieces.strides[0].is_none() {
+            request.flags |= Flags::STRIDED;
+        }
         if buffers.is_long() && !pieces.ranges.is_empty() {
             self.requests.take_room().map(|()| self.requests.give_room())?;
             self.make_list(index);

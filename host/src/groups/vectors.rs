@@ -33,7 +33,9 @@ mod tests {
             ReduceOp::ALL.into_iter().flat_map(|op| Element::ALL.map(|it| (op, it)))
         {
             // No byte makes an exponent of all ones: which NaN comes of two is the processor's choice.
-            let operands = [(); 2].map(|()| [(); 1000].map(|()| dice.u8(..) & 0xbf));
+            let mut operands = [(); 2].map(|()| [(); 1000].map(|()| dice.u8(..) & 0xbf));
+            // Some elements are false.
+            operands[0][64..96].fill(0);
             let results = [combine(), plain].map(|combine| {
                 let mut arrays = [[0; 1000], operands[0], operands[1]];
                 // SAFETY: the arrays outlive the spans.

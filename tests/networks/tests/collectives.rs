@@ -149,6 +149,34 @@ fn groups_come_and_go_and_leave_nothing() {
 }
 
 #[test]
+fn only_the_wait_for_a_late_member_is_pending() {
+    for transport in ["shm", "tcp"] {
+        let has_looked = Barrier::new(2);
+        job(&[transport; 2], &[], |endpoint, group, rank| {
+            endpoint.barrier(group).unwrap();
+            if rank == 1 {
+                has_looked.wait();
+                endpoint.barrier(group).unwrap();
+            } else {
+                let ticket = endpoint
+                    .post_collective(group, selvedge::Collective::Barrier, vec![0u8])
+                    .unwrap();
+                let is_named = (0..1000).any(|_| {
+                    let patience = Some(Duration::from_millis(20));
+                    assert!(endpoint.wait_collective(&ticket, patience).is_none());
+                    Vec::from_iter(endpoint.pending().map(|it| it.waits_for))
+                        == [selvedge::Awaited::Member(1)]
+                });
+                has_looked.wait();
+                endpoint.wait_collective(&ticket, None).unwrap().0.unwrap();
+                assert!(is_named && endpoint.pending().count() == 0, "{}", endpoint.dump());
+            }
+            has_looked.wait();
+        });
+    }
+}
+
+#[test]
 fn a_member_that_gives_up_or_disagrees_is_named_and_the_id_is_spent() {
     let all_have_failed = Barrier::new(4);
     job(&mixed(4), &[], |endpoint, group, rank| {
