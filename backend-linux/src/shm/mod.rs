@@ -152,7 +152,7 @@ impl Watched {
 
 /// What every link carries.
 const TRAITS: LinkTraits = {
-    let mut traits = LinkTraits::new(half::FRAME_LIMIT, 64 << 10);
+    let mut traits = LinkTraits::new(half::FRAME_LIMIT, 32 << 10);
     (traits.copy_limit, traits.arrives_on_send, traits.early) = (4 << 20, true, true);
     (traits.direct_from, traits.gathers, traits.revokes) = (16 << 10, false, true);
     traits.leasing = Leasing::Mapped;
