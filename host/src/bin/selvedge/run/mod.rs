@@ -71,20 +71,18 @@ fn use_provider(settings: &mut Settings) -> Result<String> {
 }
 
 fn for_open_mpi(info: &Path, settings: &mut Settings) -> Result<String> {
-    let ask = |options: &str| {
-        answer(Command::new(info).env("OMPI_MCA_mtl", "ofi").args(options.split(' ')))
-    };
-    let field = |options, name| -> Result<String> {
-        let found =
-            ask(options)?.lines().find_map(|line| Some(line.strip_prefix(name)?.to_owned()));
+    // Under its short name, PMIx would take the variable for its own.
+    const PATH: &str = "OMPI_MCA_opal_mca_base_component_path";
+    let field = |options: &str, name| -> Result<String> {
+        // Loading its components would take a quarter of a second.
+        let about = answer(Command::new(info).env(PATH, "/").args(options.split(' ')))?;
+        let found = about.lines().find_map(|line| Some(line.strip_prefix(name)?.to_owned()));
         Ok(found.ok_or_else(|| format!("`{} {options}` has no {name}", info.display()))?)
     };
     let version = field("--version", "Open MPI v")?;
     let name = format!("openmpi-{version}");
     if let Some(folder) = installed("selvedge", &name)?.map(|folder| folder.join(name)) {
-        // Under its short name, PMIx would take the variable for its own.
-        const PATH: &str = "OMPI_MCA_opal_mca_base_component_path";
-        // It replaces Open MPI's own list.
+        // The variable replaces Open MPI's own list.
         let others = match env::var_os(PATH).or_else(|| env::var_os(PATH.replace("opal_", ""))) {
             Some(given) => Vec::from_iter(env::split_paths(&given)),
             None => {
@@ -98,7 +96,8 @@ fn for_open_mpi(info: &Path, settings: &mut Settings) -> Result<String> {
             .extend([("OMPI_MCA_pml", "selvedge".into()), ("OMPI_MCA_osc", "selvedge,sm".into())]);
         return Ok(format!("Open MPI {version} runs on the components in {}", folder.display()));
     }
-    if !ask("--parsable")?.contains("mca:mtl:ofi:") {
+    let parts = answer(Command::new(info).env("OMPI_MCA_mtl", "ofi").arg("--parsable"))?;
+    if !parts.contains("mca:mtl:ofi:") {
         return Err(format!(
             "this job cannot use Selvedge: there are no components for Open MPI {version}, and it \
              was built without libfabric. Build them with `cargo xtask openmpi`"
