@@ -45,7 +45,8 @@ impl System {
         let Some(inside) = &self.root else { return on_selvedge(program, "") };
         let mut command = on_selvedge("unshare".as_ref(), "");
         command.args(["--mount", "sh", "-c", ENTER, "sh"]).arg(inside);
-        command.args(["/proc", "/sys", "/dev", "/tmp"]).args([root(), &target_dir()]);
+        command.args(["/proc", "/sys", "/dev", "/tmp"]);
+        command.args([&std::env::temp_dir(), root(), &target_dir()]);
         command.arg("--").arg(program).current_dir(root());
         command
     }
