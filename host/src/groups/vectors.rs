@@ -20,7 +20,7 @@ fn plain(reduction: Reduction, spans: &[Span; 3]) {
     reduction.apply(spans);
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(loom)))]
 mod tests {
     use selvedge_core::collective::{Element, ReduceOp};
 
