@@ -531,8 +531,10 @@ pub(crate) fn on_done(
         detail.bulk.bad_piece = value as u32 - 1;
     }
     detail.effect = if is_cut { Effect::MayHave } else { Effect::None };
-    // A deadline withdraws a send as a cancellation does.
-    if outcome == Err(Error::Cancelled) {
+    // A deadline withdraws a send as a cancellation does. A stopped access no longer knows its
+    // ranges, so it could not name the one that was refused.
+    let is_stopped = TAKES_BACK && kind != Kind::Send && matches!(detail.task, Task::Withdrawn);
+    if outcome == Err(Error::Cancelled) || (is_stopped && outcome.is_err()) {
         outcome = detail.status.and(outcome);
     }
     if is_lent {

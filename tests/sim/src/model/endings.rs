@@ -164,9 +164,12 @@ impl Model<'_> {
             Error::UnknownPeer | Error::Exceeds(Limit::Connections) => {
                 op.peer.is_some_and(|peer| self.is_troubled(op.process, peer.place))
             }
-            // A departed peer's claimed message is never dropped, so it may hold a dial's room.
+            // A departed peer's claimed message is never dropped, so it may hold a dial's room. So
+            // may one that a multi-receive has taken, until its completion is read.
             Error::Exceeds(Limit::Unexpected | Limit::UnexpectedBytes) => {
-                self.claimers.contains(&op.process) && self.is_disturbed(op.process)
+                let is_multi = |it: &super::Op| it.process == op.process && it.has(Flags::MULTI);
+                (self.claimers.contains(&op.process) || self.ops.iter().any(is_multi))
+                    && self.is_disturbed(op.process)
             }
             Error::StaleHandle(Object::Claim) => self.is_disturbed(op.process),
             _ => matches!(&op.what, What::Access(access) if self.may_refuse(access, error)),

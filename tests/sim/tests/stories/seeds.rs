@@ -48,3 +48,11 @@ fn an_empty_list_that_was_counted_is_not_said_to_have_had_no_effect() {
 fn a_run_ends_though_a_liar_has_stalled_a_closed_endpoints_receive() {
     assert!(run(370_577..370_578).operations > 0);
 }
+
+/// A refusal that crosses a cancellation, and unread messages of a departed peer that fill a pool.
+#[test]
+fn rare_seeds_pass() {
+    for seed in [397_830, 619_537, 500_576] {
+        assert!(run(seed..seed + 1).operations > 0);
+    }
+}
