@@ -40,13 +40,21 @@ fn change_registry<T>(action: impl FnOnce(&mut Registry) -> T) -> T {
     action(&mut REGISTRY.write().unwrap_or_else(PoisonError::into_inner))
 }
 
+/// What keeps an allocation's bytes.
+#[derive(Debug)]
+enum Bytes {
+    Own(Mapping),
+    Lent(#[expect(dead_code, reason = "it is only dropped")] Box<dyn Any + Send + Sync>),
+}
+
 /// Zeroed, page-aligned memory.
 #[derive(Debug)]
 pub struct Allocation {
     // Dropped before the memory that they refer to.
     attachments: Arc<Attachments>,
     file: Option<Descriptor>,
-    mapping: Mapping,
+    bytes: Bytes,
+    span: Span,
     id: u64,
     /// A peer has been given its file.
     is_exposed: AtomicBool,
@@ -73,12 +81,26 @@ impl Allocation {
             // SAFETY: children lack a shared mapping, and `file` is dropped before this one.
             unsafe { file.map_in_children(mapping.span()) };
         }
+        // SAFETY: the span is kept beside its mapping, which is never resized.
+        Ok(Self::enter(unsafe { mapping.span() }, Bytes::Own(mapping), file))
+    }
+
+    /// Zeroed bytes of somebody else's, which are there for as long as `owner` is.
+    ///
+    /// # Safety
+    /// Nothing but this allocation's users may touch them until `owner` is dropped.
+    pub unsafe fn lent(span: Span, owner: impl Any + Send + Sync) -> Arc<Self> {
+        Self::enter(span, Bytes::Lent(Box::new(owner)), None)
+    }
+
+    fn enter(span: Span, bytes: Bytes, file: Option<Descriptor>) -> Arc<Self> {
         let (attachments, id, is_exposed) = (Arc::default(), Self::unique_id(), false.into());
-        let this = Arc::new(Self { attachments, mapping, file, id, is_exposed });
+        let (this, len) =
+            (Arc::new(Self { attachments, bytes, span, file, id, is_exposed }), span.len());
         let (allocation, attachments) = (Arc::downgrade(&this), Arc::downgrade(&this.attachments));
         change_registry(|all| all.insert(this.start(), Entry { len, allocation, attachments }));
         COUNT.fetch_add(1, Ordering::Relaxed);
-        Ok(this)
+        this
     }
 
     /// A number that is not zero and that this function never returns again.
@@ -147,19 +169,16 @@ impl Allocation {
     /// The span must not outlive the allocation.
     #[inline]
     pub unsafe fn span(&self) -> Span {
-        // SAFETY: the mapping is never resized, and the caller keeps it alive.
-        unsafe { self.mapping.span() }
+        self.span
     }
 
     /// Its length in bytes.
     pub fn size(&self) -> usize {
-        // SAFETY: the span is dropped at once.
-        unsafe { self.span() }.len()
+        self.span.len()
     }
 
     fn start(&self) -> usize {
-        // SAFETY: as above.
-        unsafe { self.span() }.as_ptr().addr()
+        self.span.as_ptr().addr()
     }
 
     /// Its id and its file, if peers can map it.
@@ -172,11 +191,11 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         change_registry(|all| all.remove(&self.start()));
         COUNT.fetch_sub(1, Ordering::Relaxed);
-        match &self.file {
-            Some(file) if file.is_inherited() => self.mapping.adopt(),
+        match (&self.file, &mut self.bytes) {
+            (Some(file), Bytes::Own(mapping)) if file.is_inherited() => mapping.adopt(),
             // Peers that still map it must not keep its pages alive.
-            Some(_) => self.mapping.discard(0),
-            None => {}
+            (Some(_), Bytes::Own(mapping)) => mapping.discard(0),
+            _ => {}
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod allocation;
 mod backend;
+pub mod card;
 #[doc(hidden)]
 pub mod cipher;
 mod dials;

@@ -61,6 +61,8 @@ pub enum Error {
     Abandoned,
     /// A server dropped a question without replying to it.
     Unanswered,
+    /// The card that hosted the endpoint has let go of it.
+    CardLost(CardFault),
 }
 
 impl fmt::Display for Error {
@@ -109,6 +111,7 @@ impl fmt::Display for Error {
                  progress until it has completed",
             ),
             Self::Unanswered => f.write_str("the server dropped the question without a reply"),
+            Self::CardLost(fault) => write!(f, "the card is lost: {fault}"),
             Self::KeyTaken => f.write_str("another region has this key"),
             Self::Misaligned => f.write_str("the atomic's target is not aligned to its type"),
             Self::Unsupported => f.write_str("this operation is not supported on this type"),
@@ -221,6 +224,35 @@ impl fmt::Display for Loss {
     }
 }
 
+/// Why a card no longer hosts an endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum CardFault {
+    /// It was reset or removed.
+    Reset,
+    /// It did not answer within the peer timeout.
+    Silent,
+    /// One of the queues held nonsense.
+    Nonsense,
+    /// Its DMA engine could not reach the host's memory.
+    Dma,
+}
+
+/// The cause, and then the remedy.
+impl fmt::Display for CardFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Reset => "it was reset or removed: open a new endpoint once it is back",
+            Self::Silent => "it did not answer within `peer_timeout`: see its log, and reset it",
+            Self::Nonsense => {
+                "its queues held nonsense: check that nothing else writes the card's mappings"
+            }
+            Self::Dma => "its DMA engine could not reach this host's memory: see the IOMMU's log",
+        })
+    }
+}
+
 /// A limit, displayed by the name of its setting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -280,6 +312,12 @@ pub enum Limit {
     Pieces,
     /// Buffers, or remote ranges, in one message, read or write.
     ListPieces,
+    /// The memory of a host that its card can reach.
+    CardMemory,
+    /// Groups on a card.
+    Groups,
+    /// Members of a group on a card.
+    Members,
 }
 
 impl fmt::Display for Limit {
@@ -297,6 +335,9 @@ impl fmt::Display for Limit {
             Self::Lists => "lists",
             Self::Pieces => "pieces",
             Self::ListPieces => "pieces per list (1,000,000)",
+            Self::CardMemory => "memory that the card can reach",
+            Self::Groups => "groups on the card",
+            Self::Members => "members of a group on the card",
             Self::Injects => "injects",
             Self::InjectBytes => "inject_bytes",
             Self::Buffers => "buffers per operation (8)",
@@ -388,6 +429,8 @@ pub enum Misuse {
     Arrays,
     /// The members of a group have made different calls.
     Mismatch,
+    /// A hosted endpoint was given memory that its card cannot reach.
+    OutOfReach,
 }
 
 impl fmt::Display for Misuse {
@@ -403,7 +446,8 @@ impl fmt::Display for Misuse {
             Self::MultiList => "a multi-receive takes exactly one buffer",
             Self::Stride => {
                 "a stride's block must be from 1 byte to its step, and fit its one buffer or range; \
-                 a message has no remote stride, and atomics, injects and multi-receives have none"
+                 a message has no remote stride, and atomics, injects, multi-receives and \
+                 hosted endpoints have none"
             }
             Self::Rank => "each rank and root must stand for one member of the group",
             Self::Arrays => {
@@ -414,6 +458,9 @@ impl fmt::Display for Misuse {
             Self::Mismatch => {
                 "the members of a group disagree: they must call the same collectives in the same \
                  order, with the same length and root, and reduce the same type in the same way"
+            }
+            Self::OutOfReach => {
+                "the card cannot reach this `Memory`: get it from the hosted endpoint's `memory`"
             }
             Self::NoRights => "a region needs at least one right",
             Self::ReadOnly => {

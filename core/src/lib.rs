@@ -20,6 +20,7 @@ mod endpoint;
 mod error;
 mod handle;
 mod hint;
+pub mod hosted;
 mod key;
 mod lease;
 mod limits;
@@ -46,7 +47,7 @@ pub use completion::{Completion, Started};
 pub use counter::{Change, Counts};
 pub use domain::{Awaited, Domain, Peek, Peeked, PeerLost, Pending, Progress, Usage};
 pub use endpoint::{Binding, Events};
-pub use error::{Error, Limit, Loss, Misuse, Object};
+pub use error::{CardFault, Error, Limit, Loss, Misuse, Object};
 pub use handle::{
     AddressTableId, Claim, CompletionQueueId, CounterId, EndpointId, OpId, PeerId, ReceiveQueueId,
     RegionId,

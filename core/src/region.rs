@@ -164,6 +164,11 @@ impl<'s> Regions<'s> {
         Ok(())
     }
 
+    /// Has peers name a region's first byte by `base`.
+    pub(crate) fn rebase(&mut self, id: RegionId, base: u64) {
+        self.slots[id.index()].base = base;
+    }
+
     /// Offers a region no more, and says whether it has no leases.
     fn stop_leasing(&mut self, index: u32) -> bool {
         self.slots[index].leases.ways = 0;

@@ -28,6 +28,7 @@ mod context;
 mod error;
 mod futures;
 mod groups;
+pub mod hosted;
 mod inherited;
 mod inspect;
 pub mod offload;
@@ -54,8 +55,8 @@ pub use selvedge_core::address;
 pub use selvedge_core::collective::{Collective, Element, Failure, ReduceOp};
 pub use selvedge_core::link::handshake::JobKey;
 pub use selvedge_core::{
-    ATOMIC_BYTES, Address, AddressTableId, Atomic, AtomicOp, Awaited, Binding, Change, Claim,
-    Completion as Report, CompletionQueueId, CounterId, Counts, Datatype, Depths, Effect,
+    ATOMIC_BYTES, Address, AddressTableId, Atomic, AtomicOp, Awaited, Binding, CardFault, Change,
+    Claim, Completion as Report, CompletionQueueId, CounterId, Counts, Datatype, Depths, Effect,
     EndpointId, Error as ErrorKind, Events, Flags, Key, Kind, Limit, Limits, Loss, MAX_BUFFERS,
     MAX_PIECES, Misuse, Object, OpId, Peek, Peeked, PeerId, PeerLost, Pending, Progress, Range,
     ReceiveQueueId, RegionId, Registration, Rights, Started, Statistics, Stride, Tally, Traffic,

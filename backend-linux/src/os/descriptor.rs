@@ -65,6 +65,26 @@ impl Descriptor {
         unsafe { Self::open(|| libc::open(path.as_ptr(), flags)) }
     }
 
+    /// Locks one byte of a file until it is closed or unlocked. False if somebody else has it.
+    pub(crate) fn lock_byte(&self, at: usize) -> io::Result<bool> {
+        match self.set_lock(at, libc::F_WRLCK) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
+            locked => locked.map(|()| true),
+        }
+    }
+
+    pub(crate) fn unlock_byte(&self, at: usize) {
+        let _ = self.set_lock(at, libc::F_UNLCK);
+    }
+
+    fn set_lock(&self, at: usize, kind: i32) -> io::Result<()> {
+        // SAFETY: all zeroes is a valid `flock`.
+        let mut lock: libc::flock = unsafe { std::mem::zeroed() };
+        (lock.l_type, lock.l_start, lock.l_len) = (kind as _, at as _, 1);
+        // SAFETY: `lock` is valid for the call.
+        check(unsafe { libc::fcntl(self.as_raw_fd(), libc::F_OFD_SETLK, &lock) }).map(drop)
+    }
+
     /// What `fstat` says of it.
     pub(crate) fn status(&self) -> io::Result<libc::stat> {
         // SAFETY: all zeroes is a valid `stat`, and the call only fills it.

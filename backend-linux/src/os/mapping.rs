@@ -61,6 +61,26 @@ impl Mapping {
         Ok(mapping)
     }
 
+    /// `len` bytes at `offset` in such a file. A forked child shares them.
+    pub(crate) fn part(file: &Descriptor, offset: usize, len: usize) -> io::Result<Self> {
+        let (rights, fd) = (libc::PROT_READ | libc::PROT_WRITE, file.as_raw_fd());
+        // SAFETY: the kernel picks the address, so nothing else is disturbed.
+        let start =
+            unsafe { libc::mmap(ptr::null_mut(), len, rights, libc::MAP_SHARED, fd, offset as _) };
+        Ok(Self { span: Self::span_at(start, len)?, owner: None })
+    }
+
+    /// Puts a private copy in a shared mapping's place.
+    pub(crate) fn make_private(&self) -> io::Result<()> {
+        let (copy, len) = (Self::private(self.span.len())?, self.span.len());
+        copy.span.copy_from(self.span);
+        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+        // SAFETY: both ranges are mappings of this length, and this one's bytes stay as they are.
+        let start =
+            unsafe { libc::mremap(copy.span.as_ptr().cast(), len, len, flags, self.span.as_ptr()) };
+        Self::span_at(start, len).map(|_| std::mem::forget(copy))
+    }
+
     fn map(len: usize, flags: i32, fd: i32) -> io::Result<Self> {
         let rights = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: the kernel picks the address, so nothing else is disturbed.

@@ -6,7 +6,7 @@
 
 use std::ffi::CString;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
@@ -19,7 +19,7 @@ use selvedge_core::transport::{
 };
 use selvedge_core::{Address, Loss, Span};
 
-use crate::os::{self, Bell, Descriptor, Mapping, check};
+use crate::os::{self, Bell, Descriptor, Mapping};
 use crate::{Backend, Protection, Timeouts};
 
 /// How often a sleeping host looks at the window, in nanoseconds.
@@ -69,20 +69,10 @@ impl Window {
         })
     }
 
-    /// Locks or unlocks a lane, without waiting.
-    fn lock(&self, lane: usize, kind: i32) -> io::Result<()> {
-        // SAFETY: all zeroes is a valid `flock`.
-        let mut lock: libc::flock = unsafe { std::mem::zeroed() };
-        (lock.l_type, lock.l_start, lock.l_len) = (kind as _, lane as _, 1);
-        // SAFETY: `lock` is valid for the call.
-        check(unsafe { libc::fcntl(self.file.as_raw_fd(), libc::F_OFD_SETLK, &lock) }).map(drop)
-    }
-
     fn claim(&mut self, link: LinkId) -> Result<usize, Loss> {
         for lane in (0..self.lanes.count()).filter(|&lane| self.held[lane].is_none()) {
-            match self.lock(lane, libc::F_WRLCK) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
-                locked => locked.map_err(|error| os::loss_of(&error))?,
+            if !self.file.lock_byte(lane).map_err(|error| os::loss_of(&error))? {
+                continue;
             }
             self.held[lane] = Some(link);
             return Ok(lane);
@@ -98,7 +88,7 @@ impl Window {
     fn let_go(&mut self, link: LinkId) {
         if let Some(lane) = self.held.iter().position(|&held| held == Some(link)) {
             self.held[lane] = None;
-            let _ = self.lock(lane, libc::F_UNLCK);
+            self.file.unlock_byte(lane);
         }
     }
 

@@ -16,6 +16,7 @@ mod local;
 mod mail;
 mod reduction;
 mod roster;
+mod runner;
 
 pub use board::Board;
 pub use call::{Call, Collective};
@@ -23,3 +24,4 @@ pub use group::Group;
 pub use mail::{Failure, Mail, Patience};
 pub use reduction::{Combine, Element, ReduceOp, Reduction};
 pub use roster::Roster;
+pub use runner::Runner;

@@ -7,6 +7,7 @@ use crate::error::{Error, Object};
 use crate::handle::{CompletionQueueId, OpId};
 use crate::hint::{FIRST_STEPS, cold};
 use crate::request::Stage;
+use crate::work::{Flags, Kind};
 
 impl Domain<'_> {
     /// Takes the oldest completion of a queue. A stale queue has none.
@@ -79,6 +80,19 @@ impl Domain<'_> {
     pub fn peek_completion(&self, queue: CompletionQueueId) -> Option<Completion> {
         let index = self.ops.queues.unread(self.ops.queues.check(queue).ok()?).first()?;
         Some(self.ops.completion(index))
+    }
+
+    /// Takes the oldest completion of a queue whose kind and flags `is_wanted`.
+    pub(crate) fn next_completion_if(
+        &mut self,
+        queue: CompletionQueueId,
+        is_wanted: impl Fn(Kind, Flags) -> bool,
+    ) -> Option<Completion> {
+        let (queue, requests) = (self.ops.queues.check(queue).ok()?, &self.ops.requests);
+        let mut unread = self.ops.queues.unread(queue).iter(requests);
+        let index = unread.find(|&it| is_wanted(requests[it].kind, requests[it].flags))?;
+        drop(unread);
+        Some(self.read(index))
     }
 
     /// Whether a queue has a completion.

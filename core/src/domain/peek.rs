@@ -3,7 +3,7 @@
 use super::Domain;
 use crate::error::Error;
 use crate::handle::{Claim, EndpointId, PeerId};
-use crate::matching::{Filter, Message};
+use crate::matching::{Filter, Message, Stored};
 
 use crate::protocol::eager;
 use crate::request::Payer;
@@ -129,13 +129,13 @@ impl Domain<'_> {
         Ok(())
     }
 
-    /// Throws away an endpoint's unclaimed messages, and returns how many. A tagged one stays if
-    /// `is_wanted` accepts its source and tag.
-    pub(crate) fn discard_strays(
+    /// Drops an endpoint's unclaimed messages, and returns how many. A send that waits for one fails
+    /// with [`Error::Abandoned`]. `is_wanted` is told whether each is tagged, and may keep it.
+    pub(crate) fn drop_strays(
         &mut self,
         transport: &mut impl Transport,
         endpoint: EndpointId,
-        is_wanted: impl Fn(&Self, PeerId, u64) -> bool,
+        is_wanted: &mut dyn FnMut(&Self, bool, Peeked) -> bool,
     ) -> u32 {
         let (Ok(first), mut count) = (self.endpoints.enabled(endpoint).map(|it| it.inbox), 0)
         else {
@@ -145,10 +145,13 @@ impl Domain<'_> {
             let mut next = list.first();
             while let Some(index) = next {
                 let lines = self.matcher.messages.lines();
-                let message @ Message { source, tag, .. } = lines[index];
+                let is_tagged = lines[index].flags().contains(Flags::TAGGED);
                 next = lines.after(index);
-                if !(message.flags().contains(Flags::TAGGED) && is_wanted(self, source, tag)) {
-                    self.receiver(transport).discard(index);
+                // One whose parts are still coming goes once it is whole.
+                let rest = self.matcher.messages.rest(index);
+                let has_come = rest.is_whole() || matches!(rest.stored, Stored::AtSender(_));
+                if has_come && !is_wanted(self, is_tagged, self.peeked(index, None)) {
+                    self.receiver(transport).refuse(index, Error::Abandoned);
                     count += 1;
                 }
             }

@@ -27,6 +27,17 @@ impl Domain<'_> {
         self.regions.insert(how, buffers, len).inspect_err(|_| self.ops.lists.release(&mut buffers))
     }
 
+    /// As [`register`](Self::register), for memory whose owner knows it by the address `base`.
+    pub(crate) fn register_at(
+        &mut self,
+        buffers: &[Span],
+        how: &Registration,
+        base: u64,
+    ) -> Result<(RegionId, Key), Error> {
+        let base = if how.virtual_addresses { base } else { 0 };
+        self.register(buffers, how).inspect(|&(region, _)| self.regions.rebase(region, base))
+    }
+
     /// The region that has `key`, and its context.
     pub fn find_region(&self, key: Key) -> Option<(RegionId, u64)> {
         self.regions.find(key)

@@ -34,6 +34,10 @@ pub enum Stop {
     MemberLost(u8),
     /// This step failed. The card's log has the error.
     StepFailed(u8),
+    /// This card of a group is gone. Cards are numbered as members are.
+    CardLost(u8),
+    /// The members of a group have made different calls.
+    Mismatch,
 }
 
 impl Stop {
@@ -43,6 +47,8 @@ impl Stop {
             [0, ..] => Self::Unloaded,
             [1, ..] => Self::OwnerLost,
             [2, member, ..] => Self::MemberLost(member),
+            [4, card, ..] => Self::CardLost(card),
+            [5, ..] => Self::Mismatch,
             [_, step, ..] => Self::StepFailed(step),
         }
     }
@@ -53,6 +59,8 @@ impl Stop {
             Self::OwnerLost => 1,
             Self::MemberLost(member) => 2 | u64::from(member) << 8,
             Self::StepFailed(step) => 3 | u64::from(step) << 8,
+            Self::CardLost(card) => 4 | u64::from(card) << 8,
+            Self::Mismatch => 5,
         }
     }
 }
@@ -64,6 +72,8 @@ impl fmt::Display for Stop {
             Self::OwnerLost => f.write_str("the host that loaded it is gone"),
             Self::MemberLost(member) => write!(f, "member {member} is gone"),
             Self::StepFailed(step) => write!(f, "step {step} failed: the card's log has the cause"),
+            Self::CardLost(card) => write!(f, "card {card} is gone"),
+            Self::Mismatch => f.write_str("its members have not made the same calls"),
         }
     }
 }

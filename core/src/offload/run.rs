@@ -16,7 +16,7 @@ use crate::transport::Transport;
 use crate::work::{Action, Flags, Trigger, Work};
 
 /// How long transfers that have started may go on after their schedule has stopped.
-const GRACE: u64 = 5_000_000_000;
+pub(super) const GRACE: u64 = 5_000_000_000;
 
 /// The engine, as a run sees it.
 pub(super) struct Engine<'a, 's, T> {

@@ -236,6 +236,10 @@ pub enum Refusal {
     OutOfBounds(u8),
     /// This step's task cannot be done as it stands.
     Impossible(u8),
+    /// A group has too many cards or members.
+    TooMany,
+    /// A group has no elements, a card with no members, a repeat, or an undefined reduction.
+    BadGroup,
 }
 
 impl fmt::Display for Refusal {
@@ -246,6 +250,13 @@ impl fmt::Display for Refusal {
                 f,
                 "a schedule holds at most {MAX_MEMBERS} members, {MAX_REGIONS} regions, \
                  {MAX_COUNTERS} counters and {MAX_STEPS} steps"
+            ),
+            Self::TooMany => {
+                f.write_str("a group has at most 32 cards, 32 members on each, and 256 in all")
+            }
+            Self::BadGroup => f.write_str(
+                "a group needs an element, a member on each card, no card or member twice, and a \
+                 reduction that its type has",
             ),
             Self::TooLarge => f.write_str("its regions need more memory than the card has"),
             Self::NoRoom => f.write_str("the card is full: unload a schedule and try again"),

@@ -2,6 +2,8 @@
 //!
 //! ```text
 //! load:    LOAD, notice tag, counts, members (7 words each), regions (2), steps (6)
+//! group:   GROUP, tag, reduction, places and counts, cards and members (7 words each)
+//! begin:   BEGIN, id
 //! unload:  UNLOAD, id
 //! reply:   refusal or zero, id, a key for each region
 //! ```
@@ -9,10 +11,12 @@
 //! A request's remote data is the tag that its reply is to have.
 
 use super::outcome::Loaded;
+use super::plan::{MAX_CARDS, Plan};
 pub use super::schedule::REQUEST_TAG;
 use super::schedule::*;
 use crate::address::{ADDRESS_BYTES, Address};
 use crate::atomic::Atomic;
+use crate::collective::{Element, ReduceOp, Reduction};
 use crate::key::Key;
 
 /// The longest request.
@@ -23,6 +27,9 @@ pub const REPLY_BYTES: usize = 16 + 8 * MAX_REGIONS;
 
 const LOAD: u64 = u64::from_le_bytes(*b"SVO1load");
 const UNLOAD: u64 = u64::from_le_bytes(*b"SVO1drop");
+const GROUP: u64 = u64::from_le_bytes(*b"SVO1team");
+const BEGIN: u64 = u64::from_le_bytes(*b"SVO1open");
+const _: () = assert!(32 + 2 * MAX_CARDS * ADDRESS_BYTES <= REQUEST_BYTES);
 const NO_COUNTER: u8 = u8::MAX;
 
 type Bytes = heapless::Vec<u8, REQUEST_BYTES>;
@@ -34,6 +41,11 @@ fn bytes_of<const N: usize>(words: [u64; N]) -> impl Iterator<Item = u8> {
 fn take<const N: usize>(bytes: &mut &[u8]) -> Result<[u64; N], Refusal> {
     let (words, _) = bytes.split_off(..8 * N).ok_or(Refusal::Malformed)?.as_chunks();
     Ok(core::array::from_fn(|nth| u64::from_le_bytes(words[nth])))
+}
+
+fn take_address(bytes: &mut &[u8]) -> Result<Address, Refusal> {
+    Address::from_bytes(bytes.split_off(..ADDRESS_BYTES).unwrap_or_default())
+        .or(Err(Refusal::Malformed))
 }
 
 fn optional(counter: u8) -> Option<Counter> {
@@ -111,6 +123,37 @@ pub fn unload_request(loaded: &Loaded) -> impl AsRef<[u8]> + use<> {
     bytes_of([UNLOAD, loaded.id]).collect::<heapless::Vec<u8, 16>>()
 }
 
+/// The request that gives a card its share of a group.
+pub fn group_request(plan: &Plan) -> impl AsRef<[u8]> + use<> {
+    let Plan { tag, reduction: Reduction { op, element }, count, place, cards, members } = plan;
+    let shape = u64::from(*count) | (*op as u64) << 32 | (*element as u64) << 40;
+    let counts = u32::from_le_bytes([place[0], place[1], cards.len() as u8, members.len() as u8]);
+    let mut bytes: Bytes = bytes_of([GROUP, *tag, shape, counts.into()]).collect();
+    bytes.extend(cards.iter().chain(members).flat_map(|address| *address.as_bytes()));
+    bytes
+}
+
+/// The request that starts a group, once all its cards have their shares.
+pub fn begin_request(loaded: &Loaded) -> impl AsRef<[u8]> + use<> {
+    bytes_of([BEGIN, loaded.id]).collect::<heapless::Vec<u8, 16>>()
+}
+
+impl Plan {
+    fn parse(bytes: &mut &[u8]) -> Result<Self, Refusal> {
+        let [tag, shape, counts] = take(bytes)?;
+        let [card, first, cards, members, ..] = counts.to_le_bytes().map(usize::from);
+        let [.., op, element, _, _] = shape.to_le_bytes().map(usize::from);
+        let (&op, &element) =
+            ReduceOp::ALL.get(op).zip(Element::ALL.get(element)).ok_or(Refusal::Malformed)?;
+        let mut addresses = heapless::Vec::<_, { 2 * MAX_CARDS }>::new();
+        for _ in 0..cards + members {
+            addresses.push(take_address(bytes)?).or(Err(Refusal::TooMany))?;
+        }
+        let (cards, members) = addresses.split_at(cards);
+        Self::new(tag, (Reduction { op, element }, shape as u32), (card, cards), (first, members))
+    }
+}
+
 impl Schedule {
     fn parse(bytes: &mut &[u8]) -> Result<Self, Refusal> {
         let [notice, counts] = take(bytes)?;
@@ -120,8 +163,7 @@ impl Schedule {
             schedule.counter()?;
         }
         for _ in 0..members {
-            let address = Address::from_bytes(bytes.split_off(..ADDRESS_BYTES).unwrap_or_default());
-            schedule.member(&address.map_err(|_| Refusal::Malformed)?)?;
+            schedule.member(&take_address(bytes)?)?;
         }
         for _ in 0..regions {
             let [head, fill] = take(bytes)?;
@@ -138,6 +180,8 @@ impl Schedule {
 #[expect(clippy::large_enum_variant, reason = "there is no heap, and one exists at a time")]
 pub(super) enum Request {
     Load(Schedule),
+    Group(Plan),
+    Begin(u64),
     Unload(u64),
 }
 
@@ -145,6 +189,8 @@ impl Request {
     pub(super) fn parse(mut bytes: &[u8]) -> Result<Self, Refusal> {
         let request = match take(&mut bytes)? {
             [LOAD] => Self::Load(Schedule::parse(&mut bytes)?),
+            [GROUP] => Self::Group(Plan::parse(&mut bytes)?),
+            [BEGIN] => Self::Begin(take::<1>(&mut bytes)?[0]),
             [UNLOAD] => Self::Unload(take::<1>(&mut bytes)?[0]),
             _ => return Err(Refusal::Malformed),
         };
@@ -152,7 +198,7 @@ impl Request {
     }
 }
 
-/// Reads the card's reply to either request.
+/// Reads the card's reply to any request.
 pub fn parse_reply(mut reply: &[u8]) -> Result<Loaded, Refusal> {
     let [status, id] = take(&mut reply)?;
     let step = (status >> 8) as u8;
@@ -165,6 +211,8 @@ pub fn parse_reply(mut reply: &[u8]) -> Result<Loaded, Refusal> {
         6 => Refusal::Unknown(step),
         7 => Refusal::OutOfBounds(step),
         8 => Refusal::Impossible(step),
+        9 => Refusal::TooMany,
+        10 => Refusal::BadGroup,
         _ => Refusal::Malformed,
     })
 }
@@ -180,6 +228,8 @@ pub(super) fn reply(outcome: Result<Loaded, Refusal>) -> heapless::Vec<u8, REPLY
         Err(Refusal::Unknown(step)) => [6, step],
         Err(Refusal::OutOfBounds(step)) => [7, step],
         Err(Refusal::Impossible(step)) => [8, step],
+        Err(Refusal::TooMany) => [9, 0],
+        Err(Refusal::BadGroup) => [10, 0],
     };
     let Loaded { id, keys } = outcome.unwrap_or(Loaded::NONE);
     let head = bytes_of([u16::from_le_bytes(status).into(), id]);

@@ -125,10 +125,20 @@ impl Receiver<'_, '_> {
     pub(crate) fn on_withdraw(&mut self, link: u32, sender: u32) {
         let first = self.connections[link].inbox;
         if let Some(message) = self.receives.matcher.sent_by(first, link, sender) {
-            let cancelled = Packet::done(sender, Err(Error::Cancelled));
-            self.connections.link(link, self.transport).answer(cancelled, Credit::Envelopes);
-            self.disposal().drop_message(message);
+            self.refuse(message, Error::Cancelled);
         }
+    }
+
+    /// Drops an unexpected message, and fails its send if that waits for an answer.
+    #[inline(always)]
+    pub(crate) fn refuse(&mut self, message: u32, why: Error) {
+        let messages = &self.receives.matcher.messages;
+        let link = messages.lines()[message].link;
+        if let Some(sender) = messages.rest(message).sender.filter(|_| link != NONE) {
+            let failed = Packet::done(sender, Err(why));
+            self.connections.link(link, self.transport).answer(failed, Credit::Envelopes);
+        }
+        self.disposal().drop_message(message);
     }
 }
 

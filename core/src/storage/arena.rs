@@ -74,6 +74,23 @@ impl<'s> Arena<'s> {
     }
 }
 
+/// Storage that serves one tenant after another.
+pub(crate) struct Reusable<'s>(Span, PhantomData<&'s mut ()>);
+
+impl<'s> Reusable<'s> {
+    pub(crate) fn new(storage: &'s mut [MaybeUninit<u8>]) -> Self {
+        // SAFETY: the borrow is given up, and lasts for `'s`.
+        Self(unsafe { Span::new(storage.as_mut_ptr().cast(), storage.len()) }, PhantomData)
+    }
+
+    /// # Safety
+    /// Whatever was made in the bytes that this last gave must never be used again.
+    pub(crate) unsafe fn again(&mut self) -> &'s mut [MaybeUninit<u8>] {
+        // SAFETY: nothing else has the bytes, by the caller's promise.
+        unsafe { core::slice::from_raw_parts_mut(self.0.as_ptr().cast(), self.0.len()) }
+    }
+}
+
 /// An array that grows to a fixed capacity and never shrinks. Items are never dropped.
 pub(crate) struct Slots<'s, T> {
     start: NonNull<T>,
@@ -85,7 +102,13 @@ pub(crate) struct Slots<'s, T> {
 // SAFETY: it is an exclusive borrow of its items.
 unsafe impl<T: Send> Send for Slots<'_, T> {}
 
-impl<T> Slots<'_, T> {
+impl<'s, T> Slots<'s, T> {
+    /// Its items, for as long as the storage is borrowed.
+    pub(crate) fn leak(self) -> &'s mut [T] {
+        // SAFETY: these items are initialised, and this was the only way to them.
+        unsafe { core::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+    }
+
     pub(crate) fn capacity(&self) -> u32 {
         self.capacity
     }

@@ -8,7 +8,7 @@ mod heap;
 mod list;
 mod multimap;
 
-pub(crate) use arena::{Arena, SLACK, Slots, room_for};
+pub(crate) use arena::{Arena, Reusable, SLACK, Slots, room_for};
 pub(crate) use blocks::Blocks;
 pub(crate) use freestack::{Freestack, Handle, NONE};
 pub(crate) use heap::{Heap, Nodes};

@@ -273,6 +273,11 @@ impl Envelope {
 }
 
 impl Packet {
+    /// Whether a frame is a part or a segment, and so may arrive in pieces.
+    pub(crate) fn is_segment(header: &Header) -> bool {
+        matches!(header.0[0] as u8, PART | SEGMENT)
+    }
+
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn emit(&self, prefix: &mut Prefix) -> Header {
         match *self {

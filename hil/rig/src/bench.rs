@@ -5,13 +5,14 @@ use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use selvedge::{Address, Config};
 use wait_timeout::ChildExt;
 
-use crate::file::RigFile;
+use crate::file::{Ethernet, RigFile};
 
 /// Names the scratch folder to the rig's own children.
 const SCRATCH: &str = "SELVEDGE_HIL_SCRATCH";
@@ -40,9 +41,11 @@ impl Link {
     }
 }
 
+/// The rig, as it is seen from one of its cards.
 pub struct Bench {
-    pub file: RigFile,
+    pub file: Arc<RigFile>,
     pub scratch: PathBuf,
+    pub number: usize,
     /// The job key, which is new for each run.
     pub key: String,
 }
@@ -51,7 +54,26 @@ impl Bench {
     /// The bench in a folder that holds `rig.toml` and `key`.
     pub fn open(scratch: PathBuf) -> Result<Self> {
         let (file, key) = (RigFile::read(&scratch.join("rig.toml"))?, scratch.join("key"));
-        Ok(Self { file, key: fs::read_to_string(key)?, scratch })
+        Ok(Self { file: file.into(), key: fs::read_to_string(key)?, scratch, number: 0 })
+    }
+
+    pub fn of_card(&self, number: usize) -> Self {
+        Self {
+            file: self.file.clone(),
+            scratch: self.scratch.clone(),
+            number,
+            key: self.key.clone(),
+        }
+    }
+
+    /// Where the card's commands run.
+    pub fn folder(&self) -> PathBuf {
+        self.scratch.join(format!("card{}", self.number))
+    }
+
+    /// For a test that is listed as needing it.
+    pub fn ethernet(&self) -> &Ethernet {
+        self.file.ethernet.as_ref().expect("the test should need Ethernet")
     }
 
     /// The bench of the rig that started this process, if one did.
@@ -66,8 +88,14 @@ impl Bench {
 
     /// This program again, in the given role.
     pub fn child(&self, role: &str) -> Result<Command> {
-        let mut command = mortal(env::current_exe()?);
-        command.envs([self.variable()]).arg(format!("--{role}"));
+        self.child_under("", role)
+    }
+
+    /// The same, as an argument of the `tool`'s words.
+    pub fn child_under(&self, tool: &str, role: &str) -> Result<Command> {
+        let mut words = tool.split_whitespace().map(PathBuf::from).chain([env::current_exe()?]);
+        let mut command = mortal(words.next().expect("the last is always there"));
+        command.args(words).envs([self.variable()]).arg(format!("--{role}"));
         Ok(command)
     }
 
@@ -75,32 +103,35 @@ impl Bench {
     pub fn shell(&self, script: &str) -> Command {
         let mut command = mortal("sh".into());
         let path = format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default());
-        command.args(["-euc", script]).current_dir(&self.scratch).env("PATH", path);
-        command.stdin(Stdio::null());
+        command.args(["-euc", script]).current_dir(self.folder()).env("PATH", path);
+        command.env("CARD", self.number.to_string()).stdin(Stdio::null());
         command
     }
 
     /// Runs a command to success, and quotes it otherwise.
     pub fn run(&self, key: &str, command: &mut Command) -> Result<()> {
         let limit = seconds(self.file.seconds.boot);
-        self.capture(command, limit).with_context(|| format!("the rig's `{key}` command failed"))
+        self.capture(command, limit)
+            .map(drop)
+            .with_context(|| format!("the rig's `{key}` command failed"))
     }
 
-    /// Runs a child to success. An error holds what it printed.
-    pub fn capture(&self, command: &mut Command, limit: Duration) -> Result<()> {
+    /// Runs a child to success, and returns what it printed. So does an error.
+    pub fn capture(&self, command: &mut Command, limit: Duration) -> Result<String> {
         let output = tempfile::NamedTempFile::new_in(&self.scratch)?;
         let file = File::options().append(true).open(output.path())?;
         let mut child = Owned(command.stdout(file.try_clone()?).stderr(file).spawn()?);
-        let ending = match child.0.wait_timeout(limit)? {
-            Some(status) if status.success() => return Ok(()),
-            Some(status) => status.to_string(),
-            None => format!("stopped after {limit:?}"),
-        };
-        bail!("{ending}\n{}", String::from_utf8_lossy(&fs::read(output.path())?).trim())
+        let status = child.0.wait_timeout(limit)?;
+        let printed = String::from_utf8_lossy(&fs::read(output.path())?).trim().to_string();
+        match status {
+            Some(status) if status.success() => Ok(printed),
+            Some(status) => bail!("{status}\n{printed}"),
+            None => bail!("stopped after {limit:?}\n{printed}"),
+        }
     }
 
     pub fn log_path(&self) -> PathBuf {
-        self.scratch.join("board.log")
+        self.folder().join("board.log")
     }
 
     /// The decoded log since the test began.
@@ -131,22 +162,26 @@ impl Bench {
     }
 
     pub fn card(&self) -> Address {
-        std::net::SocketAddr::V4(self.file.ethernet.address).into()
+        std::net::SocketAddr::V4(self.file.cards()[self.number]).into()
     }
 
     pub fn window(&self) -> Option<PathBuf> {
-        Some(self.scratch.join(&self.file.window.as_ref()?.path))
+        Some(self.folder().join(&self.file.window.as_ref()?.path))
+    }
+
+    pub fn hosted(&self) -> Option<PathBuf> {
+        Some(self.folder().join(&self.file.hosted.as_ref()?.path))
     }
 
     /// Confines a host to one link.
     pub fn configure(&self, config: &mut Config, link: Link) {
-        let interface = self.file.ethernet.interface.as_str();
+        let interface = self.file.ethernet.as_ref().map_or("lo", |it| &it.interface);
         for (name, value) in
             [("transports", link.transport()), ("iface", interface), ("key", &self.key)]
         {
             config.set(name, value).expect("the rig file should name an interface");
         }
-        config.window = self.window();
+        (config.window, config.card) = (self.window(), self.hosted());
     }
 }
 

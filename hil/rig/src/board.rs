@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use defmt_decoder::{DecodeError, Table};
@@ -15,25 +16,30 @@ pub struct Board {
     pub bench: Bench,
     /// The image on the board, and the command that is reading its log.
     running: Option<(PathBuf, Owned)>,
-    _scratch: tempfile::TempDir,
+    _scratch: Arc<tempfile::TempDir>,
 }
 
 impl Board {
-    /// Runs the rig's setup. Call it before any thread is started.
-    pub fn prepare(rig: &Path) -> Result<Self> {
-        let scratch = tempfile::Builder::new().prefix("selvedge-hil").tempdir()?;
+    /// Runs the rig's setup for each of its cards. Call it before any thread is started.
+    pub fn prepare(rig: &Path) -> Result<Vec<Self>> {
+        let scratch = Arc::new(tempfile::Builder::new().prefix("selvedge-hil").tempdir()?);
         fs::copy(rig, scratch.path().join("rig.toml"))?;
         let mut key = [0; 32];
         File::open("/dev/urandom")?.read_exact(&mut key)?;
         fs::write(scratch.path().join("key"), JobKey::from_random(key).reveal().to_string())?;
         let bench = Bench::open(scratch.path().into())?;
-        if bench.file.ethernet.isolate {
+        let benches = Vec::from_iter((0..bench.file.cards().len()).map(|card| bench.of_card(card)));
+        benches.iter().try_for_each(|bench| fs::create_dir(bench.folder()))?;
+        if bench.file.ethernet.as_ref().is_some_and(|ethernet| ethernet.isolate) {
             isolate()
                 .context("cannot make a network namespace: allow user namespaces, or be root")?;
             bench.run("setup", &mut bench.shell("ip link set lo up"))?;
         }
-        bench.run("setup", &mut bench.shell(&bench.file.board.setup))?;
-        Ok(Self { bench, running: None, _scratch: scratch })
+        let prepare = |bench: Bench| {
+            bench.run("setup", &mut bench.shell(&bench.file.board.setup))?;
+            Ok(Self { bench, running: None, _scratch: scratch.clone() })
+        };
+        benches.into_iter().map(prepare).collect()
     }
 
     /// Leaves the board freshly started with `image`, and the log empty.
@@ -55,12 +61,17 @@ impl Board {
 
     fn flash(&mut self, image: &Path) -> Result<()> {
         self.running = None;
-        let bench @ Bench { file, key, scratch } = &self.bench;
+        let bench @ Bench { file, key, number, .. } = &self.bench;
         let elf = fs::read(image).with_context(|| format!("cannot read {}", image.display()))?;
         let table = Table::parse(&elf)?.context("the image has no defmt table")?;
-        let (address, prefix) = (file.ethernet.address, file.ethernet.prefix);
-        let settings = scratch.join("settings");
-        fs::write(&settings, format!("{address} {prefix} {} {key}\n", file.seconds.liveness))?;
+        let (address, prefix) =
+            (file.cards()[*number], file.ethernet.as_ref().map_or(32, |it| it.prefix));
+        let settings = bench.folder().join("settings");
+        // Each peer then decides whether its traffic is sealed.
+        fs::write(
+            &settings,
+            format!("{address} {prefix} {} {key}\ntrusted\n", file.seconds.liveness),
+        )?;
         let variables = [("IMAGE", image), ("SETTINGS", &settings)];
         bench.run("flash", bench.shell(&file.board.flash).envs(variables))?;
 
@@ -95,7 +106,7 @@ fn decode(table: &Table, mut raw: impl Read, mut log: File) -> io::Result<()> {
 }
 
 /// Moves this process into a network namespace that has no way out.
-fn isolate() -> io::Result<()> {
+pub fn isolate() -> io::Result<()> {
     // SAFETY: these calls take no memory.
     let (user, group) = unsafe { (libc::geteuid(), libc::getegid()) };
     let own_users = if user == 0 { 0 } else { libc::CLONE_NEWUSER };

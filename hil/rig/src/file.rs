@@ -4,7 +4,7 @@ use std::net::SocketAddrV4;
 use std::num::NonZeroU16;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use selvedge::units;
 use serde::de::{Error, IgnoredAny};
 use serde::{Deserialize, Deserializer};
@@ -28,16 +28,21 @@ pub struct RigFile {
     #[serde(default, rename = "version")]
     _version: IgnoredAny,
     pub board: Commands,
-    pub ethernet: Ethernet,
+    pub ethernet: Option<Ethernet>,
     pub window: Option<Window>,
+    pub hosted: Option<Hosted>,
     #[serde(default)]
     pub seconds: Seconds,
 }
 
-/// Shell commands. They run in a scratch folder.
+/// What a board runs, and shell commands. Those run in a scratch folder for each card.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Commands {
+    #[serde(default = "risc_v", deserialize_with = "word")]
+    pub target: String,
+    #[serde(default = "first_images", deserialize_with = "images")]
+    pub images: Vec<String>,
     #[serde(default)]
     pub setup: String,
     #[serde(deserialize_with = "filled")]
@@ -54,6 +59,9 @@ pub struct Commands {
 pub struct Ethernet {
     #[serde(deserialize_with = "card_address")]
     pub address: SocketAddrV4,
+    /// The addresses of the rig's other cards.
+    #[serde(default)]
+    pub further: Vec<CardAddress>,
     #[serde(deserialize_with = "prefix")]
     pub prefix: u8,
     /// The host's interface on the board's network.
@@ -69,6 +77,36 @@ pub struct Ethernet {
 pub struct Window {
     #[serde(deserialize_with = "word")]
     pub path: String,
+    /// What hosts know the card by, if it has no Ethernet.
+    pub address: Option<CardAddress>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Hosted {
+    #[serde(deserialize_with = "word")]
+    pub path: String,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct CardAddress(#[serde(deserialize_with = "card_address")] SocketAddrV4);
+
+const IMAGES: [&str; 4] = ["offload", "agent", "hosted", "hosted-agent"];
+
+fn risc_v() -> String {
+    "riscv64imac-unknown-none-elf".into()
+}
+
+fn first_images() -> Vec<String> {
+    IMAGES[..2].iter().map(|&image| image.into()).collect()
+}
+
+fn images<'a, D: Deserializer<'a>>(from: D) -> Result<Vec<String>, D::Error> {
+    let images =
+        Vec::from_iter(Vec::<String>::deserialize(from)?.iter().map(|it| it.trim().to_lowercase()));
+    let are_known =
+        !images.is_empty() && images.iter().all(|image| IMAGES.contains(&image.as_str()));
+    are_known.then_some(images).ok_or_else(|| D::Error::custom(format!("name some of {IMAGES:?}")))
 }
 
 #[derive(Debug, Deserialize)]
@@ -152,8 +190,40 @@ impl RigFile {
 
     /// What the file says, however it was laid out.
     pub fn describe(&self) -> String {
-        let Self { board, ethernet, window, seconds, .. } = self;
-        format!("{board:#?}\n{ethernet:?}\n{window:?}\n{seconds:?}")
+        let Self { board, ethernet, window, hosted, seconds, .. } = self;
+        format!("{board:#?}\n{ethernet:?}\n{window:?}\n{hosted:?}\n{seconds:?}")
+    }
+
+    /// The address of each card.
+    pub fn cards(&self) -> Vec<SocketAddrV4> {
+        let Some(Ethernet { address, further, .. }) = &self.ethernet else {
+            let given = self.window.as_ref().and_then(|window| window.address);
+            return vec![given.map_or(SocketAddrV4::new([10, 77, 0, 2].into(), 7000), |it| it.0)];
+        };
+        [*address].into_iter().chain(further.iter().map(|it| it.0)).collect()
+    }
+
+    /// The mistakes that lie between keys.
+    fn check(self) -> Result<Self> {
+        let (cards, hosts) =
+            (self.cards(), self.board.images.iter().any(|it| it.starts_with("hosted")));
+        let has_address = self.window.as_ref().is_some_and(|window| window.address.is_some());
+        ensure!(
+            self.ethernet.is_some() || self.window.is_some(),
+            "a card needs `[ethernet]` or `[window]`"
+        );
+        ensure!(
+            self.ethernet.is_none() || !has_address,
+            "`window.address` is only for a card with no `[ethernet]`"
+        );
+        ensure!(
+            !hosts || (self.hosted.is_some() && self.ethernet.is_some()),
+            "an image that hosts endpoints needs `[hosted]` and `[ethernet]`"
+        );
+        let repeat =
+            (1..cards.len()).find(|&nth| cards[..nth].iter().any(|it| it.ip() == cards[nth].ip()));
+        ensure!(repeat.is_none(), "`ethernet.further` gives two cards the same IP address");
+        Ok(self)
     }
 
     fn parse(bytes: &[u8]) -> Result<Self> {
@@ -177,7 +247,7 @@ impl RigFile {
                 "{line}: this release reads rig files up to version {VERSION}, so use a later one"
             );
         }
-        toml::from_str(text).map_err(locate)
+        toml::from_str::<Self>(text).map_err(locate)?.check()
     }
 }
 
@@ -241,6 +311,11 @@ mod tests {
                      [ethernet]\naddress = '10.0.0.2:7'\nprefix = 8\ninterface = 'eth1'\n";
         let RigFile { board, ethernet, window, seconds, .. } =
             RigFile::parse(least.as_bytes()).unwrap();
+        let ethernet = ethernet.unwrap();
+        assert_eq!(
+            (board.target, board.images),
+            (risc_v(), vec!["offload".into(), "agent".into()])
+        );
         assert_eq!([board.setup, board.flash, board.read, board.reset], ["", "f", "r", "s"]);
         assert_eq!((ethernet.address.port(), ethernet.prefix, ethernet.isolate), (7, 8, false));
         assert_eq!([seconds.boot, seconds.test, seconds.liveness].map(u16::from), [60, 120, 4]);
@@ -253,9 +328,31 @@ mod tests {
         );
         let RigFile { board, ethernet, window, seconds, .. } =
             RigFile::parse(most.as_bytes()).unwrap();
+        let ethernet = ethernet.unwrap();
         assert_eq!([board.setup, ethernet.interface, window.unwrap().path], ["u", "eth1", "w"]);
         assert_eq!([seconds.boot, seconds.test, seconds.liveness].map(u16::from), [1, 2, 3]);
         assert!(ethernet.isolate);
+    }
+
+    #[test]
+    fn a_rig_has_any_number_of_cards_and_one_way_to_them_at_least() {
+        let (arm, alone) = (
+            include_str!("../../rigs/qemu-versal.toml"),
+            include_str!("../../rigs/qemu-virt-window.toml"),
+        );
+        let cards =
+            |text: &str| RigFile::parse(text.as_bytes()).map(|it| format!("{:?}", it.cards()));
+        assert_eq!(cards(arm).unwrap(), "[10.77.0.2:7000, 10.77.0.20:7000]");
+        assert_eq!(cards(&format!("{alone}address = '10.0.0.9:1'")).unwrap(), "[10.0.0.9:1]");
+        for (text, cause) in [
+            (alone.replace("[window]", "[hosted]"), "needs `[ethernet]` or `[window]`"),
+            (arm.replace("0.20:7000", "0.2:7001"), "the same IP address"),
+            (arm.replace("[hosted]\npath", "# "), "needs `[hosted]`"),
+            (arm.replace("\"hosted\",", "\"hostd\","), "line 8"),
+        ] {
+            let error = cards(&text).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
     }
 
     #[test]

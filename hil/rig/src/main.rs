@@ -16,7 +16,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use bench::Bench;
 use board::Board;
-use cases::Test;
+use cases::{Needs, Test};
 use clap::Parser;
 use file::RigFile;
 use junit_report::{ReportBuilder, TestCase, TestSuite};
@@ -31,8 +31,11 @@ struct Options {
     /// Only check the rig file, and print what it says
     #[arg(long)]
     check: bool,
-    /// The folder that holds the images `offload` and `agent`
-    #[arg(long, required_unless_present = "check")]
+    /// Only print the Rust target and the images that the rig file names
+    #[arg(long)]
+    needs: bool,
+    /// The folder that holds the images
+    #[arg(long, required_unless_present_any = ["check", "needs"])]
     images: Option<PathBuf>,
     /// Where to keep the board's log of each test that fails
     #[arg(long, default_value = "hil-logs")]
@@ -46,7 +49,7 @@ struct Options {
 }
 
 struct Rig {
-    board: Board,
+    boards: Vec<Board>,
     images: PathBuf,
     logs: PathBuf,
     report: TestSuite,
@@ -55,21 +58,34 @@ struct Rig {
 }
 
 impl Rig {
-    fn attempt(&mut self, name: &str, image: &str) -> Result<()> {
+    fn attempt(&mut self, name: &str, needs: Needs) -> Result<()> {
         ensure!(!self.dead, "not run: the board did not start for an earlier test");
-        self.board.restart(&self.images.join(image)).inspect_err(|_| self.dead = true)?;
-        let bench = &self.board.bench;
-        bench.capture(bench.child("test")?.arg(name), bench::seconds(bench.file.seconds.test))?;
-        ensure!(!bench.log().contains(" ERROR "), "the board logged an error");
+        let (used, idle) = self.boards.split_at_mut(needs.cards);
+        idle.iter_mut().for_each(Board::distrust);
+        for board in used.iter_mut() {
+            board.restart(&self.images.join(needs.image)).inspect_err(|_| self.dead = true)?;
+        }
+        let bench = &used[0].bench;
+        let printed = bench
+            .capture(bench.child("test")?.arg(name), bench::seconds(bench.file.seconds.test))?;
+        // What a test has measured.
+        printed
+            .lines()
+            .filter_map(|line| line.split_once("figure: "))
+            .for_each(|it| print!("\n  {} ", it.1));
+        ensure!(
+            used.iter().all(|it| !it.bench.log().contains(" ERROR ")),
+            "the board logged an error"
+        );
         Ok(())
     }
 
-    fn test(&mut self, name: &str, image: &str) -> Result<(), String> {
+    fn test(&mut self, name: &str, needs: Needs) -> Result<(), String> {
         let start = Instant::now();
-        let outcome = self.attempt(name, image).map_err(|error| {
-            let (log, kept) =
-                (self.board.bench.log(), self.logs.join(name.replace("::", "-") + ".log"));
-            self.board.distrust();
+        let outcome = self.attempt(name, needs).map_err(|error| {
+            let log = String::from_iter(self.boards[..needs.cards].iter().map(|it| it.bench.log()));
+            let kept = self.logs.join(name.replace("::", "-") + ".log");
+            self.boards.iter_mut().for_each(Board::distrust);
             let _ = fs::create_dir_all(&self.logs).and_then(|()| fs::write(&kept, &log));
             let tail: Vec<_> = log.lines().skip(log.lines().count().saturating_sub(20)).collect();
             format!("{error:#}\n\nThe end of {}:\n{}", kept.display(), tail.join("\n"))
@@ -85,6 +101,10 @@ impl Rig {
 
 fn run(options: Options) -> Result<ExitCode> {
     let file = RigFile::read(&options.rig)?;
+    if options.needs {
+        println!("{} {}", file.board.target, file.board.images.join(" "));
+        return Ok(ExitCode::SUCCESS);
+    }
     let Some(images) = options.images.as_deref().filter(|_| !options.check) else {
         println!("{}", file.describe());
         return Ok(ExitCode::SUCCESS);
@@ -93,19 +113,20 @@ fn run(options: Options) -> Result<ExitCode> {
     arguments.test_threads = Some(1);
     let rig = Arc::new(Mutex::new(Rig {
         images: std::path::absolute(images)?,
-        board: Board::prepare(&options.rig)?,
+        boards: Board::prepare(&options.rig)?,
         logs: options.logs,
         report: TestSuite::new("hil"),
         dead: false,
     }));
-    let trials = cases::all().into_iter().map(|Test { name, image, needs_window, .. }| {
-        let (rig, unable) = (rig.clone(), needs_window && file.window.is_none());
-        if unable {
+    let tests = cases::all().into_iter().filter(|test| test.needs.is_meant_for(&file));
+    let trials = tests.map(|Test { name, needs, .. }| {
+        let (rig, lack) = (rig.clone(), needs.lack(&file));
+        if lack.is_some() {
             rig.lock().expect("no panic").report.add_testcase(TestCase::skipped(&name));
         }
-        Trial::test(name.clone(), move || Ok(rig.lock().expect("no panic").test(&name, image)?))
-            .with_kind(if unable { "the rig has no window" } else { "" })
-            .with_ignored_flag(unable)
+        Trial::test(name.clone(), move || Ok(rig.lock().expect("no panic").test(&name, needs)?))
+            .with_kind(lack.unwrap_or_default())
+            .with_ignored_flag(lack.is_some())
     });
     let conclusion = libtest_mimic::run(&arguments, trials.collect());
     if let Some(path) = &options.junit {

@@ -49,6 +49,8 @@ pub struct Config {
     pub network: net::Settings,
     /// The file that is a card's PCIe window.
     pub window: Option<std::path::PathBuf>,
+    /// The folder of the emulated card that [hosted](crate::hosted) endpoints live on.
+    pub card: Option<std::path::PathBuf>,
     /// The RDMA device and its receive queue.
     pub verbs: selvedge_verbs::Settings,
     /// The settings that have been given a value, which may be their default.
@@ -70,6 +72,7 @@ impl Default for Config {
             shm: shm::Settings::default(),
             network: net::Settings::default(),
             window: None,
+            card: None,
             verbs: selvedge_verbs::Settings::default(),
             given: BTreeSet::new(),
         }

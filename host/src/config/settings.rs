@@ -229,6 +229,13 @@ pub(super) const ALL: &[Setting] = &[
         values::show_path,
         "The file that is a card's PCIe window, for the transport `window`"
     ),
+    setting!(
+        "card",
+        card,
+        values::path,
+        values::show_path,
+        "The folder of the emulated card that hosted endpoints live on"
+    ),
     limit!(sends, 1..=MANY, "Sends and accesses under way"),
     limit!(receives, 1..=MANY, "Posted receives"),
     limit!(unexpected, 0..=MANY, "Unexpected messages, in the pool that peers share"),

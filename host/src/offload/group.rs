@@ -1,13 +1,15 @@
-//! Barriers and allreduces that a card runs.
+//! Barriers and allreduces that cards run.
 
 use std::marker::PhantomData;
+use std::sync::{Mutex, PoisonError};
 
-use selvedge_core::offload::Reduction;
+use selvedge_core::collective::Reduction;
+use selvedge_core::offload::{PART, Plan, wire};
 
 use super::{Error, Loaded, Refusal, Stop};
 use crate::{
-    ATOMIC_BYTES, Address, Atomic, AtomicOp, Completion, Datatype, Endpoint, ErrorKind, Flags, Key,
-    Misuse, OpId, PeerId, Range, Request,
+    Address, AtomicOp, Completion, CompletionQueueId, Endpoint, ErrorKind, Flags, Misuse, OpId,
+    PeerId, ReduceOp, Request,
 };
 
 /// A number that a card can reduce.
@@ -15,18 +17,18 @@ pub trait Element: Copy + sealed::Bytes {}
 
 mod sealed {
     pub trait Bytes {
-        const DATATYPE: crate::Datatype;
+        const ELEMENT: crate::Element;
         fn bytes(self) -> impl IntoIterator<Item = u8>;
         fn from_bytes(bytes: &[u8]) -> Self;
     }
 }
 
 macro_rules! elements {
-    ($($type:ident: $datatype:ident),*) => {$(
+    ($($type:ident: $element:ident),*) => {$(
         impl Element for $type {}
 
         impl sealed::Bytes for $type {
-            const DATATYPE: Datatype = Datatype::$datatype;
+            const ELEMENT: crate::Element = crate::Element::$element;
 
             fn bytes(self) -> impl IntoIterator<Item = u8> {
                 self.to_le_bytes()
@@ -49,23 +51,23 @@ pub type Ticket = [u8; 32];
 /// Every member must make the same calls in the same order, and finish one before it starts the
 /// next. After any failure but a wrong length, close the group.
 ///
-/// Elements are combined in the order that members arrive, so floating-point results may
-/// differ from run to run, though never between members.
+/// Each card combines its members' elements in their order, and the cards combine theirs in a fixed
+/// tree. So floating-point results have the same bits on every member and in every run.
 #[derive(Debug)]
 pub struct Group<T> {
     card: PeerId,
-    reduction: Reduction,
     tag: u64,
-    barrier: Key,
-    total: Key,
-    /// Only the creator has this.
-    loaded: Option<Loaded>,
+    count: u32,
+    /// Only the creator has these.
+    loaded: Vec<(PeerId, Loaded)>,
+    /// The send of its last part, and the queue that keeps that from the program.
+    part: Mutex<Option<(CompletionQueueId, OpId)>>,
     element: PhantomData<T>,
 }
 
 impl<T: Element> Group<T> {
-    /// Loads the group's schedule, for allreduces of `count` elements by `op`. One endpoint does
-    /// this, which need not be a member. The group ends when that endpoint does.
+    /// Has a card run a group, for allreduces of `count` elements by `op`. One endpoint does this,
+    /// which need not be a member. The group ends when that endpoint does.
     pub fn create(
         endpoint: &mut Endpoint,
         card: PeerId,
@@ -73,47 +75,70 @@ impl<T: Element> Group<T> {
         op: AtomicOp,
         count: u32,
     ) -> Result<Self, Error> {
-        let (reduction, tag) =
-            (Reduction { op, datatype: T::DATATYPE, count }, super::fresh_tag()?);
-        let loaded = super::load(endpoint, card, &reduction.schedule(members, tag)?)?;
-        let (barrier, total) = (loaded.key(Reduction::BARRIER), loaded.key(Reduction::TOTAL));
-        Ok(Self {
-            card,
-            reduction,
-            tag,
-            barrier,
-            total,
-            loaded: Some(loaded),
-            element: PhantomData,
+        Self::create_among(endpoint, &[(card, members)], op, count)
+    }
+
+    /// As [`create`](Self::create), on several cards, each with the members that it serves. The
+    /// cards must reach each other. If the creator is a member, its card must come first.
+    pub fn create_among(
+        endpoint: &mut Endpoint,
+        cards: &[(PeerId, &[Address])],
+        op: AtomicOp,
+        count: u32,
+    ) -> Result<Self, Error> {
+        let (&(card, _), &op) =
+            cards.first().zip(ReduceOp::ALL.get(op as usize)).ok_or(Refusal::BadGroup)?;
+        let mut this = Self::new(card, super::fresh_tag()?, count);
+        match this.load(endpoint, cards, Reduction { op, element: T::ELEMENT }) {
+            Ok(()) => Ok(this),
+            Err(error) => {
+                let _ = this.close(endpoint);
+                Err(error)
+            }
+        }
+    }
+
+    fn new(card: PeerId, tag: u64, count: u32) -> Self {
+        Self { card, tag, count, loaded: Vec::new(), part: Mutex::default(), element: PhantomData }
+    }
+
+    fn load(
+        &mut self,
+        endpoint: &mut Endpoint,
+        cards: &[(PeerId, &[Address])],
+        reduction: Reduction,
+    ) -> Result<(), Error> {
+        let addresses = cards.iter().map(|&(card, _)| endpoint.peer_address(card));
+        let (addresses, mut first) = (addresses.collect::<crate::Result<Vec<_>>>()?, 0);
+        for (nth, &(card, members)) in cards.iter().enumerate() {
+            let plan =
+                Plan::new(self.tag, (reduction, self.count), (nth, &addresses), (first, members))?;
+            self.loaded
+                .push((card, super::ask(endpoint, card, wire::group_request(&plan).as_ref())?));
+            first += members.len();
+        }
+        self.loaded.iter().try_for_each(|(card, loaded)| {
+            match super::ask(endpoint, *card, wire::begin_request(loaded).as_ref()) {
+                // An earlier card has found a member dead. The others hear of it at their first call.
+                Err(Error::Refused(Refusal::NotLoaded)) => Ok(()),
+                begun => begun.map(drop),
+            }
         })
     }
 
-    /// The ticket for the other members. Whoever has it can change the results.
+    /// The ticket for the other members. Whoever has it can end the group.
     pub fn ticket(&self) -> Ticket {
-        let Reduction { op, datatype, count } = self.reduction;
-        let shape = u64::from(count) | (op as u64) << 32 | (datatype as u64) << 40;
-        let words = [self.tag, self.barrier.0, self.total.0, shape].map(u64::to_le_bytes);
+        let shape = u64::from(self.count) | (T::ELEMENT as u64) << 40;
+        let words = [self.tag, 0, 0, shape].map(u64::to_le_bytes);
         std::array::from_fn(|at| words.as_flattened()[at])
     }
 
-    /// Joins a group that another endpoint created on `card`. Nothing is sent yet.
+    /// Joins a group that another endpoint created. `card` is the one that serves this member.
+    /// Nothing is sent yet.
     pub fn join(card: PeerId, ticket: &Ticket) -> Result<Self, Error> {
         let word = |nth: usize| u64::from_le_bytes(ticket.as_chunks().0[nth]);
-        // The last two bytes are zero, until a later release needs them.
-        let [.., op, datatype, 0, 0] = word(3).to_le_bytes() else {
-            return Err(Refusal::Malformed.into());
-        };
-        let op = AtomicOp::ALL.get(usize::from(op)).filter(|_| datatype == T::DATATYPE as u8);
-        let (op, count) = (*op.ok_or(Refusal::Malformed)?, word(3) as u32);
-        Ok(Self {
-            card,
-            reduction: Reduction { op, datatype: T::DATATYPE, count },
-            tag: word(0),
-            barrier: Key(word(1)),
-            total: Key(word(2)),
-            loaded: None,
-            element: PhantomData,
-        })
+        let this = Self::new(card, word(0), word(3) as u32);
+        (this.ticket() == *ticket).then_some(this).ok_or(Refusal::Malformed.into())
     }
 
     /// Returns once every member has called this.
@@ -131,46 +156,44 @@ impl<T: Element> Group<T> {
     /// Arrives at a barrier. The operation completes when every member has: pass its completion to
     /// [`finish`](Self::finish). Meanwhile the program can sleep on the endpoint's descriptor.
     pub fn start_barrier(&self, endpoint: &mut Endpoint) -> Result<OpId, Error> {
-        self.start(endpoint, 0, |endpoint| endpoint.write(self.card, self.barrier, 0, &[0]))
+        self.start(endpoint, Vec::new())
     }
 
     /// As [`start_barrier`](Self::start_barrier), for an allreduce.
     pub fn start_allreduce(&self, endpoint: &mut Endpoint, values: &[T]) -> Result<OpId, Error> {
-        let Reduction { op, datatype, count } = self.reduction;
-        if values.len() != count as usize {
-            let detail = format!("this group reduces {count} elements");
+        if values.len() != self.count as usize {
+            let detail = format!("this group reduces {} elements", self.count);
             return Err(crate::Error::new(ErrorKind::Invalid(Misuse::Lengths), detail).into());
         }
-        let bytes: Vec<u8> = values.iter().flat_map(|value| value.bytes()).collect();
-        self.start(endpoint, bytes.len(), |endpoint| {
-            let (mut pieces, mut outcome) = (Vec::new(), Ok(()));
-            for (address, piece) in (0..).step_by(ATOMIC_BYTES).zip(bytes.chunks(ATOMIC_BYTES)) {
-                let range = [Range { key: self.total, address, len: piece.len() as u64 }];
-                let atomic = Atomic { op, datatype, fetch: false };
-                let posted =
-                    endpoint.post(Request::atomic(self.card, atomic, &range, piece.to_vec()));
-                outcome = outcome.and(posted.map(|op| pieces.push(op)).map_err(Into::into));
-            }
-            // Each is waited for even after a failure, so that none is left in the caller's queue.
-            let ends = pieces.into_iter().map(|op| endpoint.wait_for(op)?.result());
-            ends.collect::<Vec<_>>().into_iter().fold(outcome, Result::and)
-        })
+        self.start(endpoint, values.iter().flat_map(|value| value.bytes()).collect())
     }
 
-    fn start(
-        &self,
-        endpoint: &mut Endpoint,
-        len: usize,
-        arrive: impl FnOnce(&mut Endpoint) -> crate::Result<()>,
-    ) -> Result<OpId, Error> {
-        let result = endpoint.post(Request::receive(self.card, vec![0; len]).tag(self.tag))?;
-        let Err(error) = arrive(endpoint) else { return Ok(result) };
-        // The card's notice, if it sent one, says more than the refused access does.
-        endpoint.cancel(result)?;
-        match self.finish(&endpoint.wait_for(result)?) {
-            Err(stopped @ Error::Stopped(_)) => Err(stopped),
-            _ => Err(error.into()),
+    fn start(&self, endpoint: &mut Endpoint, bytes: Vec<u8>) -> Result<OpId, Error> {
+        self.end_part(endpoint)?;
+        let result =
+            endpoint.post(Request::receive(self.card, vec![0; bytes.len()]).tag(self.tag))?;
+        let sent = endpoint.open_completion_queue().and_then(|queue| {
+            let part = Request::send(self.card, bytes).tag(self.tag).data(PART).report_to(queue);
+            let op =
+                endpoint.post(part).inspect_err(|_| _ = endpoint.close_completion_queue(queue))?;
+            Ok((queue, op))
+        });
+        if sent.is_err() {
+            endpoint.cancel(result)?;
+            endpoint.wait_for(result)?;
         }
+        *self.part.lock().unwrap_or_else(PoisonError::into_inner) = Some(sent?);
+        endpoint.progress();
+        Ok(result)
+    }
+
+    /// Takes the last part's completion. Had that failed, the result would have said why.
+    fn end_part(&self, endpoint: &mut Endpoint) -> crate::Result<()> {
+        let part = self.part.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let Some((queue, op)) = part else { return Ok(()) };
+        endpoint.cancel(op)?;
+        endpoint.wait_for(op)?;
+        endpoint.close_completion_queue(queue)
     }
 
     /// The result of an operation that was started. A barrier's is empty.
@@ -184,10 +207,13 @@ impl<T: Element> Group<T> {
 
     /// Leaves the group. If this is its creator, that ends it for everybody.
     pub fn close(self, endpoint: &mut Endpoint) -> Result<(), Error> {
-        let unloaded = self.loaded.map(|loaded| super::unload(endpoint, self.card, &loaded));
-        match unloaded {
-            None | Some(Err(Error::Refused(Refusal::NotLoaded))) => Ok(()),
-            Some(unloaded) => unloaded,
+        let mut outcome = self.end_part(endpoint).map_err(Error::from);
+        for (card, loaded) in &self.loaded {
+            match super::unload(endpoint, *card, loaded) {
+                Err(Error::Refused(Refusal::NotLoaded)) => {}
+                unloaded => outcome = outcome.and(unloaded),
+            }
         }
+        outcome
     }
 }

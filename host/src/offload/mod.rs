@@ -1,6 +1,6 @@
 //! Handing work to a card, which then runs it alone.
 //!
-//! A [`Group`] does barriers and allreduces in the card. For anything else, build a [`Schedule`]
+//! A [`Group`] does barriers and allreduces in one card or several. For anything else, build a [`Schedule`]
 //! and [`load`] it. This one has the card send back each message that it gets:
 //!
 //! ```no_run

@@ -7,7 +7,7 @@ use super::{Completion, Endpoint, Rejected, Request};
 use crate::{Atomic, AtomicOp, Datatype, Flags, Key, PeerId, Range, Result};
 
 /// Aborts if it is dropped: unwinding would free bytes that the engine still has.
-pub(super) struct MustFinish;
+pub(crate) struct MustFinish;
 
 impl Drop for MustFinish {
     fn drop(&mut self) {

@@ -179,13 +179,13 @@ impl Buffer {
     }
 
     #[inline(always)]
-    pub(super) fn parts(&self) -> Option<&[Self]> {
+    pub(crate) fn parts(&self) -> Option<&[Self]> {
         if let Owner::List(parts) = &self.0.boxed()?.owner { Some(parts) } else { None }
     }
 
     /// Its bytes, unless it is a list.
     #[inline(always)]
-    pub(super) fn lone_span(&self) -> Option<Span> {
+    pub(crate) fn lone_span(&self) -> Option<Span> {
         self.0.memory_span().or_else(
             #[inline(always)]
             || self.parts().is_none().then(|| self.span()),
@@ -193,12 +193,12 @@ impl Buffer {
     }
 
     #[inline(always)]
-    pub(super) fn span(&self) -> Span {
+    pub(crate) fn span(&self) -> Span {
         self.0.span()
     }
 
     #[inline(always)]
-    pub(super) fn is_writable(&self) -> bool {
+    pub(crate) fn is_writable(&self) -> bool {
         fn spelled_out(parts: &Parts) -> bool {
             match &parts.owner {
                 Owner::List(parts) => parts.iter().all(Buffer::is_writable),

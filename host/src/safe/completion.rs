@@ -14,7 +14,7 @@ pub struct Completion {
     pub buffer: Option<Buffer>,
     pub(crate) report: Report,
     /// The peer's address, if the operation failed for want of the peer.
-    pub(super) address: Option<Box<Address>>,
+    pub(crate) address: Option<Box<Address>>,
 }
 
 impl Completion {

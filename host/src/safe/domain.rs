@@ -37,7 +37,7 @@ pub struct Domain {
 }
 
 /// Lends `action` the spans of a list of buffers. Only a long one allocates.
-fn with_list<T>(parts: &[Buffer], action: impl FnOnce(&[Span]) -> T) -> T {
+pub(crate) fn with_list<T>(parts: &[Buffer], action: impl FnOnce(&[Span]) -> T) -> T {
     let mut room = [Span::EMPTY; 3 * MAX_BUFFERS];
     let Some(spans) = room.get_mut(..parts.len()) else {
         return action(&Vec::from_iter(parts.iter().map(Buffer::span)));
@@ -47,14 +47,14 @@ fn with_list<T>(parts: &[Buffer], action: impl FnOnce(&[Span]) -> T) -> T {
 }
 
 #[inline(always)]
-pub(super) fn with_spans<'a>(mut work: Work<'a>, spans: &'a [Span]) -> Work<'a> {
+pub(crate) fn with_spans<'a>(mut work: Work<'a>, spans: &'a [Span]) -> Work<'a> {
     work.buffers = spans;
     work
 }
 
 /// Whether the engine would write into `len` bytes of buffers for this action.
 #[inline(always)]
-fn fills(action: &Action<'_>, len: impl FnOnce() -> usize) -> bool {
+pub(crate) fn fills(action: &Action<'_>, len: impl FnOnce() -> usize) -> bool {
     match action {
         Action::Send | Action::Write(_) | Action::CounterSet(_) | Action::CounterAdd(_) => false,
         Action::Atomic(atomic, ranges) => {

@@ -42,7 +42,7 @@ numbers!(f32: F32, f64: F64, f16: F16, bf16: Bf16);
 /// Stands for a collective that was posted, until its array is taken back.
 #[derive(Debug)]
 #[must_use = "the domain keeps the array until `wait_collective` takes it back"]
-pub struct Ticket<T>(u64, PhantomData<fn() -> T>);
+pub struct Ticket<T>(pub(crate) u64, pub(crate) PhantomData<fn() -> T>);
 
 /// The context of the one collective that a blocking call waits for.
 const BLOCKING: u64 = 0;
@@ -58,7 +58,13 @@ pub(super) struct Collectives {
     posted: HashMap<u64, Posted>,
 }
 
-fn span_of<T>(array: *const [T]) -> Span {
+/// A number that is not zero, and that no other ticket of any domain has.
+pub(crate) fn next_ticket() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(BLOCKING + 1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+pub(crate) fn span_of<T>(array: *const [T]) -> Span {
     // SAFETY: each caller keeps the array, unused, until its collective has ended.
     unsafe { Span::new(array.cast_mut().cast(), array.len() * size_of::<T>()) }
 }
@@ -147,9 +153,7 @@ impl Domain {
         what: Collective,
         mut array: Vec<T>,
     ) -> Result<Ticket<T>, (crate::Error, Vec<T>)> {
-        // Across domains, so that no ticket fits another's.
-        static NEXT: AtomicU64 = AtomicU64::new(BLOCKING + 1);
-        let number = NEXT.fetch_add(1, Ordering::Relaxed);
+        let number = next_ticket();
         let span = span_of(std::ptr::slice_from_raw_parts(array.as_mut_ptr(), array.len()));
         let guard = MustFinish;
         let started =

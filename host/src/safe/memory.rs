@@ -16,7 +16,7 @@ use crate::{Error, Result};
 /// [`read`](Self::read) and [`write`](Self::write) copy, and [`as_mut_slice`](Self::as_mut_slice)
 /// lends it only while nothing else has it. An RDMA device registers it once for this side's own copies, rather than for each transfer.
 #[derive(Clone, Debug)]
-pub struct Memory(pub(super) Arc<Allocation>);
+pub struct Memory(pub(crate) Arc<Allocation>);
 
 impl Memory {
     /// `len` bytes that are private to this process.

@@ -13,10 +13,14 @@ mod packed;
 mod request;
 mod waiting;
 
+pub(crate) use blocking::MustFinish;
 pub use buffer::Buffer;
 pub use completion::{Completion, Rejected};
 pub use domain::Domain;
+pub(crate) use domain::{fills, with_list, with_spans};
 pub use endpoint::Endpoint;
 pub use groups::{Number, Ticket};
+pub(crate) use groups::{next_ticket, span_of as span_of_array};
 pub use memory::Memory;
+pub(crate) use request::Bytes;
 pub use request::{Inject, Level, Payload, Request};

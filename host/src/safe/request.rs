@@ -35,7 +35,7 @@ pub struct Inject<'a>(pub &'a [u8]);
 pub struct Payload<'a>(pub(super) Bytes<'a>);
 
 #[derive(Debug)]
-pub(super) enum Bytes<'a> {
+pub(crate) enum Bytes<'a> {
     Owned(Buffer),
     Borrowed(&'a [u8]),
 }
@@ -70,7 +70,7 @@ impl<'a> From<Inject<'a>> for Payload<'a> {
 #[must_use = "a request does nothing until it is posted"]
 pub struct Request<'a> {
     pub(crate) work: Work<'a>,
-    pub(super) bytes: Bytes<'a>,
+    pub(crate) bytes: Bytes<'a>,
 }
 
 impl<'a> Request<'a> {

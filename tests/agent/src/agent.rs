@@ -1,53 +1,13 @@
 //! Carrying commands out, one at a time, with progress in between.
 
-use selvedge_core::transport::{Carry, Header, Outgoing, Transport};
-use selvedge_core::{
-    Action, Address, AddressTableId, CompletionQueueId, CounterId, Domain, EndpointId, Error,
-    Limit, MAX_BUFFERS, Object, OpId, Range, ReceiveQueueId, RegionId, Span, Work,
-};
+use selvedge_core::hosted::{Call, Reply};
+use selvedge_core::{Counts, Error, Limit, MAX_BUFFERS, Object, OpId, PeerLost, Range, Span};
 
-use crate::command::{
-    About, Area, Awaited, CHUNK_BYTES, Command, Done, Found, Post, Posted, Repeat, Tally, Verb,
-};
+use crate::command::{About, Awaited, CHUNK_BYTES, Command, Done, Posted, Repeat, Tally};
 use crate::pattern::digest;
-use crate::record::{Field, RECORD_BYTES, Record, decode, encode};
+use crate::{Area, Engine, Field, Post, RECORD_BYTES, Record, decode, encode};
 
 const NANOS_PER_MILLI: u64 = 1_000_000;
-
-/// Where an agent lives: a domain with nothing open yet, its transport, and a clock.
-pub trait Home {
-    /// The domain's transport.
-    type Transport: Transport;
-
-    /// The domain and its transport.
-    fn engine(&mut self) -> (&mut Domain<'static>, &mut Self::Transport);
-
-    /// Makes progress once and runs the timers. True if it should be called again before sleeping.
-    fn progress(&mut self) -> bool;
-
-    /// Nanoseconds, on the clock that [`Domain::tick`] is given.
-    fn now(&self) -> u64;
-
-    /// Opens an endpoint.
-    fn open(&mut self) -> Result<EndpointId, Error> {
-        self.engine().0.open_endpoint()
-    }
-
-    /// Enables an endpoint, makes it reachable, and returns its exact address. Only a Linux
-    /// process is given a `name`, or more than one endpoint.
-    fn enable(&mut self, endpoint: EndpointId, name: Option<Address>) -> Result<Address, Error>;
-
-    /// Closes an endpoint, and has its unfinished work reported.
-    fn close(&mut self, endpoint: EndpointId) -> Result<(), Error> {
-        let (domain, transport) = self.engine();
-        domain.close_endpoint(transport, endpoint, true)
-    }
-
-    /// Does something that only this kind of home can. A board needs nothing here.
-    fn special(&mut self, _request: u8, _argument: u64) -> Result<u64, Error> {
-        Err(Error::Unsupported)
-    }
-}
 
 /// What the program around the agent should do next.
 #[derive(Debug)]
@@ -110,7 +70,7 @@ impl Agent {
     }
 
     /// Does a bounded amount of work. It never waits.
-    pub fn step(&mut self, home: &mut impl Home) -> Step<'_> {
+    pub fn step(&mut self, home: &mut impl Engine) -> Step<'_> {
         let answer = match core::mem::replace(&mut self.state, State::Ready) {
             State::Ready if self.paused => return Step::Paused,
             State::Ready => return if home.progress() { Step::Again } else { Step::Idle(None) },
@@ -125,7 +85,7 @@ impl Agent {
                 if answer.is_none() {
                     self.state = State::Waiting { awaited, until };
                     // Reading completions returns credit, which only progress can send.
-                    let busy = busy || home.engine().0.has_work();
+                    let busy = busy || home.has_work();
                     return if busy { Step::Again } else { Step::Idle(Some(until)) };
                 }
                 answer
@@ -137,16 +97,16 @@ impl Agent {
     }
 
     /// Carries a command out, and gives its reply unless that comes later.
-    fn obey(&mut self, home: &mut impl Home, command: Command) -> Result<Option<Record>, Error> {
-        let now = home.now();
-        let (domain, transport) = home.engine();
+    fn obey(&mut self, home: &mut impl Engine, command: Command) -> Result<Option<Record>, Error> {
+        if let Some(call) = call_of(command) {
+            return Ok(Some(encode(&home.call(call))));
+        }
         match command {
-            Command::Pause(paused) => self.paused = paused,
+            Command::Pause(paused) => {
+                self.paused = paused;
+                home.pause(paused);
+            }
             Command::Poll => _ = home.progress(),
-            Command::Close(Object::Endpoint, bits) => home.close(EndpointId::from_bits(bits))?,
-            Command::Close(object, bits) => close(domain, object, bits)?,
-            Command::Bind(endpoint, binding) => domain.bind(endpoint, binding)?,
-            Command::RemovePeer(peer) => domain.remove_peer(transport, peer)?,
             Command::Fill(area, pattern) => pattern.fill(self.span(area)?),
             Command::Store(area, chunk) => {
                 let mut span = self.span(area)?;
@@ -162,13 +122,7 @@ impl Agent {
             Command::ListRange(range) => {
                 self.ranges.push(range).map_err(|_| Error::Exceeds(Limit::Storage))?
             }
-            Command::CancelTriggers(counter) => domain.cancel_triggers(counter)?,
-            Command::Discard(claim) => domain.discard(transport, claim)?,
-            Command::Change(counter, change) => {
-                domain.change_counter(transport, counter, change)?
-            }
-            Command::CountRegion(region, counter) => domain.count_region(region, counter)?,
-            question => return self.answer(home, question, now),
+            question => return self.answer(home, question),
         }
         Ok(reply(Ok(())))
     }
@@ -176,60 +130,39 @@ impl Agent {
     /// The commands whose reply has a value.
     fn answer(
         &mut self,
-        home: &mut impl Home,
+        home: &mut impl Engine,
         command: Command,
-        now: u64,
     ) -> Result<Option<Record>, Error> {
-        let (domain, transport) = home.engine();
         Ok(match command {
             Command::Hello => {
                 let (memory, base) = (self.memory.len() as u64, self.memory.as_ptr().addr() as u64);
-                reply(Ok(About { limits: *domain.limits(), memory, base }))
+                reply(Ok(About { limits: value(home.call(Call::Limits))?, memory, base }))
             }
-            Command::Open(Object::Endpoint) => reply(home.open()),
-            Command::Open(object) => reply(open(domain, object)),
             Command::Enable(endpoint, name) => reply(home.enable(endpoint, name)),
-            Command::AddPeer(table, address) => reply(domain.add_peer(table, &address)),
-            Command::PeerAddress(peer) => reply(domain.peer_address(peer)),
             Command::Check(area, pattern) => reply(Ok(pattern.first_difference(self.span(area)?))),
             Command::Load(area) => self.load(self.span(area)?),
             Command::Digest(area) => reply(Ok(digest(self.span(area)?))),
             Command::Post(post, repeat) => {
                 let mut posted = Posted { count: 0, last: Ok(OpId::NONE) };
                 while posted.count < repeat.count && posted.last.is_ok() {
-                    let post = nth(post, repeat, posted.count.into());
-                    posted.last = self.post(domain, transport, &post, now);
+                    posted.last = self.post(home, &nth(post, repeat, posted.count.into()));
                     posted.count += u32::from(posted.last.is_ok());
                 }
                 self.buffers.clear();
                 self.ranges.clear();
                 reply(Ok(posted))
             }
-            Command::Cancel(op) => reply(domain.cancel(op)),
-            Command::CancelContext(endpoint, context) => {
-                reply(Ok(domain.cancel_context(endpoint, context)))
-            }
-            Command::Peek(endpoint, peek) => reply(Ok(domain.peek(endpoint, peek)?.map(|found| {
-                let selvedge_core::Peeked { source, tag, data, len, claim, .. } = found;
-                Found { source, tag, data, len, claim }
-            }))),
-            Command::Counts(counter) => reply(domain.counts(counter)),
+            Command::Cancel(op) => reply(home.cancel(op)),
             Command::Register(how) => {
-                reply(domain.register(&core::mem::take(&mut self.buffers), &how))
+                reply(home.register(&core::mem::take(&mut self.buffers), &how))
             }
-            Command::FindRegion(key) => reply(Ok(domain.find_region(key))),
-            Command::Usage => reply(Ok(domain.usage())),
-            Command::Babble(endpoint, peer) => {
-                let link = domain.peer_link(endpoint, peer).ok_or(Error::UnknownPeer)?;
-                let header = Header([u64::MAX; 3]);
-                let frame = Outgoing { header, prefix: &[], spans: &[], may_hold: false };
-                reply(Ok(transport.send(link, &frame)))
-            }
+            Command::Babble(endpoint, peer) => reply(home.babble(endpoint, peer)),
             Command::Wait(awaited, millis) => {
                 self.tally = Tally::default();
                 let answer = self.look(home, awaited, millis == 0);
                 if answer.is_none() {
-                    self.state = State::Waiting { awaited, until: after(now, millis) };
+                    let until = home.now() + u64::from(millis) * NANOS_PER_MILLI;
+                    self.state = State::Waiting { awaited, until };
                 }
                 answer
             }
@@ -239,65 +172,51 @@ impl Agent {
     }
 
     /// The reply to a wait, if what it awaits has happened or this is the `last` look.
-    fn look(&mut self, home: &mut impl Home, awaited: Awaited, last: bool) -> Option<Record> {
+    fn look(&mut self, home: &mut impl Engine, awaited: Awaited, last: bool) -> Option<Record> {
         fn settle<T: Field>(found: Result<Option<T>, Error>, last: bool) -> Option<Record> {
             (last || !matches!(found, Ok(None))).then(|| encode(&found))
         }
-        let domain = home.engine().0;
+        if last {
+            home.catch_up();
+        }
         match awaited {
-            Awaited::Op(op) => settle(domain.take_completion(op).map(|c| c.map(Done::from)), last),
-            Awaited::Next(queue) => settle(Ok(domain.next_completion(queue).map(Done::from)), last),
+            Awaited::Op(op) => settle(home.take_completion(op).map(|c| c.map(Done::from)), last),
+            Awaited::Next(queue) => settle(Ok(home.next_completion(queue).map(Done::from)), last),
             Awaited::Several(queue, count) => {
                 while self.tally.count < count {
-                    let Some(completion) = domain.next_completion(queue) else { break };
+                    let Some(completion) = home.next_completion(queue) else { break };
                     self.tally.add(&completion);
                 }
                 settle(Ok((last || self.tally.count == count).then_some(self.tally)), last)
             }
             Awaited::Counts(counter, least) => {
-                let reached = domain.counts(counter).map(|counts| {
+                let reached = value(home.call(Call::Counts(counter))).map(|counts: Counts| {
+                    let Counts { successes, errors } = counts;
+                    let [successes, errors] = [successes, errors].map(|it| it.saturating_add(1));
+                    home.watch(counter, Counts { successes, errors });
                     (counts.successes >= least.successes && counts.errors >= least.errors)
                         .then_some(counts)
                 });
                 settle(reached, last)
             }
             Awaited::Loss => {
-                settle(Ok(domain.next_loss().map(|lost| (lost.peer, lost.error))), last)
+                let lost = value::<Option<PeerLost>>(home.call(Call::NextLoss));
+                settle(lost.map(|lost| lost.map(|lost| (lost.peer, lost.error))), last)
             }
-            Awaited::Removal(region) => match domain.remove_region(region) {
-                Err(Error::Busy(_)) => settle(Ok(None::<()>), last),
-                removed => settle(removed.map(Some), last),
-            },
+            Awaited::Removal(region) => {
+                match value::<()>(home.call(Call::Close(Object::Region, region.to_bits()))) {
+                    Err(Error::Busy(_)) => settle(Ok(None::<()>), last),
+                    removed => settle(removed.map(Some), last),
+                }
+            }
         }
     }
 
-    fn post(
-        &mut self,
-        domain: &mut Domain<'_>,
-        transport: &mut impl Transport,
-        post: &Post,
-        now: u64,
-    ) -> Result<OpId, Error> {
+    fn post(&mut self, home: &mut impl Engine, post: &Post) -> Result<OpId, Error> {
         let (mut buffers, mut ranges) = (self.buffers.clone(), self.ranges.clone());
         buffers.extend(post.buffer.map(|area| self.span(area)).transpose()?);
         ranges.extend(post.range);
-        let action = match post.verb {
-            Verb::Send => Action::Send,
-            Verb::Receive => Action::Receive,
-            Verb::ReceiveOn(queue) => Action::ReceiveOn(queue),
-            Verb::ReceiveClaimed(claim) => Action::ReceiveClaimed(claim),
-            Verb::Write => Action::Write(&ranges),
-            Verb::Read => Action::Read(&ranges),
-            Verb::Atomic(atomic) => Action::Atomic(atomic, &ranges),
-            Verb::CounterSet(counter) => Action::CounterSet(counter),
-            Verb::CounterAdd(counter) => Action::CounterAdd(counter),
-        };
-        let mut work = Work::new(action, post.endpoint, post.peer, &buffers);
-        (work.flags, work.context, work.data) = (post.flags, post.context, post.data);
-        (work.tag, work.ignore, work.minimum) = (post.tag, post.ignore, post.minimum as usize);
-        (work.completions, work.counter) = (post.completions, post.counter);
-        (work.trigger, work.deadline) = (post.trigger, post.millis.map(|span| after(now, span)));
-        domain.post(transport, work)
+        home.post(post.work(&buffers, &ranges, home.now()))
     }
 
     fn load(&mut self, span: Span) -> Option<Record> {
@@ -314,15 +233,34 @@ impl Agent {
     }
 
     fn span(&self, area: Area) -> Result<Span, Error> {
-        match area.at.checked_add(area.len).is_some_and(|end| end <= self.memory.len() as u64) {
-            true => Ok(self.memory.skip(area.at as usize).take(area.len as usize)),
-            false => Err(Error::Exceeds(Limit::Storage)),
-        }
+        area.within(self.memory).ok_or(Error::Exceeds(Limit::Storage))
     }
 }
 
-fn after(now: u64, millis: u32) -> u64 {
-    now + u64::from(millis) * NANOS_PER_MILLI
+fn value<T: Field>(reply: Reply) -> Result<T, Error> {
+    reply.result().expect("a call's reply has that call's type")
+}
+
+/// The command as a call, if it involves no memory.
+fn call_of(command: Command) -> Option<Call> {
+    Some(match command {
+        Command::Open(object) => Call::Open(object),
+        Command::Close(object, bits) => Call::Close(object, bits),
+        Command::Bind(endpoint, binding) => Call::Bind(endpoint, binding),
+        Command::AddPeer(table, address) => Call::AddPeer(table, address),
+        Command::RemovePeer(peer) => Call::RemovePeer(peer),
+        Command::PeerAddress(peer) => Call::PeerAddress(peer),
+        Command::CancelContext(endpoint, context) => Call::CancelContext(endpoint, context),
+        Command::CancelTriggers(counter) => Call::CancelTriggers(counter),
+        Command::Peek(endpoint, peek) => Call::Peek(endpoint, peek),
+        Command::Discard(claim) => Call::Discard(claim),
+        Command::Change(counter, change) => Call::Change(counter, change),
+        Command::Counts(counter) => Call::Counts(counter),
+        Command::FindRegion(key) => Call::FindRegion(key),
+        Command::CountRegion(region, counter) => Call::CountRegion(region, counter),
+        Command::Usage => Call::Usage,
+        _ => return None,
+    })
 }
 
 fn nth(mut post: Post, repeat: Repeat, n: u64) -> Post {
@@ -335,27 +273,4 @@ fn nth(mut post: Post, repeat: Repeat, n: u64) -> Post {
         trigger.threshold = moved(trigger.threshold, repeat.threshold);
     }
     post
-}
-
-fn open(domain: &mut Domain<'_>, object: Object) -> Result<u64, Error> {
-    match object {
-        Object::AddressTable => domain.open_address_table().map(AddressTableId::to_bits),
-        Object::CompletionQueue => domain.open_completion_queue().map(CompletionQueueId::to_bits),
-        Object::ReceiveQueue => domain.open_receive_queue().map(ReceiveQueueId::to_bits),
-        Object::Counter => domain.open_counter().map(CounterId::to_bits),
-        _ => Err(Error::Unsupported),
-    }
-}
-
-fn close(domain: &mut Domain<'_>, object: Object, bits: u64) -> Result<(), Error> {
-    match object {
-        Object::AddressTable => domain.close_address_table(AddressTableId::from_bits(bits)),
-        Object::CompletionQueue => {
-            domain.close_completion_queue(CompletionQueueId::from_bits(bits))
-        }
-        Object::ReceiveQueue => domain.close_receive_queue(ReceiveQueueId::from_bits(bits)),
-        Object::Counter => domain.close_counter(CounterId::from_bits(bits)),
-        Object::Region => domain.remove_region(RegionId::from_bits(bits)),
-        _ => Err(Error::Unsupported),
-    }
 }

@@ -1,10 +1,11 @@
 //! What the suite can ask of an agent. Every reply is a `Result` with the engine's error; each
 //! command's text ends with its value, if it has one.
 
+use selvedge_core::hosted::{Area, Post};
 use selvedge_core::{
-    Address, AddressTableId, Atomic, Binding, Change, Claim, Completion, CompletionQueueId,
-    CounterId, Counts, EndpointId, Error, Flags, Key, Kind, Limits, Object, OpId, Peek, PeerId,
-    Range, ReceiveQueueId, RegionId, Registration, Trigger,
+    Address, AddressTableId, Binding, Change, Claim, Completion, CompletionQueueId, CounterId,
+    Counts, EndpointId, Error, Flags, Key, Kind, Limits, Object, OpId, Peek, PeerId, Range,
+    RegionId, Registration, enums, structs,
 };
 
 use crate::pattern::Pattern;
@@ -102,28 +103,6 @@ enums! {
         /// A region's removal, which this starts: `()`.
         Removal(region: RegionId),
     }
-
-    /// What a posted operation does. The variants are those of `Action`.
-    Verb {
-        /// A send.
-        Send,
-        /// A receive.
-        Receive,
-        /// A receive on a shared queue.
-        ReceiveOn(queue: ReceiveQueueId),
-        /// A receive of a claimed message.
-        ReceiveClaimed(claim: Claim),
-        /// A write.
-        Write,
-        /// A read.
-        Read,
-        /// An atomic.
-        Atomic(atomic: Atomic),
-        /// Setting a counter.
-        CounterSet(counter: CounterId),
-        /// Adding to a counter.
-        CounterAdd(counter: CounterId),
-    }
 }
 
 structs! {
@@ -135,48 +114,6 @@ structs! {
         memory: u64,
         /// The virtual address of its memory.
         base: u64,
-    }
-
-    /// Bytes of the agent's memory.
-    Area {
-        /// The first byte's offset.
-        at: u64,
-        /// The number of bytes.
-        len: u64,
-    }
-
-    /// An operation. The fields are those of `Work`.
-    Post {
-        /// What to do.
-        verb: Verb,
-        /// The endpoint.
-        endpoint: EndpointId,
-        /// The destination or source.
-        peer: PeerId,
-        /// The last buffer, after any that were listed.
-        buffer: Option<Area>,
-        /// The last range, after any that were listed.
-        range: Option<Range>,
-        /// Options.
-        flags: Flags,
-        /// The context.
-        context: u64,
-        /// The tag.
-        tag: u64,
-        /// The tag bits to ignore.
-        ignore: u64,
-        /// Remote data, or a counter operation's value.
-        data: u64,
-        /// A multi-receive's minimum.
-        minimum: u32,
-        /// The deadline, in milliseconds from now.
-        millis: Option<u32>,
-        /// Where to report.
-        completions: Option<CompletionQueueId>,
-        /// A counter to raise.
-        counter: Option<CounterId>,
-        /// When to start.
-        trigger: Option<Trigger>,
     }
 
     /// How often to post, and how each operation differs from the last. Its context is one more.
@@ -254,29 +191,6 @@ structs! {
     }
 }
 
-impl Post {
-    /// An operation with no buffer and no options.
-    pub const fn new(verb: Verb, endpoint: EndpointId, peer: PeerId) -> Self {
-        Self {
-            verb,
-            endpoint,
-            peer,
-            buffer: None,
-            range: None,
-            flags: Flags::empty(),
-            context: 0,
-            tag: 0,
-            ignore: 0,
-            data: 0,
-            minimum: 0,
-            millis: None,
-            completions: None,
-            counter: None,
-            trigger: None,
-        }
-    }
-}
-
 impl From<Completion> for Done {
     fn from(completion: Completion) -> Self {
         let Completion { context, kind, flags, status, cut_off, tag, data, peer, .. } = completion;
@@ -298,7 +212,8 @@ impl Tally {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{decode, encode};
+    use crate::{Verb, decode, encode};
+    use selvedge_core::Trigger;
 
     #[test]
     fn the_longest_command_fits_a_record() {
@@ -306,7 +221,7 @@ mod tests {
         let post = Post {
             buffer: Some(Area { at: 1, len: 2 }),
             range: Some(Range { key: Key(4), address: u64::MAX, len: 5 }),
-            millis: Some(6),
+            patience: Some(6),
             completions: Some(CompletionQueueId::from_bits(7)),
             counter: Some(counter),
             trigger: Some(Trigger::deferred(counter, 8)),

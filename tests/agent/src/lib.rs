@@ -22,17 +22,17 @@
 //! ```
 #![cfg_attr(not(test), no_std)]
 
-#[macro_use]
-mod record;
 mod agent;
 mod command;
-mod engine_fields;
+mod engine;
 mod pattern;
 
-pub use agent::{Agent, Home, Step};
+pub use agent::{Agent, Step};
 pub use command::{
-    About, Area, Awaited, CHUNK_BYTES, Chunk, Command, Done, Found, Post, Posted, Repeat, Tally,
-    Verb,
+    About, Awaited, CHUNK_BYTES, Chunk, Command, Done, Found, Posted, Repeat, Tally,
 };
+pub use engine::{Engine, Home, babble, hosted};
 pub use pattern::Pattern;
-pub use record::{Field, RECORD_BYTES, Reader, Record, Writer, decode, encode};
+pub use selvedge_core::hosted::record::{Field, RECORD_BYTES, Record, decode, encode};
+pub use selvedge_core::hosted::{Area, Post, Verb};
+pub use selvedge_core::{enums, structs};

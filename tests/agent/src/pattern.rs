@@ -1,6 +1,6 @@
 //! Seeded payloads, so that megabytes can be made and checked where they lie.
 
-use selvedge_core::Span;
+use selvedge_core::{Span, structs};
 
 const BLOCK: usize = 256;
 

@@ -8,9 +8,11 @@
 mod runner;
 mod cases;
 mod configuration;
+mod hosted;
 mod process;
 mod scene;
 mod side;
 
 pub use configuration::{Board, Configuration, Started, loopback_port};
+pub use hosted::serve_hosted;
 pub use runner::{run, serve_if_asked, trials};

@@ -41,6 +41,8 @@ pub struct Config {
     pub liveness: u64,
     /// How long a closed link goes on delivering what it has taken.
     pub linger: u64,
+    /// Buffers that a DMA engine fills before they belong to a link.
+    pub(crate) spare_buffers: u32,
 }
 
 impl Config {
@@ -59,6 +61,7 @@ impl Config {
             connect: 30 * SECOND,
             liveness: 30 * SECOND,
             linger: 5 * SECOND,
+            spare_buffers: 0,
         }
     }
 
@@ -82,7 +85,8 @@ impl Config {
     }
 
     pub(super) const fn buffers(&self) -> u32 {
-        self.links.saturating_add(self.send_buffers).saturating_add(self.reorder_buffers)
+        let shared = self.send_buffers.saturating_add(self.reorder_buffers);
+        self.links.saturating_add(shared).saturating_add(self.spare_buffers)
     }
 
     pub(super) const fn batch(&self) -> u32 {

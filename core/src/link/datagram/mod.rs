@@ -9,6 +9,7 @@ mod config;
 mod connection;
 mod directory;
 mod doubt;
+mod filling;
 mod intake;
 mod network;
 mod pace;

@@ -94,6 +94,15 @@ impl Sender {
         })
     }
 
+    /// How many datagrams may be started one after another.
+    pub fn room(&self, pool: &Pool<'_>) -> u32 {
+        let oldest = pool.buffers.get(self.queue.head).map_or(self.next_sequence, |it| it.sequence);
+        let by_window = self.window.saturating_sub(self.next_sequence.wrapping_sub(oldest));
+        let by_path = self.congestion.window.saturating_sub(self.queue.len);
+        let by_pool = pool.send_quota.saturating_sub(self.queue.len) / 2;
+        if self.may_grow(pool) { by_window.min(by_path).min(by_pool).max(1) } else { 0 }
+    }
+
     /// Starts another datagram, if that is allowed.
     pub fn grow(&mut self, pool: &mut Pool<'_>) -> Option<()> {
         if !self.may_grow(pool) {

@@ -14,7 +14,13 @@ use crate::transport::{
 impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
     /// Adds a frame with a body of between `least` and `most` bytes, and returns the body's place.
     #[inline]
-    fn add_frame(&mut self, slot: u32, header: Header, least: usize, most: usize) -> Option<Span> {
+    pub(super) fn add_frame(
+        &mut self,
+        slot: u32,
+        header: Header,
+        least: usize,
+        most: usize,
+    ) -> Option<Span> {
         let (least, most) = (FRAME_OVERHEAD + least, FRAME_OVERHEAD + most);
         let connection = &mut self.connections[slot];
         if connection.state != State::Open {
@@ -31,7 +37,7 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
         Some(wire::emit_frame(room, header, room.len() - FRAME_OVERHEAD))
     }
 
-    fn add_datagram(&mut self, slot: u32) -> Option<()> {
+    pub(super) fn add_datagram(&mut self, slot: u32) -> Option<()> {
         let connection = &mut self.connections[slot];
         if connection.sender.due() >= BATCH {
             connection.transmit(&mut self.pool, &mut self.network, false);
@@ -43,6 +49,39 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
         self.timed.push(slot);
         self.dirty.push(slot);
         Some(())
+    }
+
+    /// The next event of a link that has been open, or has failed to be.
+    pub(crate) fn next_notice(&mut self) -> Option<Event> {
+        while let Some(slot) = self.notices.pop() {
+            let connection = &mut self.connections[slot];
+            let link = connection.link;
+            match connection.state {
+                State::Open if core::mem::take(&mut connection.refused) => {
+                    return Some(Event::Writable(link));
+                }
+                // A link that is being read is noticed again after its last frame.
+                State::Lost(loss) if self.reading.as_ref().is_none_or(|it| it.slot != slot) => {
+                    self.slots[link.0] = NONE;
+                    self.vacate(slot);
+                    return Some(Event::Lost(link, loss));
+                }
+                State::Referred => {
+                    let holder = connection.life;
+                    self.slots[link.0] = NONE;
+                    self.vacate(slot);
+                    return Some(Event::Referred { link, holder });
+                }
+                _ => {}
+            }
+        }
+        None
+    }
+
+    /// The event of a finished handshake, if that is `port`'s.
+    pub(crate) fn announce_to(&mut self, port: PortId) -> Option<Event> {
+        self.admitted.as_ref().filter(|it| self.connections[it.0].route.port == port)?;
+        self.announce()
     }
 
     fn flush_connection(&mut self, slot: u32) {
@@ -94,29 +133,7 @@ unsafe impl<N: Network, C: Cipher> Connect for Datagrams<'_, N, C> {
 
     fn next_event(&mut self) -> Option<Event> {
         // Notices come first, so that a link ends before its successor is announced.
-        while let Some(slot) = self.notices.pop() {
-            let connection = &mut self.connections[slot];
-            let link = connection.link;
-            match connection.state {
-                State::Open if core::mem::take(&mut connection.refused) => {
-                    return Some(Event::Writable(link));
-                }
-                // A link that is being read is noticed again after its last frame.
-                State::Lost(loss) if self.reading.as_ref().is_none_or(|it| it.slot != slot) => {
-                    self.slots[link.0] = NONE;
-                    self.vacate(slot);
-                    return Some(Event::Lost(link, loss));
-                }
-                State::Referred => {
-                    let holder = connection.life;
-                    self.slots[link.0] = NONE;
-                    self.vacate(slot);
-                    return Some(Event::Referred { link, holder });
-                }
-                _ => {}
-            }
-        }
-        self.announce()
+        self.next_notice().or_else(|| self.announce())
     }
 }
 

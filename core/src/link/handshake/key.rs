@@ -41,6 +41,10 @@ impl JobKey {
         Self(bytes)
     }
 
+    pub(crate) const fn bytes(&self) -> [u8; 32] {
+        self.0
+    }
+
     /// The text that [`new`](Self::new) takes without stretching it. It is the secret itself.
     pub fn reveal(&self) -> impl fmt::Display {
         struct Text([u8; 32]);
@@ -81,6 +85,10 @@ pub(crate) struct Random([u8; 32]);
 impl Random {
     pub(crate) fn new(seed: [u8; 16]) -> Self {
         Self(derive(&seed, &[b"random"]))
+    }
+
+    pub(crate) fn seed(&mut self) -> [u8; 16] {
+        self.bytes().as_chunks().0[0]
     }
 
     pub(crate) fn bytes(&mut self) -> [u8; 32] {

@@ -67,8 +67,7 @@ impl<B: Board> Card<B> {
         // One byte more, so that a datagram that is too long is seen to be.
         static INBOX: ConstStaticCell<[u8; DATAGRAM_BYTES + 1]> =
             ConstStaticCell::new([0; DATAGRAM_BYTES + 1]);
-        let settings = Settings::parse(devices.settings)
-            .expect("the settings sector must read `IP:PORT PREFIX LIVENESS KEY`");
+        let settings = Settings::read(devices.settings);
         let seed = |purpose: &str| keyed_hash(&devices.random, &[purpose.as_bytes()]);
 
         let domain = Domain::new(storage!(LIMITS.storage_bytes()), &LIMITS, seed("domain"));

@@ -1,12 +1,14 @@
-//! Selvedge on a card with two harts, a PCIe window and Ethernet.
+//! Selvedge on a card with a PCIe window and Ethernet.
 //!
-//! One hart keeps the links going, and the other runs an [`Application`]. They share the [`Card`]
+//! Where there are two, one hart keeps the links going, and the other runs an [`Application`]. They share the [`Card`]
 //! behind a spin lock, and each sleeps until the other, a device or a timer wakes it.
 #![no_std]
 
 pub mod board;
 mod card;
 mod ethernet;
+#[cfg(feature = "hosting")]
+pub mod hosting;
 mod settings;
 
 use board::{Board, Hart};
@@ -34,6 +36,16 @@ pub type Shared<B> = SpinMutex<Option<Card<B>>>;
 /// A hart's whole life. The board holds the application's hart back until it is first woken.
 pub fn run<B: Board, A: Application<B>>(hart: Hart, shared: &Shared<B>) -> ! {
     match hart {
+        _ if B::HARTS == 1 => {
+            let mut card = Card::new(B::start());
+            let mut application = A::start(&mut card);
+            defmt::info!("ready");
+            loop {
+                let due = application.poll(&mut card).unwrap_or(u64::MAX);
+                let (until, has_worked) = card.poll();
+                B::sleep(hart, if has_worked { 0 } else { until.min(due) });
+            }
+        }
         Hart::Links => {
             *shared.lock() = Some(Card::new(B::start()));
             B::wake(Hart::Application);
@@ -76,6 +88,6 @@ fn lock<B: Board>(hart: Hart, shared: &Shared<B>) -> SpinMutexGuard<'_, Option<C
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
     defmt::error!("{}", defmt::Display2Format(info));
     loop {
-        riscv::asm::wfi();
+        board::Chosen::sleep(Hart::Application, u64::MAX);
     }
 }

@@ -8,10 +8,9 @@ use rustix::time::{ClockId, clock_gettime};
 use selvedge::offload::{Error, Group, Stop, Ticket};
 use selvedge::{AtomicOp, Completion, Endpoint};
 
-use super::host::{Host, Remote};
+use super::host::{Host, Remote, hear};
 use crate::bench::{Bench, Link};
 
-/// More than one atomic's worth.
 const COUNT: u32 = 100;
 const ROUNDS: u64 = 20;
 /// How long the last member keeps the others waiting.
@@ -52,7 +51,6 @@ fn processor_time() -> Duration {
 pub fn member(bench: &Bench, link: Link) -> Result<()> {
     let Host { mut endpoint, card } = Host::new(bench, link)?;
     println!("{}", endpoint.address());
-    let hear = || std::io::stdin().lines().next().expect("the test has gone");
     let bytes: Vec<u8> = hear()?.split(' ').map(str::parse).collect::<Result<_, _>>()?;
     let (rank, ticket) = (bytes[0].into(), Ticket::try_from(&bytes[1..])?);
     let group = Group::<u64>::join(card, &ticket)?;
@@ -149,4 +147,104 @@ pub fn a_member_that_leaves_fails_the_others(bench: &Bench, link: Link) -> Resul
     assert!(group.barrier(&mut host.endpoint).is_err());
     group.close(&mut host.endpoint)?;
     host.check_card()
+}
+
+/// Two hosts on the first card, and one on the second. The first is their creator.
+fn three_on_two_cards(bench: &Bench, link: Link, count: u32) -> Result<Vec<(Host, Group<f32>)>> {
+    let mut hosts =
+        [Host::new(bench, link)?, Host::new(bench, link)?, Host::new(&bench.of_card(1), link)?];
+    let members = hosts.each_ref().map(|host| host.endpoint.address());
+    let Host { endpoint, card } = &mut hosts[0];
+    let cards =
+        [(*card, &members[..2]), (endpoint.add_peer(&bench.of_card(1).card())?, &members[2..])];
+    let created = Group::create_among(endpoint, &cards, AtomicOp::Sum, count)?;
+    let (ticket, mut created) = (created.ticket(), Some(created));
+    let join = |host: Host| {
+        Ok((created.take().map_or_else(|| Group::join(host.card, &ticket), Ok)?, host))
+    };
+    hosts.into_iter().map(join).map(|it: Result<_>| it.map(|(group, host)| (host, group))).collect()
+}
+
+pub fn sums_on_two_cards_are_the_same_in_every_order_of_arrival(
+    bench: &Bench,
+    link: Link,
+) -> Result<()> {
+    const COUNT: usize = 3001;
+    let values =
+        |rank: usize| Vec::from_iter((0..COUNT).map(|nth| [1e8_f32, 1.0, -1e8][(nth + rank) % 3]));
+    let expected =
+        Vec::from_iter((0..COUNT).map(|nth| values(0)[nth] + values(1)[nth] + values(2)[nth]));
+    let mut members = three_on_two_cards(bench, link, COUNT as u32)?;
+    for order in [[0, 1, 2], [2, 1, 0], [1, 2, 0], [0, 2, 1]] {
+        let mut started = Vec::new();
+        for rank in order {
+            let (host, group) = &mut members[rank];
+            started.push((rank, group.start_allreduce(&mut host.endpoint, &values(rank))?));
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        for (rank, op) in started {
+            let (host, group) = &mut members[rank];
+            assert!(group.finish(&host.endpoint.wait_for(op)?)? == expected, "{order:?}");
+        }
+    }
+    // The creator ends the group as soon as it is through the last barrier.
+    let started = [2, 1].map(|rank| {
+        let (host, group) = &mut members[rank];
+        group.start_barrier(&mut host.endpoint)
+    });
+    let (mut creator, group) = members.remove(0);
+    group.barrier(&mut creator.endpoint)?;
+    group.close(&mut creator.endpoint)?;
+    for ((host, group), op) in members.iter_mut().rev().zip(started) {
+        group.finish(&host.endpoint.wait_for(op?)?)?;
+        assert!(matches!(group.barrier(&mut host.endpoint), Err(Error::Stopped(Stop::Unloaded))));
+    }
+    [0, 1].into_iter().try_for_each(|card| bench.of_card(card).await_log("is freed", 1))
+}
+
+pub fn a_lost_member_or_card_fails_the_group_on_the_other_card(
+    bench: &Bench,
+    link: Link,
+) -> Result<()> {
+    for why in [Stop::MemberLost(2), Stop::Mismatch, Stop::CardLost(1)] {
+        let mut members = three_on_two_cards(bench, link, 1)?;
+        let (mut far, group) = members.remove(2);
+        match why {
+            Stop::MemberLost(_) => drop(far),
+            Stop::Mismatch => {
+                group.start_allreduce(&mut far.endpoint, &[1.0])?;
+                std::mem::forget(far);
+            }
+            _ => bench.of_card(1).reset()?,
+        }
+        let started = Vec::from_iter(
+            members.iter_mut().map(|(host, it)| it.start_barrier(&mut host.endpoint)),
+        );
+        for ((host, group), op) in members.iter_mut().zip(started) {
+            assert_eq!(group.finish(&host.endpoint.wait_for(op?)?), Err(Error::Stopped(why)));
+        }
+    }
+    Ok(())
+}
+
+pub fn a_member_that_dies_before_its_first_call_fails_the_group(
+    bench: &Bench,
+    link: Link,
+) -> Result<()> {
+    for rank in 0..2 {
+        let (mut host, mut doomed) =
+            (Host::new(bench, link)?, Remote::start(bench, "member", Link::Ethernet)?);
+        let mut members = [host.endpoint.address(); 2];
+        members[rank] = doomed.hear()?.parse()?;
+        drop(doomed);
+        let group = Group::<u8>::create(&mut host.endpoint, host.card, &members, AtomicOp::Max, 1)?;
+        for _ in 0..2 {
+            assert_eq!(
+                group.barrier(&mut host.endpoint),
+                Err(Error::Stopped(Stop::MemberLost(rank as u8)))
+            );
+        }
+        group.close(&mut host.endpoint)?;
+    }
+    Ok(())
 }

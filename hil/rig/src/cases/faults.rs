@@ -132,7 +132,7 @@ pub fn nonsense_in_the_window_is_logged_and_survived(bench: &Bench, link: Link) 
 
 pub fn nonsense_on_the_wire_is_logged_and_survived(bench: &Bench, link: Link) -> Result<()> {
     let mut host = Host::new(bench, link)?;
-    let (key, socket) = (host.region(8)?, socket_to(bench.file.ethernet.address)?);
+    let (key, socket) = (host.region(8)?, socket_to(bench.ethernet().address)?);
     for nth in 0..50 {
         for len in [0, 1, 31, 32, 184, 1400, 1401, 1472, 4000] {
             socket.send(&pattern(nth, len))?;
@@ -143,7 +143,7 @@ pub fn nonsense_on_the_wire_is_logged_and_survived(bench: &Bench, link: Link) ->
 }
 
 pub fn five_percent_loss_loses_and_repeats_nothing(bench: &Bench, link: Link) -> Result<()> {
-    let relay = Relay::start(bench.file.ethernet.address, 5)?;
+    let relay = Relay::start(bench.ethernet().address, 5)?;
     let mut host = Host::with(bench, link, &relay.address.into(), &[("iface", "lo")])?;
     let (key, word) = (host.region(LEN as u32)?, host.region(8)?);
     let Host { endpoint, card } = &mut host;

@@ -75,6 +75,30 @@ impl Remote {
     pub fn hear(&mut self) -> Result<String> {
         Ok(self.lines.next().context("the host has exited")??)
     }
+
+    /// Suspends it, and returns once it has stopped.
+    pub fn stop(&mut self) {
+        let pid = self.signal(libc::SIGSTOP);
+        // SAFETY: the status may be null, and the pid is a child's.
+        assert_eq!(unsafe { libc::waitpid(pid, std::ptr::null_mut(), libc::WUNTRACED) }, pid);
+    }
+
+    pub fn go_on(&mut self) {
+        self.signal(libc::SIGCONT);
+    }
+
+    fn signal(&mut self, signal: i32) -> i32 {
+        assert!(matches!(self.process.0.try_wait(), Ok(None)), "the host has ended");
+        let pid = self.process.0.id() as i32;
+        // SAFETY: the child has not been reaped, so the pid is still its own.
+        assert_eq!(unsafe { libc::kill(pid, signal) }, 0);
+        pid
+    }
+}
+
+/// In such a process: the test's next line.
+pub fn hear() -> Result<String> {
+    Ok(std::io::stdin().lines().next().context("the test has gone")??)
 }
 
 pub fn pattern(seed: u64, len: usize) -> Vec<u8> {

@@ -5,7 +5,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use anyhow::Result;
 use selvedge::offload::{self, Error, Loaded, Refusal, Schedule, Step, Stop, Task};
 use selvedge::{
-    AtomicOp, Config, Datatype, Endpoint, Key, Memory, PeerId, Registration, Request, Rights,
+    AtomicOp, Config, Datatype, Endpoint, ErrorKind, Key, Level, Memory, PeerId, Registration,
+    Request, Rights,
 };
 use selvedge_core::offload::wire::{self, REQUEST_BYTES, REQUEST_TAG};
 
@@ -142,7 +143,9 @@ pub fn a_message_reaches_only_a_schedule_that_was_running_when_it_came(
     host.endpoint.send(card, 1, b"this one")?;
     assert_eq!(&echo(&mut host, next, 1)?, b"this one");
     assert_eq!(&echo(&mut host, bystander, 2)?, b"stays on");
-    host.endpoint.wait_for(offer)?.result()?;
+    assert_eq!(host.endpoint.wait_for(offer)?.status, Err(ErrorKind::Abandoned));
+    let stray = Request::send(card, vec![0; 8]).tag(9).level(Level::Matched);
+    assert_eq!(host.endpoint.call(stray)?.status, Err(ErrorKind::Abandoned));
     bench.await_log("dropped messages", 1)
 }
 
@@ -197,9 +200,9 @@ pub fn the_card_dials_a_member_and_an_absent_one_delays_nobody(
     };
     // Only a network of the rig's own is known to have nobody at the next address.
     host.check_card()?;
-    if bench.file.ethernet.isolate {
+    if bench.ethernet().isolate {
         let mut absent = member.endpoint.address().life().expect("it is exact");
-        let next = Ipv4Addr::from_bits(bench.file.ethernet.address.ip().to_bits() + 1);
+        let next = Ipv4Addr::from_bits(bench.ethernet().address.ip().to_bits() + 1);
         (absent.id, absent.ip) = (absent.id ^ 2, next.into());
         host.load(&greeting(absent.into())?)?;
     }

@@ -20,7 +20,7 @@ pub(crate) use allocator::allocations;
 pub(crate) use confine::may_isolate;
 pub(crate) use memory::{FOLD_BYTES, WINDOW_BYTES};
 pub(crate) use requests::Request;
-pub(crate) use serve::{config, serve};
+pub(crate) use serve::{config, is_first_ready, millis_until, serve};
 
 /// Tells a process that it is an agent, and of which configuration.
 pub(crate) const CONFIGURATION_VARIABLE: &str = "CONFORMANCE_AGENT";

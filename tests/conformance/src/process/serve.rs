@@ -2,7 +2,7 @@
 //! case also checks that no wake-up is lost.
 
 use std::io::{Read, Write};
-use std::os::fd::{AsFd, AsRawFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -125,21 +125,28 @@ fn obey(agent: &mut Agent, host: &mut Host, mut channel: &UnixStream) -> ! {
                 continue;
             }
             Step::Paused => (1, -1),
-            Step::Idle(until) if host.domain.try_wait() => {
-                let left = until.map(|until| until.saturating_sub(raw::now()).div_ceil(1_000_000));
-                (2, left.map_or(-1, |millis| millis as i32))
-            }
+            Step::Idle(until) if host.domain.try_wait() => (2, millis_until(until)),
             Step::Idle(_) | Step::Again => (1, 0),
         };
-        let mut descriptors = [channel.as_fd(), host.domain.as_fd()].map(|fd| libc::pollfd {
-            fd: fd.as_raw_fd(),
-            events: libc::POLLIN,
-            revents: 0,
-        });
-        // SAFETY: the entries are valid for the call.
-        unsafe { libc::poll(descriptors.as_mut_ptr(), watched, millis) };
-        if descriptors[0].revents != 0 {
+        if is_first_ready(&[channel.as_fd(), host.domain.as_fd()][..watched], millis) {
             agent.accept(&read(channel));
         }
     }
+}
+
+/// The timeout of a `poll` that ends at a time, or never.
+pub(crate) fn millis_until(until: Option<u64>) -> i32 {
+    until.map_or(-1, |until| until.saturating_sub(raw::now()).div_ceil(1_000_000) as i32)
+}
+
+/// Sleeps until one of two descriptors at most is readable, and says whether the first is.
+pub(crate) fn is_first_ready(descriptors: &[BorrowedFd<'_>], millis: i32) -> bool {
+    let mut watches = [0, 1].map(|nth| libc::pollfd {
+        fd: descriptors.get(nth).map_or(-1, AsRawFd::as_raw_fd),
+        events: libc::POLLIN,
+        revents: 0,
+    });
+    // SAFETY: the entries are valid for the call.
+    unsafe { libc::poll(watches.as_mut_ptr(), 2, millis) };
+    watches[0].revents != 0
 }

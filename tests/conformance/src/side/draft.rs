@@ -100,11 +100,11 @@ impl<'a> Draft<'a> {
 
     /// Makes it a multi-receive.
     pub(crate) fn until_less_than(self, minimum: u32) -> Self {
-        self.with(Flags::MULTI).edit(|post| post.minimum = minimum)
+        self.with(Flags::MULTI).edit(|post| post.minimum = minimum.into())
     }
 
     pub(crate) fn within(self, millis: u32) -> Self {
-        self.edit(|post| post.millis = Some(millis))
+        self.edit(|post| post.patience = Some(u64::from(millis) * 1_000_000))
     }
 
     pub(crate) fn when(self, trigger: Trigger) -> Self {

@@ -1,14 +1,28 @@
-//! A host asks a card to load and run an altered schedule, and then dies.
+//! A host asks a card to load and run an altered schedule or group, and then dies.
 
 use bumpalo::Bump;
+use selvedge_core::collective::{Element, ReduceOp, Reduction};
 use selvedge_core::offload::wire::{self, REPLY_BYTES, REQUEST_BYTES, REQUEST_TAG};
-use selvedge_core::offload::{Reduction, Service};
-use selvedge_core::{Action, AtomicOp, Datatype, Flags, PeerId, Work};
+use selvedge_core::offload::{Plan, Refusal, Schedule, Service, Step, Task};
+use selvedge_core::{Action, Address, Flags, PeerId, Work};
 
 use super::take;
 use crate::buffers::Buffers;
 use crate::net::{Manner, Network, life_at};
 use crate::rig::{Node, Rig};
+
+/// Each write to a region has the card copy it, clear it, and send the copy.
+fn schedule(member: &Address) -> Result<Schedule, Refusal> {
+    let mut schedule = Schedule::new(7);
+    let (written, copied, member) =
+        (schedule.counter()?, schedule.counter()?, schedule.member(member)?);
+    let total = schedule.region(16, 0, Some(written))?.slice(0, 16);
+    let result = schedule.region(16, 0, None)?.slice(0, 16);
+    schedule.step(Step::every(Task::Copy(total, result), written, 1).then(copied))?;
+    schedule.step(Step::every(Task::Fill(total, 0), copied, 1))?;
+    schedule.step(Step::every(Task::Send(result, member, 7), copied, 1))?;
+    Ok(schedule)
+}
 
 /// Nothing panics or is written out of place, and the card gives back all that the schedule held.
 pub fn offload(mut input: &[u8]) {
@@ -27,9 +41,14 @@ pub fn offload(mut input: &[u8]) {
     let (mut host, endpoint, address) = rig.start(1);
 
     // The input is a list of changes to a good request.
-    let reduction = Reduction { op: AtomicOp::Sum, datatype: Datatype::U32, count: 4 };
-    let mut request =
-        wire::load_request(&reduction.schedule(&[address], 7).unwrap()).as_ref().to_vec();
+    let mut request = match take(&mut input) {
+        [..0xc0] => wire::load_request(&schedule(&address).unwrap()).as_ref().to_vec(),
+        _ => {
+            let reduction = Reduction { op: ReduceOp::Sum, element: Element::U32 };
+            let plan = Plan::new(7, (reduction, 4), (0, &[life.into()]), (0, &[address]));
+            wire::group_request(&plan.unwrap()).as_ref().to_vec()
+        }
+    };
     request.resize(request.len() - 48 + usize::from(take::<1>(&mut input)[0] ^ 48), 0);
     let _ = wire::parse_reply(input);
     while !input.is_empty() {

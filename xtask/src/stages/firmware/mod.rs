@@ -64,6 +64,7 @@ fn lint(tools: &Tools) -> Result<()> {
     }
     for (workspace, target, packages) in [
         (IMAGES, RISC_V, "-p selvedge-card"),
+        (IMAGES, TARGETS[1], "-p selvedge-card --features=hosting"),
         (IMAGES, CORTEX_M, "-p selvedge-footprint -p selvedge-unit"),
         (C_LIBRARY, CORTEX_M, "-p selvedge-c"),
     ] {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::{IMAGES, RISC_V, cargo_in, output_dir, program};
 use crate::support::{BUILD_LIMIT, Run, Tools, cargo, root, target_dir};
@@ -11,7 +11,7 @@ use crate::support::{BUILD_LIMIT, Run, Tools, cargo, root, target_dir};
 /// What to run, and on which board.
 #[derive(clap::Args, Default)]
 pub struct Options {
-    /// The rig file of the board to test [default: the emulated board]
+    /// The rig file of the board to test [default: each of the emulated boards]
     #[arg(long, value_name = "FILE")]
     rig: Option<PathBuf>,
     /// Only check the rig file, and print what it says
@@ -61,18 +61,47 @@ pub fn run(tools: &Tools) -> Result<()> {
 
 /// Runs the card's tests.
 pub fn run_with(tools: &Tools, options: &Options) -> Result<()> {
-    let file = options.rig.clone().unwrap_or(root().join("hil/rigs/qemu-virt.toml"));
-    let mut rig = rig(&file)?;
-    if options.check {
-        return rig.arg("--check").run(BUILD_LIMIT);
+    if let Some(file) = &options.rig {
+        return run_on(tools, file, options, options.junit.clone(), &options.test);
     }
-    if options.rig.is_none() {
+    if !options.check {
         emulated_board(tools)?;
+        program(tools, "qemu-system-aarch64", "qemu-system-arm", "emulate an Arm board")?;
+        program(tools, "valgrind", "valgrind", "count a host's instructions")?;
     }
-    cargo_in(tools, IMAGES, "build", RISC_V)?.args(["-p", "selvedge-card"]).run(BUILD_LIMIT)?;
-    rig.arg("--images").arg(output_dir().join(RISC_V).join("debug"));
-    if let Some(junit) = &options.junit {
+    let file = |name: &str| root().join(format!("hil/rigs/{name}.toml"));
+    let junit = |name: &str| Some(options.junit.as_ref()?.with_extension(format!("{name}.xml")));
+    run_on(tools, &file("qemu-virt"), options, options.junit.clone(), &options.test)?;
+    run_on(tools, &file("qemu-versal"), options, junit("qemu-versal"), &options.test)?;
+    if !options.test.is_empty() {
+        return Ok(());
+    }
+    // The first rig has run the other tests of this board's window.
+    let alone = ["window::schedules::every_kind_of_task_runs_alone".into()];
+    run_on(tools, &file("qemu-virt-window"), options, junit("qemu-virt-window"), &alone)
+}
+
+fn run_on(
+    tools: &Tools,
+    file: &Path,
+    options: &Options,
+    junit: Option<PathBuf>,
+    test: &[String],
+) -> Result<()> {
+    if options.check {
+        return rig(file)?.arg("--check").run(BUILD_LIMIT);
+    }
+    let needs = rig(file)?.arg("--needs").read(BUILD_LIMIT)?;
+    let (target, images) = needs.split_once(' ').context("the rig has named no images")?;
+    let mut build = cargo_in(tools, IMAGES, "build", target)?;
+    build
+        .args(["-p", "selvedge-card"])
+        .args(images.split_whitespace().map(|it| format!("--bin={it}")));
+    build.args(images.contains("hosted").then_some("--features=hosting")).run(BUILD_LIMIT)?;
+    let mut rig = rig(file)?;
+    rig.arg("--images").arg(output_dir().join(target).join("debug"));
+    if let Some(junit) = junit {
         rig.arg("--junit").arg(std::path::absolute(junit)?);
     }
-    rig.arg("--").args(&options.test).run(BUILD_LIMIT)
+    rig.arg("--").args(test).run(BUILD_LIMIT)
 }

@@ -5,7 +5,7 @@
 #![no_main]
 
 use selvedge_agent::{Agent, Home, RECORD_BYTES, Step};
-use selvedge_card::board::{Board, Virt};
+use selvedge_card::board::{Board, Chosen};
 use selvedge_card::{Application, Card, Links, Shared};
 use selvedge_core::{Address, Domain, EndpointId, Error, Span};
 use smoltcp::iface::SocketHandle;
@@ -88,8 +88,7 @@ impl<B: Board> Application<B> for Conformance {
     }
 }
 
-#[riscv_rt::entry]
-fn main(hart: usize) -> ! {
-    static CARD: Shared<Virt> = Shared::new(None);
-    selvedge_card::run::<Virt, Conformance>(Virt::hart(hart), &CARD)
-}
+selvedge_card::entry!(|hart| {
+    static CARD: Shared<Chosen> = Shared::new(None);
+    selvedge_card::run::<Chosen, Conformance>(hart, &CARD)
+});

@@ -2,7 +2,7 @@
 #![no_std]
 #![no_main]
 
-use selvedge_card::board::{Board, Virt};
+use selvedge_card::board::{Board, Chosen};
 use selvedge_card::{Application, Card, Shared};
 use selvedge_core::offload::Service;
 use selvedge_core::offload::wire::REQUEST_BYTES;
@@ -27,8 +27,7 @@ impl<B: Board> Application<B> for Offload {
     }
 }
 
-#[riscv_rt::entry]
-fn main(hart: usize) -> ! {
-    static CARD: Shared<Virt> = Shared::new(None);
-    selvedge_card::run::<Virt, Offload>(Virt::hart(hart), &CARD)
-}
+selvedge_card::entry!(|hart| {
+    static CARD: Shared<Chosen> = Shared::new(None);
+    selvedge_card::run::<Chosen, Offload>(hart, &CARD)
+});

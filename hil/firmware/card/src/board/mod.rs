@@ -1,10 +1,27 @@
-//! What the firmware needs of a board. A board's module also supplies the start-up code and the
-//! `defmt` logger.
+//! What the firmware needs of a board. A board's module also supplies the start-up code, the macro
+//! `entry!` and the byte stream of the log.
 
+mod log;
+mod register;
+#[cfg(target_arch = "aarch64")]
+mod versal;
+#[cfg(target_arch = "riscv64")]
 mod virt;
+mod virtio;
 
 use selvedge_core::link::ring::Window;
-pub use virt::Virt;
+#[cfg(target_arch = "aarch64")]
+pub use versal::{Channel, Hooks, Versal, Versal as Chosen};
+#[cfg(target_arch = "aarch64")]
+use versal::{VIRTIO, emit};
+#[cfg(target_arch = "riscv64")]
+use virt::{VIRTIO, emit};
+#[cfg(target_arch = "riscv64")]
+pub use virt::{Virt as Chosen, riscv_rt};
+pub use virtio::Net;
+
+/// How many hosts a card that hosts endpoints has places for.
+pub const HOSTS: usize = 4;
 
 /// One of the two harts.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,6 +51,8 @@ pub struct Devices<B: Board> {
 pub trait Board: Sized {
     type Ethernet: smoltcp::phy::Device;
     type Window: Window + Copy;
+    /// With one, it plays both parts in turn.
+    const HARTS: usize;
 
     /// Brings the devices up. Panics if it is called again.
     fn start() -> Devices<Self>;

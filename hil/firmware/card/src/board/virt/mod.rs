@@ -2,20 +2,22 @@
 //!
 //! Interrupts are never taken. They only end a `wfi`.
 
-mod log;
-mod net;
 mod pci;
-mod virtio;
-
-use core::sync::atomic::{AtomicBool, Ordering};
 
 use riscv::register::{mie, time};
+pub use riscv_rt;
 use selvedge_core::link::ring::RawWindow;
-use virtio_drivers::device::rng::VirtIORng;
 use virtio_drivers::transport::DeviceType;
 
+use super::register::Register;
+use super::virtio::{self, Net};
 use super::{Board, Devices, Hart};
 
+/// The address of the first virtio device, and the distance to the next. Its interrupt line is 1.
+pub(super) const VIRTIO: (usize, usize) = (0x1000_1000, 0x1000);
+const UART: usize = 0x1000_0000;
+const LINE_STATUS: usize = 5;
+const CAN_SEND: u8 = 1 << 5;
 const NANOS_PER_TICK: u64 = 100;
 const SOFTWARE_INTERRUPTS: usize = 0x0200_0000;
 const TIME_COMPARES: usize = 0x0200_4000;
@@ -24,28 +26,6 @@ const PLIC_PRIORITIES: usize = 0x0c00_0000;
 const PLIC_ENABLES: usize = 0x0c00_2000;
 const PLIC_CLAIM: usize = 0x0c20_0004;
 const SETTINGS: usize = 0x8100_0000;
-const SETTINGS_BYTES: usize = 512;
-
-/// A device's register.
-#[derive(Clone, Copy)]
-struct Register<T>(*mut T);
-
-impl<T> Register<T> {
-    /// The `nth` register from `base`, which must be one of this board's device addresses.
-    fn at(base: usize, nth: usize) -> Self {
-        Self((base as *mut T).wrapping_add(nth))
-    }
-
-    fn read(self) -> T {
-        // SAFETY: the address is a device's, and no Rust object is there.
-        unsafe { self.0.read_volatile() }
-    }
-
-    fn write(self, value: T) {
-        // SAFETY: as above.
-        unsafe { self.0.write_volatile(value) }
-    }
-}
 
 // The first hart clears memory. The second waits for a software interrupt.
 core::arch::global_asm!(
@@ -65,36 +45,35 @@ core::arch::global_asm!(
 
 pub struct Virt;
 
-impl Virt {
-    /// The hart that the start-up code knows by this number.
-    pub fn hart(id: usize) -> Hart {
-        if id == 0 { Hart::Links } else { Hart::Application }
-    }
+/// Makes the image's entry point, which is given the calling hart.
+#[macro_export]
+macro_rules! entry {
+    ($main:expr) => {
+        #[$crate::board::riscv_rt::entry]
+        fn main(hart: usize) -> ! {
+            use $crate::board::Hart;
+            $main(if hart == 0 { Hart::Links } else { Hart::Application })
+        }
+    };
+}
+
+pub(super) fn emit(byte: u8) {
+    while Register::<u8>::at(UART, LINE_STATUS).read() & CAN_SEND == 0 {}
+    Register::at(UART, 0).write(byte);
 }
 
 impl Board for Virt {
-    type Ethernet = net::Net;
+    type Ethernet = Net;
     type Window = RawWindow;
+    const HARTS: usize = 2;
 
     fn start() -> Devices<Self> {
-        static STARTED: AtomicBool = AtomicBool::new(false);
-        assert!(!STARTED.swap(true, Ordering::Relaxed), "each device can have only one driver");
-        let (transport, _) = virtio::find(DeviceType::EntropySource).expect("no virtio-rng");
-        let mut source = VirtIORng::<virtio::Memory, _>::new(transport).expect("virtio-rng failed");
-        let (mut random, mut filled) = ([0; 16], 0);
-        while filled < random.len() {
-            filled += source.request_entropy(&mut random[filled..]).expect("virtio-rng failed");
+        if let Some(place) = virtio::place_of(DeviceType::Network) {
+            Register::at(PLIC_PRIORITIES, place + 1).write(1u32);
+            Register::at(PLIC_ENABLES, 0).write(2u32 << place);
         }
-
-        let (transport, line) = virtio::find(DeviceType::Network).expect("no virtio-net");
-        let ethernet = net::Net::new(transport);
-        Register::at(PLIC_PRIORITIES, line).write(1u32);
-        Register::at(PLIC_ENABLES, 0).write(1u32 << line);
-
         // SAFETY: the sector is outside the image, and nothing writes to it.
-        let settings = unsafe { core::slice::from_raw_parts(SETTINGS as _, SETTINGS_BYTES) };
-        let window = RawWindow::new(pci::window());
-        Devices { mac: ethernet.mac(), ethernet, window, random, settings }
+        unsafe { virtio::devices(RawWindow::new(pci::window()), SETTINGS) }
     }
 
     fn now() -> u64 {
@@ -118,7 +97,7 @@ impl Board for Virt {
             let claim = Register::<u32>::at(PLIC_CLAIM, 0);
             let line = claim.read();
             if line != 0 {
-                virtio::acknowledge(line as usize);
+                virtio::acknowledge(line as usize - 1);
                 claim.write(line);
             }
         }

@@ -1,24 +1,17 @@
-//! `defmt` over the 16550 serial port.
+//! `defmt` over the board's serial port.
 
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
-use super::{Board, Register, Virt};
-
-const UART: usize = 0x1000_0000;
-const LINE_STATUS: usize = 5;
-const CAN_SEND: u8 = 1 << 5;
+use super::{Board, Chosen};
 
 /// Held from the start of a record to its end, so that the harts' records do not mix.
 static TURN: SpinMutex<()> = SpinMutex::new(());
 static ENCODER: SpinMutex<defmt::Encoder> = SpinMutex::new(defmt::Encoder::new());
 
-defmt::timestamp!("{=u64:us}", Virt::now() / 1000);
+defmt::timestamp!("{=u64:us}", Chosen::now() / 1000);
 
 fn send(bytes: &[u8]) {
-    for &byte in bytes {
-        while Register::<u8>::at(UART, LINE_STATUS).read() & CAN_SEND == 0 {}
-        Register::at(UART, 0).write(byte);
-    }
+    bytes.iter().copied().for_each(super::emit);
 }
 
 #[defmt::global_logger]

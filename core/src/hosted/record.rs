@@ -1,9 +1,9 @@
 //! Values as records: fields in order, little-endian, the same on 32-bit and 64-bit machines.
 
-/// The length of every command and every reply.
+/// The length of every command and every answer.
 pub const RECORD_BYTES: usize = 192;
 
-/// A command or a reply, as it crosses the side channel.
+/// A command or an answer, as it lies in its queue.
 pub type Record = [u8; RECORD_BYTES];
 
 /// What is left of a record being written.
@@ -21,7 +21,7 @@ pub trait Field: Sized {
     fn get(from: &mut Reader<'_>) -> Option<Self>;
 }
 
-/// The record of `value`. Where there is none, it is one that is neither a command nor a reply.
+/// The record of `value`. Where there is none, it is one that is neither a command nor an answer.
 pub fn encode(value: &impl Field) -> Record {
     let mut record = [0; RECORD_BYTES];
     value.put(&mut Writer(&mut record)).map_or([0xff; RECORD_BYTES], |()| record)
@@ -45,14 +45,14 @@ impl<const N: usize> Field for [u8; N] {
 /// Carries a type as another, given the conversion each way.
 macro_rules! carried_as {
     ($type:ty, $carrier:ty, $into:expr, $from:expr) => {
-        impl $crate::Field for $type {
-            fn put(&self, to: &mut $crate::Writer<'_>) -> Option<()> {
+        impl $crate::hosted::record::Field for $type {
+            fn put(&self, to: &mut $crate::hosted::record::Writer<'_>) -> Option<()> {
                 let convert: fn(Self) -> Option<$carrier> = $into;
                 convert(*self)?.put(to)
             }
 
-            fn get(from: &mut $crate::Reader<'_>) -> Option<Self> {
-                <$carrier as $crate::Field>::get(from).and_then($from)
+            fn get(from: &mut $crate::hosted::record::Reader<'_>) -> Option<Self> {
+                <$carrier as $crate::hosted::record::Field>::get(from).and_then($from)
             }
         }
     };
@@ -62,6 +62,7 @@ carried_as!(u8, [u8; 1], |n| Some([n]), |[n]| Some(n));
 carried_as!(u16, [u8; 2], |n| Some(n.to_le_bytes()), |bytes| Some(u16::from_le_bytes(bytes)));
 carried_as!(u32, [u8; 4], |n| Some(n.to_le_bytes()), |bytes| Some(u32::from_le_bytes(bytes)));
 carried_as!(u64, [u8; 8], |n| Some(n.to_le_bytes()), |bytes| Some(u64::from_le_bytes(bytes)));
+carried_as!(usize, u64, |n| Some(n as u64), |n| n.try_into().ok());
 carried_as!(i64, u64, |n| Some(n as u64), |n| Some(n as i64));
 carried_as!(bool, u8, |truth| Some(truth.into()), |n| (n < 2).then_some(n == 1));
 carried_as!((), [u8; 0], |()| Some([]), |[]| Some(()));
@@ -105,15 +106,15 @@ impl<T: Field, E: Field> Field for Result<T, E> {
 /// Carries the named fields of a struct. Its other fields come from `$blank`.
 macro_rules! carried_by_fields {
     ($type:ty, $blank:expr, $($field:ident)*) => {
-        impl $crate::Field for $type {
-            fn put(&self, to: &mut $crate::Writer<'_>) -> Option<()> {
+        impl $crate::hosted::record::Field for $type {
+            fn put(&self, to: &mut $crate::hosted::record::Writer<'_>) -> Option<()> {
                 $(self.$field.put(to)?;)*
                 Some(())
             }
 
-            fn get(from: &mut $crate::Reader<'_>) -> Option<Self> {
+            fn get(from: &mut $crate::hosted::record::Reader<'_>) -> Option<Self> {
                 let mut value = $blank;
-                $(value.$field = $crate::Field::get(from)?;)*
+                $(value.$field = $crate::hosted::record::Field::get(from)?;)*
                 Some(value)
             }
         }
@@ -121,6 +122,7 @@ macro_rules! carried_by_fields {
 }
 
 /// Declares structs that records can carry.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! structs {
     ($($(#[$doc:meta])* $name:ident { $($(#[$says:meta])* $field:ident: $type:ty,)* })*) => {$(
@@ -130,20 +132,22 @@ macro_rules! structs {
             $($(#[$says])* pub $field: $type,)*
         }
 
-        impl $crate::Field for $name {
-            fn put(&self, to: &mut $crate::Writer<'_>) -> Option<()> {
+        impl $crate::hosted::record::Field for $name {
+            fn put(&self, to: &mut $crate::hosted::record::Writer<'_>) -> Option<()> {
                 $(self.$field.put(to)?;)*
                 Some(())
             }
 
-            fn get(from: &mut $crate::Reader<'_>) -> Option<Self> {
-                Some(Self { $($field: $crate::Field::get(from)?,)* })
+            fn get(from: &mut $crate::hosted::record::Reader<'_>) -> Option<Self> {
+                Some(Self { $($field: $crate::hosted::record::Field::get(from)?,)* })
             }
         }
     )*};
 }
 
 /// Declares enums that records can carry: the variant's number, and then its values.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! enums {
     ($($(#[$doc:meta])* $name:ident {
         $($(#[$says:meta])* $variant:ident $(($($value:ident: $type:ty),*))?,)*
@@ -159,8 +163,8 @@ macro_rules! enums {
                 $($variant,)*
             }
 
-            impl $crate::Field for $name {
-                fn put(&self, to: &mut $crate::Writer<'_>) -> Option<()> {
+            impl $crate::hosted::record::Field for $name {
+                fn put(&self, to: &mut $crate::hosted::record::Writer<'_>) -> Option<()> {
                     match self {
                         $(Self::$variant $(($($value),*))? => {
                             (Number::$variant as u8).put(to)?;
@@ -170,10 +174,10 @@ macro_rules! enums {
                     Some(())
                 }
 
-                fn get(from: &mut $crate::Reader<'_>) -> Option<Self> {
-                    let number = <u8 as $crate::Field>::get(from)?;
+                fn get(from: &mut $crate::hosted::record::Reader<'_>) -> Option<Self> {
+                    let number = <u8 as $crate::hosted::record::Field>::get(from)?;
                     $(if number == Number::$variant as u8 {
-                        return Some(Self::$variant $(($(<$type as $crate::Field>::get(from)?),*))?);
+                        return Some(Self::$variant $(($(<$type as $crate::hosted::record::Field>::get(from)?),*))?);
                     })*
                     None
                 }

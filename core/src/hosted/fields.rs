@@ -1,11 +1,14 @@
 //! The engine's own types as fields of a record.
 
-use selvedge_core::address::ADDRESS_BYTES;
-use selvedge_core::{
-    Address, AddressTableId, Atomic, AtomicOp, Binding, Change, Claim, CompletionQueueId,
-    CounterId, Counts, Datatype, EndpointId, Error, Events, Flags, Key, Kind, Limit, Limits, Loss,
-    Misuse, Object, OpId, Peek, PeerId, Range, ReceiveQueueId, RegionId, Registration, Rights,
-    Trigger, Usage,
+use super::record::{Field, Reader, Writer};
+use crate::address::ADDRESS_BYTES;
+use crate::collective::{Collective, Element, Failure, ReduceOp};
+use crate::link::handshake::JobKey;
+use crate::{
+    Action, Address, AddressTableId, Atomic, AtomicOp, Binding, CardFault, Change, Claim,
+    Completion, CompletionQueueId, CounterId, Counts, Datatype, Effect, EndpointId, Error, Events,
+    Flags, Key, Kind, Limit, Limits, Loss, Misuse, Object, OpId, Peek, Peeked, PeerId, PeerLost,
+    Range, ReceiveQueueId, RegionId, Registration, Rights, Trigger, Usage, Work,
 };
 
 /// Carries a value as its place among `$all`.
@@ -26,33 +29,42 @@ macro_rules! carried_as_bits {
     )*};
 }
 
+/// Lists an enum's plain variants. It does not compile unless `$others` covers the rest.
 macro_rules! variants {
-    ($type:ident: $($variant:ident)*) => {
+    ($type:ident: $($variant:ident)* $(, $others:pat)?) => {{
+        let _ = |it| match it { $($type::$variant)|* $(| $others)? => () };
         [$($type::$variant),*].into_iter()
-    };
+    }};
 }
 
 fn objects() -> impl Iterator<Item = Object> {
     variants!(Object: Endpoint AddressTable CompletionQueue ReceiveQueue Counter Region Operation
-        Claim)
+        Claim Group)
 }
 
+/// Their places are part of the queues' format.
 fn errors() -> impl Iterator<Item = Error> {
-    let plain = variants!(Error: UnknownPeer BadAddress Truncated Cancelled TimedOut Closed
-        UnknownKey AccessDenied KeyTaken Misaligned Unsupported NameTaken System Abandoned);
+    use Error::*;
+    let plain = variants!(Error: UnknownPeer BadAddress Truncated NoMessage Cancelled TimedOut
+        Closed UnknownKey AccessDenied KeyTaken Misaligned Unsupported CounterErrors NameTaken
+        BadSetting System Abandoned Unanswered,
+        TryAgain(_) | Exceeds(_) | PeerLost(_) | Unreachable(_) | Invalid(_) | CardLost(_)
+            | StaleHandle(_) | Busy(_) | Missing(_) | AlreadyBound(_));
     let limits = variants!(Limit: Sends Receives Peers Connections Objects Counters Regions
         Triggers Deadlines Lists Injects InjectBytes Buffers AtomicBytes NameBytes Storage Shares
-        TotalBytes AtomicBuffers Window Pieces ListPieces);
+        TotalBytes AtomicBuffers Window Unexpected UnexpectedBytes QuestionBytes ReplyBytes
+        LongHostNames Pieces ListPieces CardMemory Groups Members);
     let losses = variants!(Loss: HungUp Removed Silent Nonsense Absent Refused Version NoRoute
-        NoDescriptors NoMemory TooManyPeers Failed PeerNoDescriptors PeerNoMemory PeerFailed);
-    let misuses =
-        variants!(Misuse: NotEnabled Enabled Flags Lengths MultiList NoRights ReadOnly Stride);
-    let of_object = [Error::StaleHandle, Error::Busy, Error::Missing, Error::AlreadyBound];
+        NoDescriptors NoMemory TooManyPeers Failed PeerNoDescriptors PeerNoMemory PeerFailed NoHost);
+    let misuses = variants!(Misuse: NotEnabled Enabled Flags Lengths MultiList NoRights ReadOnly
+        NotAFuture Inherited Stride Rank Arrays Mismatch OutOfReach);
+    let of_object = [StaleHandle, Busy, Missing, AlreadyBound];
     plain
-        .chain(limits.flat_map(|limit| [Error::TryAgain(limit), Error::Exceeds(limit)]))
-        .chain(losses.flat_map(|loss| [Error::PeerLost(loss), Error::Unreachable(loss)]))
-        .chain(misuses.map(Error::Invalid))
+        .chain(limits.flat_map(|limit| [TryAgain(limit), Exceeds(limit)]))
+        .chain(losses.flat_map(|loss| [PeerLost(loss), Unreachable(loss)]))
+        .chain(misuses.map(Invalid))
         .chain(objects().flat_map(move |object| of_object.map(|error| error(object))))
+        .chain(variants!(CardFault: Reset Silent Nonsense Dma).map(CardLost))
 }
 
 fn kinds() -> impl Iterator<Item = Kind> {
@@ -63,6 +75,9 @@ fn kinds() -> impl Iterator<Item = Kind> {
 carried_by_place!(Error, errors());
 carried_by_place!(Object, objects());
 carried_by_place!(Kind, kinds());
+carried_by_place!(Effect, variants!(Effect: Taken None MayHave StillMay));
+carried_by_place!(ReduceOp, ReduceOp::ALL.into_iter());
+carried_by_place!(Element, Element::ALL.into_iter());
 carried_by_place!(AtomicOp, AtomicOp::ALL.iter().copied());
 carried_by_place!(Datatype, Datatype::ALL.iter().copied());
 
@@ -98,7 +113,6 @@ carried_as!(
         Binding::ReceiveCompletions(queue) => ((2, 0), queue.to_bits()),
         Binding::Receives(queue) => ((3, 0), queue.to_bits()),
         Binding::Counter(counter, events) => ((4, events.bits()), counter.to_bits()),
-        _ => return None,
     }),
     |((place, events), bits)| Some(match place {
         0 => Binding::Peers(AddressTableId::from_bits(bits)),
@@ -110,6 +124,42 @@ carried_as!(
     })
 );
 
+carried_as!(JobKey, [u8; 32], |key| Some(key.bytes()), |bytes| Some(JobKey::from_random(bytes)));
+carried_as!(
+    Collective,
+    ((u8, ReduceOp), u32),
+    |what| Some(match what {
+        Collective::Barrier => ((0, ReduceOp::Min), 0),
+        Collective::Broadcast(root) => ((1, ReduceOp::Min), root),
+        Collective::Reduce(op, root) => ((2, op), root),
+        Collective::Allreduce(op) => ((3, op), 0),
+        Collective::Allgather => ((4, ReduceOp::Min), 0),
+        Collective::ReduceScatter(op) => ((5, op), 0),
+        Collective::AllToAll => ((6, ReduceOp::Min), 0),
+    }),
+    |((place, op), root)| {
+        use Collective::*;
+        let all = [Barrier, Broadcast(root), Reduce(op, root), Allreduce(op), Allgather];
+        all.into_iter().chain([ReduceScatter(op), AllToAll]).nth(place.into())
+    }
+);
+
+impl Field for PeerLost {
+    fn put(&self, to: &mut Writer<'_>) -> Option<()> {
+        ((self.peer, self.error), self.address).put(to)
+    }
+
+    fn get(from: &mut Reader<'_>) -> Option<Self> {
+        Field::get(from).map(|((peer, error), address)| Self { peer, address, error })
+    }
+}
+
+carried_by_fields!(Completion,
+    Completion::failed(&Work::new(Action::Send, EndpointId::NONE, PeerId::ANY, &[]), Error::Closed),
+    context kind flags status effect len cut_off offset tag data peer);
+carried_by_fields!(Failure, Failure::cancelled(0), member cause);
+carried_by_fields!(Peeked, Peeked { source: PeerId::ANY, tag: 0, data: None, len: 0, claim: None },
+    source tag data len claim);
 carried_by_fields!(Range, Range { key: Key(0), address: 0, len: 0 }, key address len);
 carried_by_fields!(Counts, Counts { successes: 0, errors: 0 }, successes errors);
 carried_by_fields!(Peek, Peek::new(PeerId::ANY), source tag claim);
@@ -128,7 +178,7 @@ carried_by_fields!(Limits, Limits::TINY, sends receives unexpected unexpected_by
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{decode, encode};
+    use crate::hosted::record::{decode, encode};
 
     #[test]
     fn errors_and_limits_come_back_unchanged() {
