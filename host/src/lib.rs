@@ -79,6 +79,7 @@ pub use transports::{Route, resolve};
 #[doc = include_str!("../../docs/collectives.md")]
 #[doc = include_str!("../../docs/diagnostics.md")]
 #[doc = include_str!("../../docs/offload.md")]
+#[doc = include_str!("../../docs/hosted.md")]
 #[doc = include_str!("../../docs/datagrams.md")]
 #[doc = include_str!("../../docs/security.md")]
 #[cfg_attr(feature = "tokio", doc = include_str!("../../docs/async.md"))]

@@ -26,7 +26,7 @@ const WAKE: u64 = 4 << 29;
 
 pub(super) const MISMATCH: Error = Error::Invalid(Misuse::Mismatch);
 /// The causes that one member can tell another. The first stands for all the rest.
-const CAUSES: [Error; 7] = [
+const CAUSES: [Error; 8] = [
     Error::PeerLost(Loss::PeerFailed),
     Error::PeerLost(Loss::HungUp),
     Error::PeerLost(Loss::Silent),
@@ -34,6 +34,7 @@ const CAUSES: [Error; 7] = [
     Error::Unreachable(Loss::NoRoute),
     Error::Cancelled,
     MISMATCH,
+    Error::Unreachable(Loss::Silent),
 ];
 
 /// Why a group has failed. Every later collective of the group fails in the same way.

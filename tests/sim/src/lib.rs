@@ -13,6 +13,7 @@ macro_rules! trace {
 }
 
 pub mod buffers;
+pub mod card;
 pub mod dice;
 mod model;
 pub mod net;

@@ -98,6 +98,7 @@ mod on_card {
 
     pub const ON_ONE: &[(&[Link], &str, Case)] = cases! {
         [Link::Ethernet] =>
+            work::the_program_of_the_manual_runs,
             work::a_stopped_host_is_served,
             work::any_buffer_moves_sealed_and_foreign_memory_is_refused,
             work::a_flood_of_writes_with_data_waits_for_the_program,
@@ -169,6 +170,7 @@ pub fn play(bench: &Bench, arguments: &[String]) -> ExitCode {
             let part = match role.as_str() {
                 "--member" => collectives::member,
                 "--stoppable" => hosted::work::stoppable,
+                "--manual" => hosted::work::manual,
                 "--doomed" => hosted::faults::doomed,
                 "--counted" => hosted::counts::counted,
                 "--lonely" => hosted::cards::lonely,

@@ -1,5 +1,6 @@
 //! What the fuzzers call: one function for each parser, which panics if a rule is broken.
 
+mod commands;
 mod frames;
 mod handshake;
 mod offload;
@@ -11,14 +12,16 @@ use selvedge_core::Address;
 use crate::dice::Dice;
 use crate::plan::Plan;
 pub use crate::resumption::records;
+pub use commands::commands;
 pub use frames::frames;
 pub use handshake::handshake;
 pub use offload::offload;
 pub use ring::ring;
 
 /// Every target.
-pub const ALL: &[fn(&[u8])] =
-    &[address, datagrams, frames, handshake, offload, records, resumption, ring, simulation];
+pub const ALL: &[fn(&[u8])] = &[
+    address, commands, datagrams, frames, handshake, offload, records, resumption, ring, simulation,
+];
 
 /// Text or bytes that pass for an address come back unchanged in both forms.
 pub fn address(input: &[u8]) {

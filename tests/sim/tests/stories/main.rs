@@ -3,6 +3,7 @@
 mod collectives;
 mod departed;
 mod flow;
+mod hosted;
 mod limits;
 mod mapping;
 mod noise;

@@ -72,7 +72,10 @@ fn meet(bench: &Bench, link: Link, cards: &[usize]) -> Result<()> {
     hosts.pop();
     hosts.iter_mut().try_for_each(|host| host.say("again"))?;
     for host in &mut hosts {
-        assert_eq!(host.hear()?, format!("Err(PeerLost(HungUp)) Some({})", cards.len() - 1));
+        // One that it had no link with finds nobody at its port.
+        let (line, culprit) = (host.hear()?, format!("Some({})", cards.len() - 1));
+        let causes = ["Err(PeerLost(HungUp))", "Err(Unreachable(Silent))"];
+        assert!(causes.iter().any(|cause| line == format!("{cause} {culprit}")), "{line}");
     }
     Ok(())
 }

@@ -162,3 +162,19 @@ pub fn hosts_of_one_card_meet_by_name_and_share_no_key(bench: &Bench, _: Link) -
     assert_eq!(kind(&name), None);
     Ok(())
 }
+
+/// A process that runs the program of the manual.
+pub fn manual(_: &Bench, _: Link) -> Result<()> {
+    mod program {
+        include!("manual.rs");
+        pub const MAIN: fn() -> selvedge::Result<()> = main;
+    }
+    Ok(program::MAIN()?)
+}
+
+pub fn the_program_of_the_manual_runs(bench: &Bench, link: Link) -> Result<()> {
+    assert!(include_str!("../../../../../docs/hosted.md").contains(include_str!("manual.rs")));
+    let mut child = bench.child("manual")?;
+    child.arg(link.name()).env("SELVEDGE_CARD", bench.hosted().expect("a card"));
+    bench.capture(&mut child, seconds(bench.file.seconds.test)).map(drop)
+}

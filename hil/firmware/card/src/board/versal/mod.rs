@@ -23,7 +23,7 @@ const UART_FLAGS: usize = 6;
 const UART_IS_FULL: u32 = 1 << 5;
 const SETTINGS: usize = 0xfebf_f000;
 const NANOS_PER_TICK: u64 = 16;
-const WINDOW_BYTES: usize = 1 << 20;
+const WINDOW_BYTES: usize = 4 << 20;
 /// Each host's share of DDR.
 const SHARE_BYTES: usize = 16 << 20;
 /// Where the page tables put DDR, whose own address is one that no pointer may have.
