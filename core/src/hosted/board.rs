@@ -98,4 +98,9 @@ pub trait Sockets: Network {
     /// The port's host has left, and its links have ended: another may have its address. This is
     /// called again and again while nobody has the place.
     fn unbind(&mut self, port: PortId);
+
+    /// How many bytes of datagrams' payloads the processor has copied, if the driver counts them.
+    fn bytes_copied(&self) -> u64 {
+        0
+    }
 }

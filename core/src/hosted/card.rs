@@ -129,7 +129,7 @@ impl<'s, N: Sockets, B: Dma + Cache + Interrupts, C: Cipher> Card<'s, N, B, C> {
                 self.evict(host, Some(fault));
                 true
             });
-            self.switch.end_fetch(host);
+            self.switch.end_turn(host);
             let seat = &mut self.seats[host];
             let Some(tenant) = &seat.tenant else { continue };
             deadline = deadline.min(tenant.domain.next_deadline().unwrap_or(u64::MAX));

@@ -77,6 +77,8 @@ structs! {
         dma_to_host: u64,
         /// Bytes of payload that DMA has moved out of it.
         dma_from_host: u64,
+        /// Bytes of any host's payloads that the processor has copied in the network's driver.
+        copied_by_driver: u64,
         /// Commands that it has taken.
         commands: u64,
         /// Interrupts that it has sent.

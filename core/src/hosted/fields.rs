@@ -169,7 +169,7 @@ carried_by_fields!(Atomic, Atomic { op: AtomicOp::Read, datatype: Datatype::U8, 
     op datatype fetch);
 carried_by_fields!(Registration, Registration::new(Rights::empty()),
     rights key virtual_addresses context);
-carried_by_fields!(Usage, Usage::default(), sends receives unexpected chunks slots answers blocks
+carried_by_fields!(Usage, Usage { sends: 0, ..Usage::default() }, sends receives unexpected chunks slots answers blocks
     nodes peers connections credit_held credit_lent);
 carried_by_fields!(Limits, Limits::TINY, sends receives unexpected unexpected_bytes accesses
     share_unexpected share_bytes share_accesses peers connections objects counters regions triggers

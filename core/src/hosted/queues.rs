@@ -99,8 +99,10 @@ impl CardEnd {
         }
     }
 
-    /// Ends the session. The card touches the host's memory no more.
+    /// Ends the session. The card touches the host's memory no more, and leaves none of its keys
+    /// for the next host.
     pub(super) fn dismiss(&self, fault: Option<CardFault>) {
+        (0..DEPTH).for_each(|nth| _ = entry(self.bar, nth).write(&[0; RECORD_BYTES]));
         let verdict = VERDICTS.iter().position(|&it| Some(it) == fault).map_or(0, |at| at + 1);
         for (at, word) in [(VERDICT, verdict as u32), (WELCOME, 0), (MAGIC, THIS_FORMAT)] {
             self.bar.store(at, word);

@@ -47,6 +47,9 @@ pub(super) struct Switch<'s, N, B, C> {
     /// An event that waits for its host's turn.
     event: Option<Event>,
     fetch: Option<Fetch>,
+    /// The host whose fetch has taken time. It starts no other in the turn that sends that one, so
+    /// that other hosts, and its own commands, get theirs.
+    resting: Option<usize>,
     /// A bit for each link that exists, that waits for the fetch to go, and that may try again.
     open: u128,
     waiting: u128,
@@ -60,7 +63,18 @@ const fn bit(link: LinkId) -> u128 {
 impl<'s, N: Network, B: Dma + Cache, C: Cipher> Switch<'s, N, B, C> {
     pub(super) fn new(datagrams: Datagrams<'s, N, C>, board: B, links_each: u32) -> Self {
         let (mover, held, event, fetch) = (Mover::new(board), None, None, None);
-        Self { datagrams, mover, links_each, held, event, fetch, open: 0, waiting: 0, writable: 0 }
+        Self {
+            datagrams,
+            mover,
+            links_each,
+            held,
+            event,
+            fetch,
+            resting: None,
+            open: 0,
+            waiting: 0,
+            writable: 0,
+        }
     }
 
     fn host_of(&self, link: LinkId) -> usize {
@@ -80,6 +94,7 @@ impl<'s, N: Network, B: Dma + Cache, C: Cipher> Switch<'s, N, B, C> {
     pub(super) fn poll_dma(&mut self) {
         self.mover.poll(Way::ToHost);
         if self.mover.poll(Way::FromHost) {
+            self.resting = self.fetch.as_ref().map(|fetch| fetch.host);
             self.writable |= self.fetch.as_ref().and_then(|it| it.link).map_or(0, bit);
         }
     }
@@ -91,12 +106,18 @@ impl<'s, N: Network, B: Dma + Cache, C: Cipher> Switch<'s, N, B, C> {
     }
 
     /// Drops what was fetched for a host and has not been sent, unless DMA is still at it.
-    pub(super) fn end_fetch(&mut self, host: usize) {
+    fn end_fetch(&mut self, host: usize) {
         let is_idle = !self.mover.is_running(Way::FromHost);
         if let Some(fetch) = self.fetch.take_if(|fetch| fetch.host == host && is_idle) {
             fetch.spares.iter().for_each(|&(index, _)| self.datagrams.give_spare(index));
             self.writable |= core::mem::take(&mut self.waiting);
         }
+    }
+
+    /// A host's turn is over.
+    pub(super) fn end_turn(&mut self, host: usize) {
+        self.end_fetch(host);
+        self.resting.take_if(|resting| *resting == host);
     }
 
     /// Whether another round would get further. If DMA holds it up, its end wakes the card.
@@ -246,8 +267,10 @@ unsafe impl<N: Network, B: Dma + Cache, C: Cipher> Carry for View<'_, '_, N, B, 
         if !self.switch.fetch.as_ref().is_some_and(is_next) && !self.is_for_dma(body) {
             return self.switch.datagrams.send_segment(link, header, body);
         }
-        if self.switch.fetch.is_none() {
-            self.start_fetch(link, header, body);
+        match self.switch.fetch {
+            None if self.switch.resting == Some(self.host) => self.switch.writable |= bit(link),
+            None => self.start_fetch(link, header, body),
+            Some(_) => {}
         }
         let Switch { datagrams, mover, fetch: Some(fetch), waiting, .. } = &mut *self.switch else {
             return 0;

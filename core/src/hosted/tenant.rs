@@ -60,6 +60,8 @@ pub(super) struct Tenant<'s> {
     knows_of_losses: bool,
     /// A reply, and how many more completions may pass it.
     reply: Option<(Reply, u32)>,
+    /// The context of a post that was refused, and why.
+    refused: Option<(u64, Error)>,
 }
 
 impl<'s> Tenant<'s> {
@@ -83,6 +85,7 @@ impl<'s> Tenant<'s> {
             watched: None,
             knows_of_losses: false,
             reply: None,
+            refused: None,
         })
     }
 
@@ -102,6 +105,9 @@ impl<'s> Tenant<'s> {
     }
 
     fn next_answer(&mut self, takes_unasked: bool) -> Option<Answer> {
+        if let Some((context, error)) = self.refused.take() {
+            return Some(Answer::Refused(context, error));
+        }
         let Self { domain, queues, reply, .. } = self;
         let is_wanted = |kind, flags| takes_unasked || !is_unasked(kind, flags);
         let mut done =
@@ -142,8 +148,10 @@ impl<'s> Tenant<'s> {
         special: Special<'_>,
     ) -> Result<bool, CardFault> {
         for count in 0..BUDGET {
-            let may_go_on = self.reply.is_none() && !view.switch.is_fetching(view.host);
-            let command = if may_go_on && queues.has_room()? { queues.peek()? } else { None };
+            // Unread completions hold nothing up, since their host may be stopped.
+            let is_owed = self.reply.is_some() || self.refused.is_some();
+            let command =
+                if is_owed || view.switch.is_fetching(view.host) { None } else { queues.peek()? };
             let Some(command) = command else { return Ok(count > 0) };
             let window = view.window;
             let bytes = |area: Area| area.within(window).ok_or(CardFault::Nonsense);
@@ -157,9 +165,7 @@ impl<'s> Tenant<'s> {
                     // The host keeps to its limits, so this passes. Later posts must not overtake it.
                     Err(Error::TryAgain(_)) => return Ok(count > 0),
                     posted => {
-                        posted.unwrap_or_else(|error| {
-                            queues.give(&Answer::Refused(post.context, error))
-                        });
+                        self.refused = posted.err().map(|error| (post.context, error));
                         self.buffers.clear();
                         self.ranges.clear();
                     }
@@ -239,7 +245,10 @@ impl<'s> Tenant<'s> {
             }
             Command::CancelGroup(group) => Reply::of(self.groups.get(group).map(|it| it.cancel())),
             Command::CloseGroup(group) => Reply::of(self.groups.get(group).map(|it| it.close())),
-            _ => Reply::of(Ok(*view.figures)),
+            _ => {
+                let copied_by_driver = view.switch.datagrams.network().bytes_copied();
+                Reply::of(Ok(Figures { copied_by_driver, ..*view.figures }))
+            }
         })
     }
 

@@ -306,16 +306,15 @@ impl Team {
         if has_worked { Some(engine.now) } else { until.filter(|&at| at >= engine.now) }
     }
 
-    /// Asks for the next part. That dials its member, which tells of one that has died.
+    /// Asks for the next part. Once anybody waits, that dials its member, to learn if it has died.
     fn ask(&mut self, engine: &mut Engine<'_, '_, impl Transport>) -> Option<u64> {
         let (Phase::Asking(nth) | Phase::Undialled(nth, _)) = self.phase else { return None };
         let member = self.peers[usize::from(nth)];
+        let part = engine.domain.peek(engine.endpoint, Peek::new(PeerId::ANY).tag(self.tag));
+        let is_awaited = nth > 0 || !self.runner.is_vacant() || part.is_ok_and(|it| it.is_some());
         match self.phase {
+            Phase::Asking(_) if !is_awaited && !engine.is_connected(member) => None,
             Phase::Undialled(_, until) if !engine.is_connected(member) => {
-                let part =
-                    engine.domain.peek(engine.endpoint, Peek::new(PeerId::ANY).tag(self.tag));
-                let is_awaited =
-                    nth > 0 || !self.runner.is_vacant() || part.is_ok_and(|it| it.is_some());
                 let until = until.or(is_awaited.then(|| engine.now.saturating_add(PATIENCE)));
                 self.phase = Phase::Undialled(nth, until);
                 if until? <= engine.now {
@@ -348,9 +347,7 @@ impl Team {
         for &member in &self.peers[..self.members] {
             engine.tell(member, self.tag, why.data(), &[]);
         }
-        for (_, card) in
-            self.others().filter(|_| self.phase != Phase::Loaded).collect::<Vec<_, MAX_CARDS>>()
-        {
+        for (_, card) in self.others() {
             let _ = self.post(
                 engine,
                 SENT,

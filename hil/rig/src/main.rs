@@ -37,6 +37,12 @@ struct Options {
     /// The folder that holds the images
     #[arg(long, required_unless_present_any = ["check", "needs"])]
     images: Option<PathBuf>,
+    /// Start the cards, and run this shell command beside them in place of the tests
+    #[arg(long)]
+    run: Option<String>,
+    /// The image for that
+    #[arg(long, default_value = "hosted")]
+    image: String,
     /// Where to keep the board's log of each test that fails
     #[arg(long, default_value = "hil-logs")]
     logs: PathBuf,
@@ -109,6 +115,15 @@ fn run(options: Options) -> Result<ExitCode> {
         println!("{}", file.describe());
         return Ok(ExitCode::SUCCESS);
     };
+    if let Some(script) = &options.run {
+        let (image, known) = (&options.image, &file.board.images);
+        ensure!(known.contains(image), "this rig's board runs {known:?}, and not `{image}`");
+        return run_beside(
+            Board::prepare(&options.rig)?,
+            &std::path::absolute(images)?.join(image),
+            script,
+        );
+    }
     let mut arguments = Arguments::from_iter([String::new()].into_iter().chain(options.test));
     arguments.test_threads = Some(1);
     let rig = Arc::new(Mutex::new(Rig {
@@ -134,6 +149,22 @@ fn run(options: Options) -> Result<ExitCode> {
         write_junit(path, report).with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(conclusion.exit_code())
+}
+
+/// Runs a user's command, with the settings that lead to the first card.
+fn run_beside(mut boards: Vec<Board>, image: &Path, script: &str) -> Result<ExitCode> {
+    let mut command = std::process::Command::new("sh");
+    for (nth, board) in boards.iter_mut().enumerate() {
+        board.restart(image)?;
+        command.env(format!("CARD{nth}"), board.bench.folder());
+    }
+    let bench = &boards[0].bench;
+    let paths = [("SELVEDGE_CARD", bench.hosted()), ("SELVEDGE_WINDOW", bench.window())];
+    command.envs(paths.into_iter().filter_map(|(name, path)| Some((name, path?))));
+    command.envs(bench.file.ethernet.as_ref().map(|it| ("SELVEDGE_IFACE", &it.interface)));
+    let status = command.env("SELVEDGE_KEY", &bench.key).args(["-c", script]).status()?;
+    boards.iter().for_each(|board| eprint!("{}", board.bench.log()));
+    Ok(ExitCode::from(u8::from(!status.success())))
 }
 
 fn write_junit(path: &Path, suite: TestSuite) -> Result<()> {

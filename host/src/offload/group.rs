@@ -1,15 +1,14 @@
 //! Barriers and allreduces that cards run.
 
 use std::marker::PhantomData;
-use std::sync::{Mutex, PoisonError};
 
 use selvedge_core::collective::Reduction;
 use selvedge_core::offload::{PART, Plan, wire};
 
 use super::{Error, Loaded, Refusal, Stop};
 use crate::{
-    Address, AtomicOp, Completion, CompletionQueueId, Endpoint, ErrorKind, Flags, Misuse, OpId,
-    PeerId, ReduceOp, Request,
+    Address, AtomicOp, Completion, Endpoint, ErrorKind, Flags, Misuse, OpId, PeerId, ReduceOp,
+    Request,
 };
 
 /// A number that a card can reduce.
@@ -60,8 +59,6 @@ pub struct Group<T> {
     count: u32,
     /// Only the creator has these.
     loaded: Vec<(PeerId, Loaded)>,
-    /// The send of its last part, and the queue that keeps that from the program.
-    part: Mutex<Option<(CompletionQueueId, OpId)>>,
     element: PhantomData<T>,
 }
 
@@ -99,7 +96,7 @@ impl<T: Element> Group<T> {
     }
 
     fn new(card: PeerId, tag: u64, count: u32) -> Self {
-        Self { card, tag, count, loaded: Vec::new(), part: Mutex::default(), element: PhantomData }
+        Self { card, tag, count, loaded: Vec::new(), element: PhantomData }
     }
 
     fn load(
@@ -169,31 +166,18 @@ impl<T: Element> Group<T> {
     }
 
     fn start(&self, endpoint: &mut Endpoint, bytes: Vec<u8>) -> Result<OpId, Error> {
-        self.end_part(endpoint)?;
-        let result =
-            endpoint.post(Request::receive(self.card, vec![0; bytes.len()]).tag(self.tag))?;
-        let sent = endpoint.open_completion_queue().and_then(|queue| {
-            let part = Request::send(self.card, bytes).tag(self.tag).data(PART).report_to(queue);
-            let op =
-                endpoint.post(part).inspect_err(|_| _ = endpoint.close_completion_queue(queue))?;
-            Ok((queue, op))
-        });
-        if sent.is_err() {
+        // If the part fails, so does the result, which says why.
+        let (queue, room) = (endpoint.unread_queue()?, vec![0; bytes.len()]);
+        let result = endpoint.post(Request::receive(self.card, room).tag(self.tag))?;
+        let part = Request::send(self.card, bytes).tag(self.tag).data(PART);
+        if let Err(refused) = endpoint.post(part.silent().report_to(queue)) {
             endpoint.cancel(result)?;
-            endpoint.wait_for(result)?;
+            return endpoint
+                .wait_for(result)
+                .map_or_else(|error| Err(error.into()), |_| Err(refused.into()));
         }
-        *self.part.lock().unwrap_or_else(PoisonError::into_inner) = Some(sent?);
         endpoint.progress();
         Ok(result)
-    }
-
-    /// Takes the last part's completion. Had that failed, the result would have said why.
-    fn end_part(&self, endpoint: &mut Endpoint) -> crate::Result<()> {
-        let part = self.part.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let Some((queue, op)) = part else { return Ok(()) };
-        endpoint.cancel(op)?;
-        endpoint.wait_for(op)?;
-        endpoint.close_completion_queue(queue)
     }
 
     /// The result of an operation that was started. A barrier's is empty.
@@ -207,7 +191,7 @@ impl<T: Element> Group<T> {
 
     /// Leaves the group. If this is its creator, that ends it for everybody.
     pub fn close(self, endpoint: &mut Endpoint) -> Result<(), Error> {
-        let mut outcome = self.end_part(endpoint).map_err(Error::from);
+        let mut outcome = Ok(());
         for (card, loaded) in &self.loaded {
             match super::unload(endpoint, *card, loaded) {
                 Err(Error::Refused(Refusal::NotLoaded)) => {}

@@ -21,6 +21,7 @@ pub struct Endpoint {
     table: AddressTableId,
     queue: CompletionQueueId,
     address: Address,
+    unread: Option<CompletionQueueId>,
 }
 
 impl Endpoint {
@@ -58,7 +59,7 @@ impl Endpoint {
         }
         prepare(&mut domain, id)?;
         domain.enable(id)?;
-        Ok(Self { address: domain.address(id)?, domain, id, table, queue })
+        Ok(Self { address: domain.address(id)?, domain, id, table, queue, unread: None })
     }
 
     /// Its exact address, to pass to peers. Whoever has it can connect.
@@ -75,6 +76,13 @@ impl Endpoint {
     /// The queue that all of its work completes to.
     pub fn queue(&self) -> CompletionQueueId {
         self.queue
+    }
+
+    /// A queue for completions that nobody wants. Each call drops those that it holds.
+    pub(crate) fn unread_queue(&mut self) -> Result<CompletionQueueId> {
+        let queue = self.unread.map_or_else(|| self.domain.open_completion_queue(), Ok)?;
+        while self.domain.next_completion(queue).is_some() {}
+        Ok(*self.unread.insert(queue))
     }
 
     /// Adds a peer, at no cost: the connection is made on first use.

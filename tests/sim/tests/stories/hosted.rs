@@ -3,7 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use bumpalo::Bump;
-use selvedge_core::hosted::{Area, Call, Command, DmaLimits, Figures, Post, Verb};
+use selvedge_core::hosted::{Area, Call, Command, DmaLimits, Figures, Post, QUEUE_BYTES, Verb};
+use selvedge_core::link::handshake::JobKey;
 use selvedge_core::{CardFault, Error, Key, Loss, Object, Range, Registration, Rights};
 use selvedge_sim::card::{Bench, Omission, WINDOW};
 use selvedge_sim::dice::Dice;
@@ -163,4 +164,43 @@ fn a_host_is_interrupted_once_for_each_time_that_it_asks() {
     bench.hosts[1].end.arm();
     (0..3).for_each(|_| bench.exchange([0, 1], [0, 0], &[1; 8]));
     assert_eq!(bench.card.board().interrupts, [before[0], before[1] + 1, before[2]]);
+}
+
+#[test]
+fn a_long_stream_keeps_neither_another_host_nor_its_own_commands_waiting() {
+    for hog in 0..2 {
+        let (arena, dice) = (Bump::new(), &mut Dice::new(5));
+        let mut bench = Bench::new(&arena, DmaLimits { pieces: 1, ..BYTEWISE }, 0, dice);
+        let area = Area { at: 0, len: WINDOW as u64 };
+        let range = Range { key: register(&mut bench, 2, area).1, address: 0, len: area.len };
+        (0..4).for_each(|nth| access(&mut bench, [hog, 2], Verb::Write, (area, range), nth));
+        access(
+            &mut bench,
+            [1 - hog, 2],
+            Verb::Write,
+            (Area { len: 5000, ..area }, Range { len: 5000, ..range }),
+            9,
+        );
+        assert_eq!(bench.completion(1 - hog, 9).status, Ok(()));
+        let moved = bench.ask::<Figures>(hog, Command::Figures).unwrap().dma_from_host;
+        assert!(moved < area.len / 2, "{moved} bytes went first");
+    }
+}
+
+#[test]
+fn a_host_leaves_none_of_its_commands_for_the_next() {
+    let (arena, dice) = (Bump::new(), &mut Dice::new(6));
+    let mut bench = Bench::new(&arena, BYTEWISE, 0, dice);
+    let enable =
+        Command::Enable(bench.hosts[0].objects.0, None, Some(JobKey::from_random([0xab; 32])));
+    bench.ask::<()>(0, enable).unwrap_err();
+    let holds_key = |bench: &Bench<'_>| {
+        let mut bytes = [0; QUEUE_BYTES];
+        bench.hosts[0].place.queue.read(&mut bytes);
+        bytes.windows(32).any(|it| it == [0xab; 32])
+    };
+    assert!(holds_key(&bench));
+    bench.card.board().departures.push(0);
+    bench.step();
+    assert!(!holds_key(&bench));
 }

@@ -17,6 +17,12 @@ pub struct Options {
     /// Only check the rig file, and print what it says
     #[arg(long)]
     check: bool,
+    /// Start the cards, and run this shell command beside them instead [default rig: the Arm boards]
+    #[arg(long, value_name = "COMMAND")]
+    run: Option<String>,
+    /// The image that the cards run for that command [default: hosted]
+    #[arg(long, requires = "run")]
+    image: Option<String>,
     /// Write a JUnit report here
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
@@ -70,6 +76,9 @@ pub fn run_with(tools: &Tools, options: &Options) -> Result<()> {
         program(tools, "valgrind", "valgrind", "count a host's instructions")?;
     }
     let file = |name: &str| root().join(format!("hil/rigs/{name}.toml"));
+    if options.run.is_some() {
+        return run_on(tools, &file("qemu-versal"), options, None, &[]);
+    }
     let junit = |name: &str| Some(options.junit.as_ref()?.with_extension(format!("{name}.xml")));
     run_on(tools, &file("qemu-virt"), options, options.junit.clone(), &options.test)?;
     run_on(tools, &file("qemu-versal"), options, junit("qemu-versal"), &options.test)?;
@@ -102,6 +111,13 @@ fn run_on(
     rig.arg("--images").arg(output_dir().join(target).join("debug"));
     if let Some(junit) = junit {
         rig.arg("--junit").arg(std::path::absolute(junit)?);
+    }
+    rig.args(options.image.iter().map(|image| format!("--image={image}")));
+    if let Some(command) = &options.run {
+        // The user's own program, in the user's own folder, for as long as it takes.
+        rig.arg(format!("--run={command}")).current_dir(std::env::current_dir()?);
+        ensure!(rig.status()?.success(), "the command, or the rig, has failed");
+        return Ok(());
     }
     rig.arg("--").args(test).run(BUILD_LIMIT)
 }

@@ -21,6 +21,8 @@ use crate::settings::Settings;
 
 /// The processor copies fewer bytes than this sooner than DMA starts.
 const SHORT: usize = 256;
+/// The bytes of a datagram that hold no payload, which are all of an acknowledgement.
+const PREAMBLE: usize = 32;
 /// Datagrams that can be on their way from one of the card's hosts to another.
 const LOOPED: usize = 48;
 /// Frames that are looked at in search of one datagram.
@@ -28,7 +30,7 @@ const BUDGET: usize = 16;
 
 pub struct Udp {
     net: Net,
-    dma: Channel,
+    dma: Copier,
     address: Ipv4Cidr,
     is_trusted: bool,
     /// Each host's port, and the one that it gets unless it asks for another.
@@ -45,9 +47,13 @@ enum Heard {
     Neighbour(ArpRepr),
 }
 
-fn copy(dma: &mut Channel, to: &mut [u8], from: &[u8]) {
+/// A DMA channel, and how many bytes the processor has copied in its place.
+struct Copier(Channel, u64);
+
+fn copy(Copier(dma, copied): &mut Copier, to: &mut [u8], from: &[u8]) {
     if from.len() < SHORT || !dma.copy(&mut to[..from.len()], from) {
         to[..from.len()].copy_from_slice(from);
+        *copied += from.len().saturating_sub(PREAMBLE) as u64;
     }
 }
 
@@ -57,7 +63,7 @@ impl Udp {
             ConstStaticCell::new([[0; DATAGRAM_BYTES]; LOOPED]);
         Self {
             net,
-            dma,
+            dma: Copier(dma, 0),
             address: Ipv4Cidr::new(*settings.address.ip(), settings.prefix),
             is_trusted: settings.is_trusted,
             ports: core::array::from_fn(|host| {
@@ -79,7 +85,7 @@ impl Udp {
         &mut self,
         to: (EthernetAddress, EthernetProtocol),
         len: usize,
-        fill: impl FnOnce(&mut Channel, &mut [u8]),
+        fill: impl FnOnce(&mut Copier, &mut [u8]),
     ) -> bool {
         let header = EthernetRepr {
             src_addr: EthernetAddress(self.net.mac()),
@@ -104,7 +110,7 @@ impl Udp {
             target_protocol_addr: ip,
         };
         let fill =
-            |_: &mut Channel, bytes: &mut [u8]| arp.emit(&mut ArpPacket::new_unchecked(bytes));
+            |_: &mut Copier, bytes: &mut [u8]| arp.emit(&mut ArpPacket::new_unchecked(bytes));
         self.emit((mac, EthernetProtocol::Arp), arp.buffer_len(), fill);
     }
 
@@ -244,6 +250,10 @@ impl Sockets for Udp {
         }
         self.ports[host][0] = number;
         Ok((ip, number).into())
+    }
+
+    fn bytes_copied(&self) -> u64 {
+        self.dma.1
     }
 
     fn unbind(&mut self, port: PortId) {

@@ -51,6 +51,7 @@ pub fn dma_moves_all_but_a_hundredth_of_a_long_payload(bench: &Bench, _: Link) -
             after.dma_to_host - before.dma_to_host
         };
         let copied = (MIB as u64).checked_sub(moved).context("more has moved than there is")?;
+        let copied = copied + after.copied_by_driver - before.copied_by_driver;
         println!("figure: {name}: the card's processor copied {copied} bytes");
         assert!(copied < MIB as u64 / 100, "{name}: {copied}");
     }

@@ -15,6 +15,7 @@ use crate::cases::host::{Remote, hear, pattern};
 
 const SHORT: usize = 100;
 const CHAIN: u64 = 20;
+const UNREAD: usize = 70;
 
 /// A process that posts all its work, and says where it is. Once both its receives have filled, a
 /// chain of triggers writes the long one to the peer, and then sends it a message.
@@ -24,6 +25,8 @@ pub fn stoppable(bench: &Bench, _: Link) -> Result<()> {
     let back = [Range { key: Key(hear()?.parse()?), address: 0, len: MIB as u64 }];
     let (memory, counter) = (hosted.memory(MIB + 2 * SHORT)?, hosted.open_counter()?);
     let (_, key) = hosted.register(memory.clone(), Registration::new(Rights::all()))?;
+    // More completions than its queue holds are unread before it posts the rest.
+    (0..UNREAD).try_for_each(|_| hosted.post(Request::counter_add(counter, 0)).map(drop))?;
     let after = |count| Trigger::at(counter, count);
     let mut requests = vec![
         Request::receive(peer, memory.slice(MIB..MIB + SHORT)).tag(1),
@@ -33,12 +36,12 @@ pub fn stoppable(bench: &Bench, _: Link) -> Result<()> {
     ];
     requests
         .extend((3..3 + CHAIN).map(|count| Request::counter_add(counter, 0).after(after(count))));
-    let count = requests.len();
+    let count = UNREAD + requests.len();
     requests.into_iter().try_for_each(|request| hosted.post(request.raise(counter)).map(drop))?;
     println!("{}\n{}", hosted.address(), key.0);
 
     hear()?;
-    (0..count).try_for_each(|_| hosted.poll().expect("it has ended meanwhile").result())?;
+    (0..count).try_for_each(|_| hosted.wait(PATIENCE).expect("it has ended meanwhile").result())?;
     assert!(contents(&memory) == [pattern(2, MIB), pattern(1, SHORT), pattern(3, SHORT)].concat());
     println!("{}", hosted.counts(counter)?.successes);
     Ok(())

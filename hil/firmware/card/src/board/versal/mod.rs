@@ -37,7 +37,8 @@ macro_rules! entry {
     ($main:expr) => {
         #[unsafe(no_mangle)]
         extern "C" fn main() -> ! {
-            $main($crate::board::Hart::Links)
+            let run: fn($crate::board::Hart) -> ! = $main;
+            run($crate::board::Hart::Links)
         }
     };
 }

@@ -52,7 +52,8 @@ macro_rules! entry {
         #[$crate::board::riscv_rt::entry]
         fn main(hart: usize) -> ! {
             use $crate::board::Hart;
-            $main(if hart == 0 { Hart::Links } else { Hart::Application })
+            let run: fn(Hart) -> ! = $main;
+            run(if hart == 0 { Hart::Links } else { Hart::Application })
         }
     };
 }
