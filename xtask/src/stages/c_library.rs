@@ -27,10 +27,22 @@ pub fn run(tools: &Tools) -> Result<()> {
         check.envs([("SELVEDGE_TRANSPORTS", transport), ("SELVEDGE_IFACE", "lo")]);
         expect(&check.read(LIMIT)?, "all correct")?;
     }
+    manual_programs_succeed(&built)
+}
+
+fn manual_programs_succeed(built: &Path) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    for (nth, text) in programs_in("c.md")?.iter().enumerate() {
+        let program = folder.path().join(format!("manual-{nth}"));
+        let source = program.with_extension("c");
+        fs::write(&source, text)?;
+        compile(&source.to_string_lossy(), built, &program)?;
+        on_selvedge(&program, "shm").env("SELVEDGE_TRANSPORTS", "shm").run(LIMIT)?;
+    }
     Ok(())
 }
 
-/// Compiles a program of `c/tests` with the archive in `built`.
+/// Compiles a program with the archive in `built`. A relative `source` is in `c/tests`.
 pub fn compile(source: &str, built: &Path, program: &Path) -> Result<()> {
     let mut compile = Command::new("cc");
     compile.current_dir(root().join("c/tests")).args(["-O2", "-g", "-I../include"]).args(STRICT);
@@ -53,11 +65,16 @@ fn names_agree_with_firmware() -> Result<()> {
     Ok(())
 }
 
-/// The first C program on a page of the manual.
-pub fn program_in(page: &str) -> Result<String> {
+/// The C programs on a page of the manual.
+fn programs_in(page: &str) -> Result<Vec<String>> {
     let text = fs::read_to_string(root().join("docs").join(page))?;
-    let program = text.split("```c\n").nth(1).and_then(|rest| rest.split("```").next());
-    Ok(program.with_context(|| format!("{page} has no C program"))?.into())
+    let programs = text.split("```c\n").skip(1).filter_map(|rest| rest.split("```").next());
+    Ok(programs.map(String::from).collect())
+}
+
+/// The first of them.
+pub fn program_in(page: &str) -> Result<String> {
+    programs_in(page)?.into_iter().next().with_context(|| format!("{page} has no C program"))
 }
 
 /// Builds the manual's program against an installed library, as C and as C++, shared and static.
