@@ -8,7 +8,8 @@ use crate::hint::cold;
 use crate::memory::Span;
 use crate::transport::{Header, SHORT_BODY};
 
-/// Free lines are taken from the reader's cache this many bytes at a time.
+/// Free lines are taken from the reader's cache this many bytes at a time. A core waits for the
+/// lines of separate frames one after another, but for those of a batch together.
 const BATCH: usize = 16 * LINE;
 
 /// Writes frames into a ring.
