@@ -1,6 +1,7 @@
 //! The few types and constants of `<infiniband/verbs.h>` that are needed, under their C names.
 //!
 //! Each declaration also states itself as C assertions, which a test compiles against the header.
+//! The `rdma-core-sys` bindings are no option: they need nightly Rust, and bundle rdma-core 18.
 #![allow(non_camel_case_types)]
 
 use std::ffi::{c_int, c_void};

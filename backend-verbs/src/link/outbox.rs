@@ -16,7 +16,9 @@ use crate::srq::Piece;
 pub(super) const SEND_DEPTH: u32 = 128;
 /// Frames leave room for a copy and for the markers that close and drain.
 const FRAME_DEPTH: u32 = SEND_DEPTH - 4;
+/// A post asks for a completion once this many requests have gone without one.
 const SIGNAL_EVERY: u32 = 32;
+/// The most requests in one post.
 const CHAIN: usize = 16;
 /// Beyond these, each link is sure of one buffer, so stalled peers cannot stop the others.
 const SHARED_BUFFERS: usize = 112;
