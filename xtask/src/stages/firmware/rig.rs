@@ -23,7 +23,7 @@ pub struct Options {
     /// The image that the cards run for that command [default: hosted]
     #[arg(long, requires = "run")]
     image: Option<String>,
-    /// Write a JUnit report here
+    /// Write a JUnit report here, and that of the Arm boards beside it
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
     /// Arguments as for `cargo test`, such as a filter, --skip or --list
@@ -67,39 +67,53 @@ pub fn run(tools: &Tools) -> Result<()> {
 
 /// Runs the card's tests.
 pub fn run_with(tools: &Tools, options: &Options) -> Result<()> {
-    if let Some(file) = &options.rig {
-        return run_on(tools, file, options, options.junit.clone(), &options.test);
-    }
-    if !options.check {
+    let emulated = |name: &str| root().join(format!("hil/rigs/{name}.toml"));
+    let files = match (&options.rig, &options.run) {
+        (Some(file), _) => vec![file.clone()],
+        (None, Some(_)) => vec![emulated("qemu-versal")],
+        (None, None) => ["qemu-virt", "qemu-versal"].map(emulated).into(),
+    };
+    if options.check {
+        return files.iter().try_for_each(|file| rig(file)?.arg("--check").run(BUILD_LIMIT));
+    } else if options.rig.is_none() {
         emulated_board(tools)?;
         program(tools, "qemu-system-aarch64", "qemu-system-arm", "emulate an Arm board")?;
         program(tools, "valgrind", "valgrind", "count a host's instructions")?;
     }
-    let file = |name: &str| root().join(format!("hil/rigs/{name}.toml"));
-    if options.run.is_some() {
-        return run_on(tools, &file("qemu-versal"), options, None, &[]);
-    }
-    let junit = |name: &str| Some(options.junit.as_ref()?.with_extension(format!("{name}.xml")));
-    run_on(tools, &file("qemu-virt"), options, options.junit.clone(), &options.test)?;
-    run_on(tools, &file("qemu-versal"), options, junit("qemu-versal"), &options.test)?;
-    if !options.test.is_empty() {
+    let mut rigs: Vec<_> =
+        files.iter().map(|file| with_images(tools, file)).collect::<Result<_>>()?;
+    if let Some(command) = &options.run {
+        // The user's own program, in the user's own folder, for as long as it takes.
+        rigs[0].arg(format!("--run={command}")).current_dir(std::env::current_dir()?);
+        rigs[0].args(options.image.iter().map(|image| format!("--image={image}")));
+        ensure!(rigs[0].status()?.success(), "the command, or the rig, has failed");
         return Ok(());
     }
+    for (nth, rig) in rigs.iter_mut().enumerate() {
+        if let Some(junit) = &options.junit {
+            let junit = if nth == 0 { junit.clone() } else { junit.with_extension("arm.xml") };
+            rig.arg("--junit").arg(std::path::absolute(junit)?);
+        }
+        rig.arg("--").args(&options.test);
+    }
+    // A rig mostly waits, so the second runs meanwhile.
+    let second = rigs.get_mut(1).map(Run::start_captured).transpose()?;
+    let first = rigs[0].run(BUILD_LIMIT);
+    if let Some(mut second) = second {
+        let status = second.wait(BUILD_LIMIT);
+        print!("{}{}", second.stdout(), second.stderr());
+        ensure!(status?.success(), "a test of the Arm boards has failed");
+    }
+    if first.is_err() || options.rig.is_some() || !options.test.is_empty() {
+        return first;
+    }
     // The first rig has run the other tests of this board's window.
-    let alone = ["window::schedules::every_kind_of_task_runs_alone".into()];
-    run_on(tools, &file("qemu-virt-window"), options, junit("qemu-virt-window"), &alone)
+    let test = ["--", "window::schedules::every_kind_of_task_runs_alone"];
+    with_images(tools, &emulated("qemu-virt-window"))?.args(test).run(BUILD_LIMIT)
 }
 
-fn run_on(
-    tools: &Tools,
-    file: &Path,
-    options: &Options,
-    junit: Option<PathBuf>,
-    test: &[String],
-) -> Result<()> {
-    if options.check {
-        return rig(file)?.arg("--check").run(BUILD_LIMIT);
-    }
+/// Builds the images that a rig file names, and gives the rig that has them.
+fn with_images(tools: &Tools, file: &Path) -> Result<Command> {
     let needs = rig(file)?.arg("--needs").read(BUILD_LIMIT)?;
     let (target, images) = needs.split_once(' ').context("the rig has named no images")?;
     let mut build = cargo_in(tools, IMAGES, "build", target)?;
@@ -109,15 +123,5 @@ fn run_on(
     build.args(images.contains("hosted").then_some("--features=hosting")).run(BUILD_LIMIT)?;
     let mut rig = rig(file)?;
     rig.arg("--images").arg(output_dir().join(target).join("debug"));
-    if let Some(junit) = junit {
-        rig.arg("--junit").arg(std::path::absolute(junit)?);
-    }
-    rig.args(options.image.iter().map(|image| format!("--image={image}")));
-    if let Some(command) = &options.run {
-        // The user's own program, in the user's own folder, for as long as it takes.
-        rig.arg(format!("--run={command}")).current_dir(std::env::current_dir()?);
-        ensure!(rig.status()?.success(), "the command, or the rig, has failed");
-        return Ok(());
-    }
-    rig.arg("--").args(test).run(BUILD_LIMIT)
+    Ok(rig)
 }
