@@ -31,7 +31,9 @@ impl EmulatedCard {
     /// Takes the first free share of the card in `folder`, and waits so long for its firmware.
     pub fn open(folder: &Path, patience: Duration) -> io::Result<Self> {
         let path = CString::new(folder.join("memory").as_os_str().as_bytes())?;
-        let file = Descriptor::open_file(&path)?;
+        let unopened =
+            |error: io::Error| io::Error::new(error.kind(), format!("its file `memory`: {error}"));
+        let file = Descriptor::open_file(&path).map_err(unopened)?;
         let socket = |host: usize| folder.join(format!("bell{host}"));
         let hosts = (0..128).take_while(|&host| socket(host).exists()).count();
         let share = (file.status()?.st_size as usize).checked_div(hosts).unwrap_or(0);

@@ -34,6 +34,8 @@ enums! {
         CancelGroup(group: u8),
         /// Leaves a group.
         CloseGroup(group: u8),
+        /// Sets how long the enabled endpoint dials, and bears a peer's silence, in nanoseconds.
+        Timeouts(connect: u64, peer: u64),
         /// [`Figures`].
         Figures,
         /// A request that the firmware itself answers: `u64`.

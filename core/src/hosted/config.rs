@@ -21,7 +21,7 @@ pub struct Config {
     pub groups: u32,
     /// Members of each group.
     pub members: u32,
-    /// The network's buffers and timeouts, which all hosts share. Leave its ports and links alone.
+    /// The network's buffers, which all hosts share. Leave its ports and links alone.
     pub datagrams: datagram::Config,
 }
 

@@ -27,6 +27,8 @@ use crate::{
 pub(super) const MOST_QUEUES: usize = 8;
 /// Commands, and frames, in one turn.
 pub(super) const BUDGET: u32 = 32;
+/// The shortest peer timeout, since the least patient host sets every host's pace of keep-alives.
+const LEAST_PATIENCE: u64 = 1_000_000_000;
 
 /// Answers a [`Command::Special`], given the host's engine, the request and its argument.
 pub type Special<'a> =
@@ -228,6 +230,11 @@ impl<'s> Tenant<'s> {
             }
             Command::Enable(endpoint, name, key) => {
                 Reply::of(self.enable(view, endpoint, name, key))
+            }
+            Command::Timeouts(connect, peer) => {
+                let port = view.port();
+                view.switch.datagrams.set_timeouts(port, connect, peer.max(LEAST_PATIENCE));
+                Reply::of(Ok(()))
             }
             Command::Register(how, base) => {
                 Reply::of(self.domain.register_at(&core::mem::take(&mut self.buffers), &how, base))

@@ -13,7 +13,7 @@ mod team;
 pub mod wire;
 
 pub use outcome::{Loaded, Stop};
-pub use plan::{MAX_CARDS, MAX_GROUP, PART, Plan};
+pub use plan::{LEAVE, MAX_CARDS, MAX_GROUP, PART, Plan};
 pub use schedule::{
     Counter, MAX_COUNTERS, MAX_MEMBERS, MAX_REGIONS, MAX_STEPS, Member, Refusal, Region, Schedule,
     Slice, Step, Task,

@@ -38,6 +38,8 @@ pub enum Stop {
     CardLost(u8),
     /// The members of a group have made different calls.
     Mismatch,
+    /// The card has no such group, or does not serve this member of it.
+    NoGroup,
 }
 
 impl Stop {
@@ -49,6 +51,7 @@ impl Stop {
             [2, member, ..] => Self::MemberLost(member),
             [4, card, ..] => Self::CardLost(card),
             [5, ..] => Self::Mismatch,
+            [6, ..] => Self::NoGroup,
             [_, step, ..] => Self::StepFailed(step),
         }
     }
@@ -61,6 +64,7 @@ impl Stop {
             Self::StepFailed(step) => 3 | u64::from(step) << 8,
             Self::CardLost(card) => 4 | u64::from(card) << 8,
             Self::Mismatch => 5,
+            Self::NoGroup => 6,
         }
     }
 }
@@ -74,6 +78,7 @@ impl fmt::Display for Stop {
             Self::StepFailed(step) => write!(f, "step {step} failed: the card's log has the cause"),
             Self::CardLost(card) => write!(f, "card {card} is gone"),
             Self::Mismatch => f.write_str("its members have not made the same calls"),
+            Self::NoGroup => f.write_str("the card has no such group with this member"),
         }
     }
 }

@@ -12,6 +12,8 @@ pub const MAX_CARDS: usize = 32;
 pub const MAX_GROUP: usize = 256;
 /// The remote data of a member's part, by which a card knows one whose group has ended.
 pub const PART: u64 = u64::from_le_bytes(*b"SVO1part");
+/// The remote data of the empty part by which a member leaves.
+pub const LEAVE: u64 = u64::from_le_bytes(*b"SVO1left");
 
 /// What a card must know of a group.
 #[derive(Clone, Debug, PartialEq, Eq)]

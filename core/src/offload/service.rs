@@ -212,7 +212,7 @@ impl<const N: usize> Service<N> {
         let mut late = heapless::Vec::<_, 8>::new();
         let mut is_wanted = |domain: &Domain<'_>, is_tagged, it: Peeked| {
             let is_steps = |run: &Run| run.awaits(domain, it.source, it.tag);
-            self.teams.iter().flatten().any(|team| team.awaits(is_tagged, it.tag))
+            self.teams.iter().flatten().any(|team| team.awaits(domain, is_tagged, &it))
                 || is_tagged && (it.tag == REQUEST_TAG || self.runs.iter().flatten().any(is_steps))
                 || it.data == Some(PART) && late.push((it.source, it.tag)).is_err()
         };
@@ -222,7 +222,7 @@ impl<const N: usize> Service<N> {
             let stopped =
                 self.teams.iter().flatten().filter_map(|it| Some((it.tag, it.stopped?.0)));
             let known = stopped.chain(self.ended.iter().copied()).find(|it| it.0 == tag);
-            engine.tell(member, tag, known.map_or(Stop::Unloaded, |it| it.1).data(), &[]);
+            engine.tell(member, tag, known.map_or(Stop::NoGroup, |it| it.1).data(), &[]);
         }
         if count > 0 {
             warn!("dropped messages that no running schedule receives: {}", count);

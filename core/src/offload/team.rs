@@ -7,10 +7,11 @@
 use heapless::Vec;
 
 use super::outcome::{Loaded, Stop};
-use super::plan::{MAX_CARDS, Plan};
+use super::plan::{LEAVE, MAX_CARDS, Plan};
 use super::run::{Engine, GRACE};
 use super::schedule::Refusal;
 use crate::collective::{Call, Collective, Reduction, Runner};
+use crate::domain::{Domain, Peeked};
 use crate::transport::Transport;
 use crate::{
     Action, AddressTableId, Completion, Error, Flags, Loss, Misuse, Peek, PeerId, Span, Work,
@@ -157,10 +158,14 @@ impl Team {
         cards.filter(|&(_, card)| card != PeerId::ANY)
     }
 
-    /// Whether a message with this tag is for it. Those among cards are not tagged ones.
-    pub(super) fn awaits(&self, is_tagged: bool, tag: u64) -> bool {
-        let is_its =
-            if is_tagged { tag | 1 == self.tag | 1 } else { tag >> 32 == self.id().into() };
+    /// Whether a message is for it. Those of the cards' allreduce are not tagged ones.
+    pub(super) fn awaits(&self, domain: &Domain<'_>, is_tagged: bool, it: &Peeked) -> bool {
+        let is_source = |&member: &PeerId| domain.may_be(member, it.source);
+        let is_its = match is_tagged {
+            true if it.tag == self.tag => self.peers.iter().take(self.members).any(is_source),
+            true => it.tag == self.tag ^ 1,
+            false => it.tag >> 32 == self.id().into(),
+        };
         is_its && self.stopped.is_none()
     }
 
@@ -208,6 +213,11 @@ impl Team {
     ) {
         self.unfinished -= 1;
         match (done.context as u8, self.phase, done.status) {
+            (PART, _, Ok(()) | Err(Error::Truncated)) if self.stopped.is_some() => {
+                if let Some((why, _)) = self.stopped.filter(|_| done.data != LEAVE) {
+                    engine.tell(done.peer, self.tag, why.data(), &[]);
+                }
+            }
             _ if self.stopped.is_some() => {}
             (PART, Phase::Receiving(nth), _) => self.on_part(engine, nth, done),
             (WORD, ..) => {
@@ -231,8 +241,12 @@ impl Team {
         let fits =
             if nth == 0 { [0, self.total.len()].contains(&done.len) } else { done.len == self.len };
         match done.status {
+            Ok(()) if done.data == LEAVE => return self.stop(engine, self.lost(nth.into())),
             Ok(()) if fits => self.len = done.len,
-            Ok(()) | Err(Error::Truncated) => return self.stop(engine, Stop::Mismatch),
+            Ok(()) | Err(Error::Truncated) => {
+                self.phase = Phase::Asking(nth + 1);
+                return self.stop(engine, Stop::Mismatch);
+            }
             Err(Error::Unreachable(loss)) if loss == Loss::NoRoute || is_connected => {
                 return self.phase = Phase::Undialled(nth, None);
             }
@@ -337,14 +351,22 @@ impl Team {
         }
     }
 
-    /// Halts, and tells the members and the other cards. That follows what was sent to them already.
+    /// Halts, and tells the other cards, and the members whose parts it has taken. The service
+    /// answers later parts, so no member is left with a notice that it will never receive.
     fn stop(&mut self, engine: &mut Engine<'_, '_, impl Transport>, why: Stop) {
         if self.stopped.is_some() {
             return;
         }
         info!("group {} stops: {}", self.loaded.id, why);
         self.halt(engine, why);
-        for &member in &self.peers[..self.members] {
+        let waiting = match (self.phase, why) {
+            (Phase::Asking(nth) | Phase::Undialled(nth, _) | Phase::Receiving(nth), _) => {
+                nth.into()
+            }
+            (Phase::Combining, _) | (Phase::Answering(_), Stop::StepFailed(_)) => self.members,
+            (Phase::Loaded | Phase::Answering(_), _) => 0,
+        };
+        for &member in &self.peers[..waiting] {
             engine.tell(member, self.tag, why.data(), &[]);
         }
         for (_, card) in self.others() {

@@ -13,6 +13,7 @@ use selvedge_linux::Allocation;
 use super::groups::Groups;
 use super::{Device, EmulatedCard, Operations};
 use crate::safe::{Bytes, fills, with_list, with_spans};
+use crate::wait::nanoseconds;
 use crate::{
     Address, AddressTableId, Binding, Buffer, Completion, CompletionQueueId, Config, EndpointId,
     Error, ErrorKind, Flags, Inject, Key, Memory, Misuse, Object, OpId, PeerId, Range, RegionId,
@@ -91,6 +92,8 @@ impl Endpoint {
                 ),
                 error => error.into(),
             })?;
+        let [connect, peer] = [config.timeouts.connect, config.timeouts.peer].map(nanoseconds);
+        ops.ask::<()>(Command::Timeouts(connect, peer))?;
         let (regions, groups, knows_of_loss) = Default::default();
         Ok(Self { ops, regions, groups, id, table, queue, address, name, linger, knows_of_loss })
     }

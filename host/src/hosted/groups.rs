@@ -47,6 +47,12 @@ impl Endpoint {
         let rank = members.iter().position(is_own).ok_or_else(|| {
             Error::new(ErrorKind::Invalid(Misuse::Rank), "this endpoint is not among the members")
         })?;
+        let mut seen = HashSet::new();
+        let is_repeat = |it: &Address| !seen.insert(if is_own(it) { self.address } else { *it });
+        if let Some(nth) = members.iter().position(is_repeat) {
+            let why = format_args!("member {nth} is listed twice");
+            return Err(Error::new(ErrorKind::Invalid(Misuse::Rank), why));
+        }
         if self.groups.taken.contains(&id) {
             let why = format_args!("the id {id} is that of an open or a failed group: use another");
             return Err(Error::new(ErrorKind::Busy(Object::Group), why));
@@ -119,6 +125,9 @@ impl Endpoint {
                     .posted
                     .insert(ticket, Posted { group: (group, number), array, staged, status: None });
                 Ok(Ticket(ticket, PhantomData))
+            }
+            Err(busy @ ErrorKind::Busy(_)) => {
+                Err((Error::new(busy, "it has a collective under way: wait for that first"), array))
             }
             Err(error) => Err((error.into(), array)),
         }

@@ -195,11 +195,16 @@ impl<T> Operations<T> {
             return Err(ErrorKind::TryAgain(POOLS[pool]));
         }
         self.check()?;
-        Ok((
-            needs,
-            cost,
-            Staged::new(&self.channel.space, work.buffers, (needs.inputs, is_inject), each)?,
-        ))
+        let space = &self.channel.space;
+        let staged = Staged::new(space, work.buffers, (needs.inputs, is_inject), each);
+        let may_pass = || {
+            work.buffers.iter().map(|it| it.len()).sum::<usize>() <= space.window.len()
+                && self.posted.iter().flatten().any(|it| !it.staged.is_empty())
+        };
+        match staged {
+            Err(ErrorKind::Exceeds(limit)) if may_pass() => Err(ErrorKind::TryAgain(limit)),
+            staged => Ok((needs, cost, staged?)),
+        }
     }
 
     /// Opens buffers to peers until [`remove_region`](Self::remove_region).

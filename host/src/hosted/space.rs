@@ -42,7 +42,7 @@ impl Space {
         let mut runs =
             free.iter().map(|(&start, &end)| (start, start.next_multiple_of(align), end));
         let found = runs.find(|&(_, at, end)| at + len <= end);
-        let (start, at, end) = found.ok_or(ErrorKind::TryAgain(Limit::CardMemory))?;
+        let (start, at, end) = found.ok_or(ErrorKind::Exceeds(Limit::CardMemory))?;
         free.remove(&start);
         free.extend([(start, at), (at + len, end)].into_iter().filter(|(start, end)| start < end));
         Ok(Piece { space: self.clone(), span: self.window.skip(at).take(len) })

@@ -49,6 +49,10 @@ impl Staged {
         Ok(Area::of(copy, space.window).expect("a piece is in the window"))
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Copies these of the list's bytes back, which the card has written.
     pub(super) fn copy_back(&self, bytes: Range<usize>) {
         for &(buffer, at, copy, _) in &self.0 {

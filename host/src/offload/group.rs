@@ -1,9 +1,10 @@
 //! Barriers and allreduces that cards run.
 
+use std::any::type_name;
 use std::marker::PhantomData;
 
 use selvedge_core::collective::Reduction;
-use selvedge_core::offload::{PART, Plan, wire};
+use selvedge_core::offload::{LEAVE, PART, Plan, wire};
 
 use super::{Error, Loaded, Refusal, Stop};
 use crate::{
@@ -88,6 +89,7 @@ impl<T: Element> Group<T> {
         let mut this = Self::new(card, super::fresh_tag()?, count);
         match this.load(endpoint, cards, Reduction { op, element: T::ELEMENT }) {
             Ok(()) => Ok(this),
+            Err(error) if this.loaded.is_empty() => Err(error),
             Err(error) => {
                 let _ = this.close(endpoint);
                 Err(error)
@@ -135,7 +137,11 @@ impl<T: Element> Group<T> {
     pub fn join(card: PeerId, ticket: &Ticket) -> Result<Self, Error> {
         let word = |nth: usize| u64::from_le_bytes(ticket.as_chunks().0[nth]);
         let this = Self::new(card, word(0), word(3) as u32);
-        (this.ticket() == *ticket).then_some(this).ok_or(Refusal::Malformed.into())
+        if this.ticket() != *ticket {
+            let why = format!("this is not the ticket of a group of {}", type_name::<T>());
+            return Err(crate::Error::new(ErrorKind::Invalid(Misuse::Mismatch), why).into());
+        }
+        Ok(this)
     }
 
     /// Returns once every member has called this.
@@ -189,8 +195,14 @@ impl<T: Element> Group<T> {
         Ok(bytes.chunks_exact(size_of::<T>()).map(T::from_bytes).collect())
     }
 
-    /// Leaves the group. If this is its creator, that ends it for everybody.
+    /// Leaves the group. Calls that this member has made still end, and the others' later ones fail.
     pub fn close(self, endpoint: &mut Endpoint) -> Result<(), Error> {
+        if self.loaded.is_empty() {
+            let word = Request::send(self.card, Vec::<u8>::new()).tag(self.tag).data(LEAVE);
+            let queue = endpoint.unread_queue()?;
+            endpoint.post(word.silent().report_to(queue))?;
+            endpoint.progress();
+        }
         let mut outcome = Ok(());
         for (card, loaded) in &self.loaded {
             match super::unload(endpoint, *card, loaded) {

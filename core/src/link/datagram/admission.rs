@@ -34,7 +34,8 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
         let (handshake, attempt) = self.attempt(&route, to)?;
         let slot = self.occupy(State::Dialling, route, handshake).ok_or(Loss::TooManyPeers)?;
         // The beats find an incarnation that is silent.
-        let mut connector = Connector::new(Medium::Datagram, to, self.config.connect, u64::MAX);
+        let patience = self.port(port).map_or(0, |it| it.connect);
+        let mut connector = Connector::new(Medium::Datagram, to, patience, u64::MAX);
         connector.greeted();
         let connection = &mut self.connections[slot];
         (connection.connector, connection.life) = (Some(connector), life);
@@ -361,7 +362,7 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
     }
 
     fn identity(&self, port: PortId) -> Option<Identity> {
-        *self.ports.get(port.0)?
+        self.port(port).map(|it| it.identity)
     }
 
     /// Whether the network is trusted is asked later, of the address that wins the race.

@@ -75,7 +75,7 @@ impl Config {
         let bytes = room_for(self.buffers(), size_of::<Buffer>())
             + room_for(self.batch(), DATAGRAM_BYTES)
             + SLACK
-            + room_for(self.ports, size_of::<Option<Identity>>())
+            + room_for(self.ports, size_of::<Option<Port>>())
             + room_for(self.slots(), size_of::<Connection<C>>())
             + room_for(self.link_ids, size_of::<u32>())
             + room_for(Directory::chains_for(self.slots()), size_of::<u32>())
@@ -100,9 +100,17 @@ impl Config {
     pub(super) const fn slots(&self) -> u32 {
         self.links.saturating_add(if self.strangers == 0 { 1 } else { self.strangers })
     }
+}
 
-    /// The period of keep-alives, and the longest wait before anything is sent again.
-    pub(super) fn beat(&self) -> u32 {
-        (self.liveness / 16).clamp(SECOND / 1000, SECOND) as u32
-    }
+/// An open port, and its own [`Config::connect`] and [`Config::liveness`].
+#[derive(Clone, Copy)]
+pub(super) struct Port {
+    pub identity: Identity,
+    pub connect: u64,
+    pub liveness: u64,
+}
+
+/// The period of keep-alives, and the longest wait before anything is sent again.
+pub(super) fn beat_for(liveness: u64) -> u32 {
+    (liveness / 16).clamp(SECOND / 1000, SECOND) as u32
 }

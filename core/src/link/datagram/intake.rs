@@ -164,7 +164,7 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
         }
         if progress {
             (connection.retry, connection.retries) = (Timer::Off, 0);
-            connection.await_answer(self.config.beat());
+            connection.await_answer(self.beat);
         }
         if is_data {
             if connection.receiver.take(pool, preamble, payload) {

@@ -32,6 +32,7 @@ use pool::Pool;
 use table::{Table, Worklist};
 pub use wire::DATAGRAM_BYTES;
 
+use self::config::{Port, beat_for};
 use crate::error::{Error, Limit, Loss};
 use crate::link::handshake::{Admitted, Identity, Random};
 use crate::link::seal::{Cipher, Portable};
@@ -54,7 +55,9 @@ pub struct Datagrams<'a, N, C = Portable> {
     config: Config,
     inbox: &'a mut [u8],
     pool: Pool<'a>,
-    ports: Table<'a, Option<Identity>>,
+    ports: Table<'a, Option<Port>>,
+    /// The beat of the least patient port.
+    beat: u32,
     /// Indexed by slot, which datagrams carry, so that no arrival needs a search.
     connections: Table<'a, Connection<C>>,
     /// The slot of each link.
@@ -135,6 +138,7 @@ impl<'a, N: Network, C: Cipher> Datagrams<'a, N, C> {
             dirty: Worklist::carve(arena, slots)?,
             timed: Worklist::carve(arena, slots)?,
             notices: Worklist::carve(arena, slots)?,
+            beat: beat_for(config.liveness),
             network,
             config,
             inbox,
@@ -162,8 +166,27 @@ impl<'a, N: Network, C: Cipher> Datagrams<'a, N, C> {
 
     /// Lets `port` dial and be dialled as `identity`.
     pub fn open_port(&mut self, port: PortId, identity: &Identity) -> Result<(), Error> {
-        *self.ports.reach(port.0, None).ok_or(Error::Exceeds(Limit::Objects))? = Some(*identity);
+        let Config { connect, liveness, .. } = self.config;
+        let open = Port { identity: *identity, connect, liveness };
+        *self.ports.reach(port.0, None).ok_or(Error::Exceeds(Limit::Objects))? = Some(open);
         Ok(())
+    }
+
+    /// Gives an open port its own [`Config::connect`] and [`Config::liveness`].
+    pub(crate) fn set_timeouts(&mut self, port: PortId, connect: u64, liveness: u64) {
+        if let Some(Some(open)) = self.ports.get_mut(port.0) {
+            (open.connect, open.liveness) = (connect, liveness);
+            self.tune_beat();
+        }
+    }
+
+    fn tune_beat(&mut self) {
+        let shortest = self.ports.iter().flatten().map(|it| it.liveness);
+        self.beat = beat_for(shortest.fold(self.config.liveness, u64::min));
+    }
+
+    fn port(&self, port: PortId) -> Option<&Port> {
+        self.ports.get(port.0)?.as_ref()
     }
 
     /// Stops listening. Links that were closed go on delivering, and the others end at once.
@@ -174,8 +197,9 @@ impl<'a, N: Network, C: Cipher> Datagrams<'a, N, C> {
                 self.abort(slot, Loss::Removed);
             }
         }
-        if let Some(identity) = self.ports.get_mut(port.0) {
-            *identity = None;
+        if let Some(open) = self.ports.get_mut(port.0) {
+            *open = None;
+            self.tune_beat();
         }
     }
 

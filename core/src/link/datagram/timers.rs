@@ -27,7 +27,7 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
             return None;
         }
         if now >= self.next_beat {
-            self.next_beat = now.saturating_add(self.config.beat().into());
+            self.next_beat = now.saturating_add(self.beat.into());
             (0..self.connections.len()).for_each(|slot| self.beat(slot));
         }
         let mut next = self.next_beat;
@@ -57,22 +57,24 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
 
     /// One beat counts once however late it is, so this side's own pauses are held against nobody.
     fn beat(&mut self, slot: u32) {
+        let port = self.port(self.connections[slot].route.port);
+        let liveness = port.map_or(self.config.liveness, |it| it.liveness);
         let connection = &mut self.connections[slot];
         match connection.state {
             state if state.is_over() => return,
             // Nobody need hold a well-known address yet.
             _ if connection.is_calling() && connection.life == 0 => return,
-            _ if connection.silence < self.config.liveness => {}
+            _ if connection.silence < liveness => {}
             State::Stranger => return self.dismiss(slot),
             _ => return self.abort(slot, Loss::Silent),
         }
         if connection.silence > 0 && connection.state.carries_frames() {
             connection.acknowledge(&self.pool, &mut self.network, true);
-            if connection.silence > self.config.beat().into() {
+            if connection.silence > self.beat.into() {
                 connection.seek(&mut self.network);
             }
         }
-        connection.silence += u64::from(self.config.beat());
+        connection.silence += u64::from(self.beat);
     }
 
     /// Drops a stranger. If it was only slow, its proof will be reset and it will dial again.
@@ -123,7 +125,7 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
 
     /// Sends whatever the connection wants answered, and waits for the answer.
     pub(super) fn repeat(&mut self, slot: u32) {
-        let (connection, mut longest) = (&mut self.connections[slot], self.config.beat());
+        let (connection, mut longest) = (&mut self.connections[slot], self.beat);
         match connection.state {
             State::Dialling => {
                 longest = longest.min(LONGEST_REDIAL);

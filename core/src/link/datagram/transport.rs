@@ -45,7 +45,7 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
         let grown = connection.sender.grow(&mut self.pool);
         connection.refused |= grown.is_none();
         grown?;
-        connection.await_answer(self.config.beat());
+        connection.await_answer(self.beat);
         self.timed.push(slot);
         self.dirty.push(slot);
         Some(())

@@ -149,6 +149,34 @@ pub fn a_member_that_leaves_fails_the_others(bench: &Bench, link: Link) -> Resul
     host.check_card()
 }
 
+pub fn closing_fails_the_others_and_a_stranger_is_turned_away(
+    bench: &Bench,
+    link: Link,
+) -> Result<()> {
+    let [mut host, mut leaver, mut stranger] =
+        [Host::new(bench, link)?, Host::new(bench, link)?, Host::new(bench, link)?];
+    let members = [host.endpoint.address(), leaver.endpoint.address()];
+    let group = Group::<f64>::create(&mut host.endpoint, host.card, &members, AtomicOp::Min, 1)?;
+    let turned =
+        Group::<f64>::join(stranger.card, &group.ticket())?.barrier(&mut stranger.endpoint);
+    assert_eq!(turned, Err(Error::Stopped(Stop::NoGroup)));
+
+    let other = Group::<f64>::join(leaver.card, &group.ticket())?;
+    let last = other.start_barrier(&mut leaver.endpoint)?;
+    other.close(&mut leaver.endpoint)?;
+    group.barrier(&mut host.endpoint)?;
+    leaver.endpoint.wait_for(last)?.result()?;
+    for _ in 0..2 {
+        assert_eq!(group.barrier(&mut host.endpoint), Err(Error::Stopped(Stop::MemberLost(1))));
+    }
+    group.close(&mut host.endpoint)?;
+    for member in [&mut host, &mut leaver] {
+        member.check_card()?;
+        assert_eq!(member.endpoint.usage().unexpected, 0, "a notice is left over");
+    }
+    Ok(())
+}
+
 /// Two hosts on the first card, and one on the second. The first is their creator.
 fn three_on_two_cards(bench: &Bench, link: Link, count: u32) -> Result<Vec<(Host, Group<f32>)>> {
     let mut hosts =

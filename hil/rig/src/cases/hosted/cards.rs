@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use selvedge::hosted::Endpoint as Hosted;
-use selvedge::{Address, Collective, ErrorKind, Limit, Misuse, ReduceOp, Request};
+use selvedge::{Address, Collective, ErrorKind, Limit, ReduceOp, Request};
 
 use super::sealed;
 use crate::bench::{Bench, Link};
@@ -95,8 +95,10 @@ pub fn groups_are_refused_cancelled_and_used_again(bench: &Bench, _: Link) -> Re
     let (mut first, mut second) =
         (Hosted::with_config(&sealed(bench))?, Hosted::with_config(&sealed(bench))?);
     let (all, sum) = ([first.address(), second.address()], Collective::Allreduce(ReduceOp::Sum));
-    let twice = first.open_group(1, &[all[0], all[1], all[1]]).map_err(|it| it.kind());
-    assert_eq!(twice, Err(ErrorKind::Invalid(Misuse::Rank)));
+    for twice in all {
+        let refusal = first.open_group(1, &[all[0], all[1], twice]).unwrap_err();
+        assert!(refusal.to_string().contains("member 2 is listed twice"), "{refusal}");
+    }
     // More than the card has at once, and every other one fails.
     for id in 0..8 {
         let groups = [first.open_group(id, &all)?, second.open_group(id, &all)?];

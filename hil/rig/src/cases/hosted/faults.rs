@@ -1,5 +1,6 @@
 //! Hosts that die or lie, and cards that are reset or fall silent.
 
+use std::net::UdpSocket;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,7 +9,8 @@ use std::time::Duration;
 use anyhow::Result;
 use selvedge::hosted::{Device, EmulatedCard, Endpoint as Hosted, Operations};
 use selvedge::{
-    CardFault, Endpoint, ErrorKind, Key, Loss, Memory, PeerId, Range, Registration, Request, Rights,
+    Address, CardFault, Endpoint, ErrorKind, Key, Loss, Memory, PeerId, Range, Registration,
+    Request, Rights,
 };
 use selvedge_core::Span;
 use selvedge_core::hosted::{Area, Call, Command};
@@ -180,4 +182,32 @@ pub fn a_silent_card_is_lost_and_its_memory_is_kept(bench: &Bench, _: Link) -> R
     );
     assert_eq!(memory.read_u64(0), 42);
     Ok(())
+}
+
+/// The defaults are 30 s, which is longer than this waits.
+pub fn the_card_keeps_to_each_hosts_own_timeouts(bench: &Bench, link: Link) -> Result<()> {
+    let config = sealed(bench).with("connect_timeout", "500ms")?.with("peer_timeout", "3s")?;
+    let (mut hasty, mut patient) =
+        (Hosted::with_config(&config)?, Hosted::with_config(&sealed(bench))?);
+    let mut stopped = Remote::start(bench, "bystander", link)?;
+    let exact: Address = stopped.hear()?.parse()?;
+    stopped.stop();
+    let mute = UdpSocket::bind((exact.ips().next().expect("it is on the network"), 0))?;
+    for address in [mute.local_addr()?.to_string().parse()?, exact] {
+        for endpoint in [&mut patient, &mut hasty] {
+            let nobody = endpoint.add_peer(&address)?;
+            endpoint.post(Request::send(nobody, vec![1]))?;
+        }
+        let status = hasty.wait(Some(Duration::from_secs(20))).map(|it| it.status);
+        assert_eq!(status, Some(Err(ErrorKind::Unreachable(Loss::Silent))));
+    }
+    assert!(patient.poll().is_none());
+    Ok(())
+}
+
+/// A process with an ordinary endpoint, which does nothing.
+pub fn bystander(bench: &Bench, _: Link) -> Result<()> {
+    let endpoint = Endpoint::with_config(&sealed(bench))?;
+    println!("{}", endpoint.address());
+    hear().map(drop)
 }

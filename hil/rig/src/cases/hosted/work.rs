@@ -90,6 +90,21 @@ pub fn any_buffer_moves_sealed_and_foreign_memory_is_refused(bench: &Bench, _: L
         hosted.memory(1 << 30).err().map(|it| it.kind()),
         Some(ErrorKind::Exceeds(Limit::CardMemory))
     );
+    // Trying again is of use only if an operation holds the room.
+    let receive = |len| Request::receive(to_peer, vec![0; len]);
+    let held = hosted.memory(10 * MIB)?;
+    assert_eq!(
+        hosted.post(receive(8 * MIB)).unwrap_err().error,
+        ErrorKind::Exceeds(Limit::CardMemory)
+    );
+    drop(held);
+    let first = hosted.post(receive(10 * MIB))?;
+    assert_eq!(
+        hosted.post(receive(8 * MIB)).unwrap_err().error,
+        ErrorKind::TryAgain(Limit::CardMemory)
+    );
+    hosted.cancel(first)?;
+    hosted.wait_for(first)?;
     // Far more than the window holds, so each piece must be free again, and zeroed.
     for _ in 0..20 {
         let memory = hosted.memory(6 * MIB)?;
