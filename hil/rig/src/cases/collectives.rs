@@ -129,6 +129,26 @@ pub fn four_sleeping_hosts_meet_and_reduce(bench: &Bench, link: Link) -> Result<
     bench.await_log("is freed", 1)
 }
 
+pub fn the_program_of_the_manual_runs(bench: &Bench, link: Link) -> Result<()> {
+    mod program {
+        include!("manual.rs");
+
+        pub fn run([mut first, mut second]: [super::Host; 2]) -> Result<[Vec<f64>; 2], Error> {
+            let members = [first.endpoint.address(), second.endpoint.address()];
+            let group = create(&mut first.endpoint, first.card, &members)?;
+            let ticket = group.ticket();
+            let other =
+                std::thread::spawn(move || add_up(&mut second.endpoint, second.card, &ticket));
+            group.barrier(&mut first.endpoint)?;
+            let own = group.allreduce(&mut first.endpoint, &[2.0; 100])?;
+            Ok([own, other.join().expect("it does not panic")?])
+        }
+    }
+    assert!(include_str!("../../../../docs/offload.md").contains(include_str!("manual.rs")));
+    assert_eq!(program::run([Host::new(bench, link)?, Host::new(bench, link)?])?, [[3.0; 100]; 2]);
+    Ok(())
+}
+
 pub fn a_member_that_leaves_fails_the_others(bench: &Bench, link: Link) -> Result<()> {
     let (mut host, mut leaver) = (Host::new(bench, link)?, Host::new(bench, link)?);
     let members = [host.endpoint.address(), leaver.endpoint.address()];

@@ -63,6 +63,7 @@ const OFFLOAD: &[(&[Link], &str, Case)] = cases! {
         schedules::a_failed_step_stops_the_schedule,
         schedules::a_message_reaches_only_a_schedule_that_was_running_when_it_came,
         schedules::a_schedule_that_never_rests_starves_nobody,
+        collectives::the_program_of_the_manual_runs,
         collectives::a_member_that_leaves_fails_the_others,
         collectives::closing_fails_the_others_and_a_stranger_is_turned_away,
         faults::a_reset_fails_pending_work_and_the_host_connects_again,

@@ -193,13 +193,14 @@ pub fn the_card_keeps_to_each_hosts_own_timeouts(bench: &Bench, link: Link) -> R
     let exact: Address = stopped.hear()?.parse()?;
     stopped.stop();
     let mute = UdpSocket::bind((exact.ips().next().expect("it is on the network"), 0))?;
-    for address in [mute.local_addr()?.to_string().parse()?, exact] {
+    let name = mute.local_addr()?.to_string().parse()?;
+    for (address, loss) in [(name, Loss::Absent), (exact, Loss::Silent)] {
         for endpoint in [&mut patient, &mut hasty] {
             let nobody = endpoint.add_peer(&address)?;
             endpoint.post(Request::send(nobody, vec![1]))?;
         }
         let status = hasty.wait(Some(Duration::from_secs(20))).map(|it| it.status);
-        assert_eq!(status, Some(Err(ErrorKind::Unreachable(Loss::Silent))));
+        assert_eq!(status, Some(Err(ErrorKind::Unreachable(loss))));
     }
     assert!(patient.poll().is_none());
     Ok(())
