@@ -1,175 +1,70 @@
-//! Making a card in the caller's storage, and keeping it going.
+//! An open card, and keeping it going.
 
-use core::ffi::{CStr, c_char, c_void};
+use core::any::Any;
 use core::mem::MaybeUninit;
 use core::net::SocketAddr;
 
 use selvedge_core::address::Life;
-use selvedge_core::link::Pair;
-use selvedge_core::link::datagram::{Config, DATAGRAM_BYTES, Datagrams};
 use selvedge_core::link::handshake::{Identity, JobKey, keyed_hash};
-use selvedge_core::link::ring::RawWindow;
-use selvedge_core::link::window::{self, Lanes};
-use selvedge_core::{
-    Address, AddressTableId, Binding, CompletionQueueId, Domain, EndpointId, Error, Limit, Limits,
-    Span,
-};
+use selvedge_core::{Address, AddressTableId, CompletionQueueId, Domain, EndpointId, Error};
 
 use crate::codes::status;
-use crate::network::{Callbacks, SelvedgeNetwork, SelvedgeSocket};
+use crate::completion::SelvedgeCompletion;
+use crate::limits::SelvedgeLimits;
+use crate::links::Links;
+use crate::network::SelvedgeNetwork;
+use crate::storage::Storage;
 
-/// How much a card can hold.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct SelvedgeLimits {
-    /// Peers, and links to them: at most 128.
-    pub peers: u16,
-    /// Sends and accesses under way; and as many receives, triggers and deadlines.
-    pub operations: u16,
-    /// Counters; and as many regions.
-    pub objects: u16,
-    /// Datagram buffers of 1,416 bytes for sending, beside one for each peer; and half as many for
-    /// those that come out of order.
-    pub datagrams: u16,
-}
+/// Something that runs beside the engine once its first call has started it.
+pub(crate) trait Part: Any {
+    /// Returns when to call again at the latest.
+    fn poll(&mut self, domain: &mut Domain<'_>, links: &mut Links, now: u64) -> u64;
 
-/// All that a card is made from.
-#[repr(C)]
-pub struct SelvedgeSetup {
-    /// How much it can hold.
-    pub limits: SelvedgeLimits,
-    /// Random, and different after every reset.
-    pub seed: [u8; 16],
-    /// Its address on the network, and its well-known address by either link.
-    pub address: SelvedgeSocket,
-    /// The job key that admits peers to that address, as in `SELVEDGE_KEY`; or null, to admit from
-    /// the network only those that know the exact address.
-    pub key: *const c_char,
-    /// How long a peer may be silent, in nanoseconds; or zero for 30 s.
-    pub liveness: u64,
-    /// Its UDP stack.
-    pub network: SelvedgeNetwork,
-    /// Coherent or uncached memory that the host maps too, aligned to 64 bytes; or null. One that
-    /// is not even aligned to a word is a panic.
-    pub window: *mut c_void,
-    /// Its length: at least 8 KiB for each link.
-    pub window_len: usize,
+    fn next_completion(&mut self) -> Option<SelvedgeCompletion> {
+        None
+    }
 }
 
 /// A domain with one endpoint and its links.
 pub struct SelvedgeCard {
     pub(crate) domain: Domain<'static>,
-    pub(crate) links: Pair<Lanes<RawWindow, window::Card>, Datagrams<'static, Callbacks>>,
+    pub(crate) links: Links,
     pub(crate) endpoint: EndpointId,
     pub(crate) table: AddressTableId,
     pub(crate) queue: CompletionQueueId,
     pub(crate) address: Address,
+    pub(crate) limits: SelvedgeLimits,
+    pub(crate) budget: u32,
+    pub(crate) secrets: Secrets,
+    /// What the parts have yet to take.
+    pub(crate) storage: Storage,
+    pub(crate) groups: Option<&'static mut dyn Part>,
+    pub(crate) offload: Option<&'static mut dyn Part>,
 }
 
-impl SelvedgeLimits {
-    fn engine(self) -> Limits {
-        let (peers, operations) = (self.peers.into(), self.operations.into());
-        let mut limits = Limits::TINY;
-        (limits.peers, limits.connections) = (peers, peers);
-        (limits.sends, limits.receives) = (operations, operations);
-        (limits.triggers, limits.deadlines) = (operations, operations);
-        (limits.counters, limits.regions) = (self.objects.into(), self.objects.into());
-        limits
-    }
-
-    fn datagrams(self) -> Config {
-        let mut config = Config::new(self.peers.into());
-        config.send_buffers = self.datagrams.into();
-        config.reorder_buffers = config.send_buffers / 2;
-        config
-    }
-
-    /// The card itself with room to align it, the inbox, the engine's storage and the network's.
-    fn parts(self) -> [usize; 4] {
-        let card = size_of::<SelvedgeCard>() + align_of::<SelvedgeCard>();
-        [card, DATAGRAM_BYTES + 1, self.engine().storage_bytes(), self.datagrams().storage_bytes()]
-    }
+pub(crate) struct Secrets {
+    pub(crate) seed: [u8; 16],
+    pub(crate) job_key: Option<JobKey>,
 }
 
-/// How many bytes of storage a card with these limits needs, at any alignment.
-#[unsafe(no_mangle)]
-pub extern "C" fn selvedge_storage_bytes(limits: SelvedgeLimits) -> usize {
-    limits.parts().into_iter().fold(0, usize::saturating_add)
-}
-
-/// Makes a card in `storage`, which it uses from then on, and stores its handle in `card`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn selvedge_open(
-    setup: &SelvedgeSetup,
-    storage: *mut c_void,
-    len: usize,
-    card: *mut *mut SelvedgeCard,
-) -> i32 {
-    status(|| {
-        if setup.limits.peers > 128 {
-            return Err(Error::Exceeds(Limit::Peers));
-        }
-        let needed = selvedge_storage_bytes(setup.limits);
-        if len < needed {
-            return Err(Error::Exceeds(Limit::Storage));
-        }
-        // SAFETY: the caller gives these bytes up, and more.
-        let mut rest = unsafe { core::slice::from_raw_parts_mut(storage.cast(), needed) };
-        let [place, inbox, engine, network]: [&'static mut [MaybeUninit<u8>]; 4] =
-            setup.limits.parts().map(|len| rest.split_off_mut(..len).unwrap_or_default());
-        inbox.fill(MaybeUninit::new(0));
-        // SAFETY: they have just been initialised.
-        let inbox = unsafe { &mut *(&raw mut *inbox as *mut [u8]) };
-        // SAFETY: the caller vouches for the key and the window.
-        let made = unsafe { make(setup, inbox, engine, network) }?;
-        let place = place.as_mut_ptr();
-        let place = place.wrapping_add(place.align_offset(align_of::<SelvedgeCard>()));
-        // SAFETY: the place is aligned and large enough, and the caller vouches for `card`.
-        unsafe {
-            place.cast::<SelvedgeCard>().write(made);
-            card.write(place.cast());
-        }
-        Ok(0)
-    })
-}
-
-unsafe fn make(
-    setup: &SelvedgeSetup,
-    inbox: &'static mut [u8],
-    engine: &'static mut [MaybeUninit<u8>],
-    network: &'static mut [MaybeUninit<u8>],
-) -> Result<SelvedgeCard, Error> {
-    let seed = |purpose: &str| keyed_hash(&setup.seed, &[purpose.as_bytes()]);
-    let mut domain = Domain::new(engine, &setup.limits.engine(), seed("domain"))?;
-    let (endpoint, table) = (domain.open_endpoint()?, domain.open_address_table()?);
-    let queue = domain.open_completion_queue()?;
-    domain.bind(endpoint, Binding::Peers(table))?;
-    domain.bind(endpoint, Binding::SendCompletions(queue))?;
-    domain.bind(endpoint, Binding::ReceiveCompletions(queue))?;
-    domain.enable(endpoint)?;
-
-    let socket = SocketAddr::from(setup.address);
-    let mut life = Life::new(u128::from_le_bytes(seed("id")) as u64, seed("token"));
-    (life.ip, life.udp) = (socket.ip(), socket.port());
-    // SAFETY: a key that is not null is a C string.
-    let key = (!setup.key.is_null()).then(|| unsafe { CStr::from_ptr(setup.key) });
-    let job_key = key.map(|key| JobKey::new(key.to_bytes()));
-    let identity = Identity { life, well_known: Some(socket.into()), job_key };
-
-    let mut config = setup.limits.datagrams();
-    if setup.liveness != 0 {
-        config.liveness = setup.liveness;
+impl Secrets {
+    pub(crate) fn seed(&self, purpose: &str, nth: u32) -> [u8; 16] {
+        keyed_hash(&self.seed, &[purpose.as_bytes(), &nth.to_le_bytes()])
     }
-    let window_len = if setup.window.is_null() { 0 } else { setup.window_len };
-    // SAFETY: the caller vouches for the window.
-    let window = RawWindow::new(unsafe { Span::new(setup.window.cast(), window_len) });
-    let mut lanes = Lanes::card(window, config.liveness, seed("window"));
-    let callbacks = Callbacks { network: setup.network, discards: 0 };
-    let mut datagrams = Datagrams::new(callbacks, config, network, inbox, seed("datagrams"))?;
-    lanes.open_port(endpoint.port(), &identity)?;
-    datagrams.open_port(endpoint.port(), &identity)?;
-    let links = Pair::new(lanes, datagrams);
-    Ok(SelvedgeCard { domain, links, endpoint, table, queue, address: life.into() })
+
+    /// Makes an endpoint reachable at `socket` by every link, and returns its exact address.
+    pub(crate) fn publish(
+        &self,
+        links: &mut Links,
+        endpoint: EndpointId,
+        (socket, network): (SocketAddr, &SelvedgeNetwork),
+    ) -> Result<Address, Error> {
+        let [id, token] = ["id", "token"].map(|purpose| self.seed(purpose, endpoint.index()));
+        let mut life = Life::new(u128::from_le_bytes(id) as u64, token);
+        (life.ip, life.udp) = (socket.ip(), socket.port());
+        let identity = Identity { life, well_known: Some(socket.into()), job_key: self.job_key };
+        links.0.listen(endpoint.port(), &identity, network).map(|()| life.into())
+    }
 }
 
 /// Does a bounded amount of work, and returns when to call again at the latest: `now`, if work
@@ -177,14 +72,48 @@ unsafe fn make(
 /// to be looked at. Times are nanoseconds on any clock that does not go back.
 #[unsafe(no_mangle)]
 pub extern "C" fn selvedge_progress(card: &mut SelvedgeCard, now: u64) -> u64 {
-    let deadline = card.domain.tick(now);
-    card.links.second.tick(now);
-    let progress = card.domain.progress(&mut card.links, 32);
-    let Pair { first: lanes, second: datagrams, .. } = &mut card.links;
-    let beat = (lanes.count() > 0).then(|| lanes.tick(now));
-    if progress.more || progress.worked || lanes.has_work() || datagrams.has_work() {
+    let SelvedgeCard { domain, links, groups, offload, budget, .. } = card;
+    domain.tick(now);
+    links.0.run_timers(now);
+    let progress = domain.progress(links, *budget);
+    let parts = [groups, offload].into_iter().flatten();
+    let until = parts.fold(u64::MAX, |until, part| until.min(part.poll(domain, links, now)));
+    if progress.more || progress.worked || domain.has_work() || until <= now {
         return now;
     }
-    datagrams.settle();
-    [deadline, beat, datagrams.tick(now)].into_iter().flatten().min().unwrap_or(u64::MAX)
+    until.min(links.0.rest(now)).min(domain.next_deadline().unwrap_or(u64::MAX))
+}
+
+/// Takes the next completion, if there is one. Those of operations come oldest first.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_next_completion(
+    card: &mut SelvedgeCard,
+    completion: &mut MaybeUninit<SelvedgeCompletion>,
+) -> bool {
+    let collective = card.groups.as_mut().and_then(|groups| groups.next_completion());
+    let done = collective.or_else(|| card.domain.next_completion(card.queue).map(Into::into));
+    done.map(|done| completion.write(done)).is_some()
+}
+
+/// Whether the card has no sends or accesses under way, and owes its peers nothing.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_is_flushed(card: &SelvedgeCard) -> bool {
+    card.domain.is_flushed(card.endpoint)
+}
+
+/// Closes the card's endpoint, whose unfinished work ends as cancelled. Its links go on delivering
+/// what they have taken: make progress until `selvedge_is_gone`.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_close(card: &mut SelvedgeCard) -> i32 {
+    status(|| {
+        card.domain.close_endpoint(&mut card.links, card.endpoint, true)?;
+        card.links.0.stop_listening(card.endpoint.port());
+        Ok(())
+    })
+}
+
+/// Whether the closed endpoint has let go of every buffer and link.
+#[unsafe(no_mangle)]
+pub extern "C" fn selvedge_is_gone(card: &SelvedgeCard) -> bool {
+    card.domain.is_gone(card.endpoint)
 }

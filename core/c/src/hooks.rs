@@ -5,6 +5,16 @@ use core::fmt::{self, Write};
 
 use spin::mutex::SpinMutex;
 
+/// Logs a line, in a build that has the text.
+macro_rules! warn {
+    ($($words:tt)*) => {{
+        #[cfg(feature = "log")]
+        log::warn!($($words)*);
+        #[cfg(not(feature = "log"))]
+        let _ = format_args!($($words)*);
+    }};
+}
+
 /// Takes a line of text, which lasts only for the call.
 pub type SelvedgePrint = Option<unsafe extern "C" fn(line: *const c_char)>;
 
@@ -12,12 +22,15 @@ pub type SelvedgePrint = Option<unsafe extern "C" fn(line: *const c_char)>;
 static HOOKS: SpinMutex<[SelvedgePrint; 2]> = SpinMutex::new([None; 2]);
 
 /// Says where warnings go, and what to call on a bug in the library. Either may be null. `panic`
-/// should not return; if it does, the core spins.
+/// should not return; if it does, the core spins. Without the feature `log` there are no warnings,
+/// and `panic` is not told the cause.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_set_hooks(log: SelvedgePrint, panic: SelvedgePrint) {
     *HOOKS.lock() = [log, panic];
-    let _ = log::set_logger(&Log);
-    log::set_max_level(log::LevelFilter::Info);
+    #[cfg(feature = "log")]
+    if log::set_logger(&Log).is_ok() {
+        log::set_max_level(log::LevelFilter::Info);
+    }
 }
 
 /// Writes as much as fits, and leaves room for the zero after it.
@@ -40,23 +53,27 @@ pub(crate) fn format(room: &mut [u8], text: impl fmt::Display) {
     }
 }
 
-fn call(hook: usize, text: impl fmt::Display) {
-    let Some(hook) = HOOKS.lock()[hook] else { return };
-    let mut line = [0; 160];
+/// Hands a line to a hook.
+pub(crate) fn print(hook: SelvedgePrint, text: &dyn fmt::Display) {
+    let Some(hook) = hook else { return };
+    let mut line = [0; 240];
     format(&mut line, text);
-    // SAFETY: the line is a C string, and the caller of `selvedge_set_hooks` vouched for the hook.
+    // SAFETY: the line is a C string, and whoever passed the hook in vouched for it.
     unsafe { hook(line.as_ptr().cast()) };
 }
 
+#[cfg(feature = "log")]
 struct Log;
 
+#[cfg(feature = "log")]
 impl log::Log for Log {
     fn enabled(&self, _: &log::Metadata<'_>) -> bool {
         true
     }
 
     fn log(&self, record: &log::Record<'_>) {
-        call(0, record.args());
+        let [hook, _] = *HOOKS.lock();
+        print(hook, record.args());
     }
 
     fn flush(&self) {}
@@ -64,7 +81,13 @@ impl log::Log for Log {
 
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
-    call(1, info);
+    let [_, hook] = *HOOKS.lock();
+    if cfg!(feature = "log") {
+        print(hook, info);
+    } else if let Some(hook) = hook {
+        // SAFETY: as in `print`.
+        unsafe { hook(c"panic: build with the feature `log` for its cause".as_ptr()) };
+    }
     loop {
         core::hint::spin_loop();
     }

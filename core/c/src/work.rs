@@ -1,18 +1,24 @@
-//! Posting operations, and reading their completions.
+//! Posting and cancelling operations.
 
 use core::ffi::c_void;
-use core::mem::MaybeUninit;
 
 use selvedge_core::{
-    Action, Atomic, AtomicOp, CounterId, Datatype, Flags, Key, PeerId, Range, Span, Trigger, Work,
+    Action, Atomic, AtomicOp, Claim, CounterId, Flags, Key, Limit, MAX_BUFFERS, Range, Span,
+    Trigger, Work,
 };
 
 use crate::card::SelvedgeCard;
-use crate::codes::{self, status};
+use crate::codes::{Fault, status};
+use crate::completion::{
+    FLAGS, SELVEDGE_AFTER_ERRORS, SELVEDGE_UNTAGGED, SELVEDGE_WAS_ATOMIC, peer_of,
+};
+use crate::counters::counter_of;
+use crate::numbers::{self, SELVEDGE_OP_SUM, SELVEDGE_OP_SWAP_IF_EQUAL, SELVEDGE_U64};
+use crate::storage::{SelvedgeBuffer, array, convert};
 
-/// Sends a tagged message.
+/// Sends a message.
 pub const SELVEDGE_SEND: u8 = 0;
-/// Receives a tagged message.
+/// Receives a message.
 pub const SELVEDGE_RECEIVE: u8 = 1;
 /// Writes into a peer's region.
 pub const SELVEDGE_WRITE: u8 = 2;
@@ -25,15 +31,38 @@ pub const SELVEDGE_FETCH_ADD: u8 = 5;
 /// Stores the first of the buffer's two words if the peer's word equals the second, and gives the
 /// old value as the completion's `data`.
 pub const SELVEDGE_COMPARE_SWAP: u8 = 6;
+/// Applies `op` to up to 512 bytes of a peer's elements of `type`. The buffer holds an operand for
+/// each. An `op` that reads or compares needs `SELVEDGE_FETCH`.
+pub const SELVEDGE_ATOMIC: u8 = 7;
+/// The same, and stores the old values in `result`. If that is null, up to 8 bytes of them are the
+/// completion's `data`. If `op` compares, the operands are followed by as many values to compare.
+/// For `SELVEDGE_OP_READ`, `len` is that of the elements and `bytes` is unused.
+pub const SELVEDGE_FETCH: u8 = 8;
+/// Receives the message that a probe has set aside under `claim`.
+pub const SELVEDGE_RECEIVE_CLAIMED: u8 = 9;
+/// Adds `data` to `target`; or, if that is zero, to `counter`.
+pub const SELVEDGE_COUNT: u8 = 10;
+/// Sets that counter to `data`.
+pub const SELVEDGE_SET_COUNT: u8 = 11;
 
-/// One operation. Fields that do not apply are zero.
+/// Bytes of a peer's region.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct SelvedgeRange {
+    pub key: u64,
+    pub address: u64,
+    pub len: u64,
+}
+
+/// One operation. Fields that do not apply are zero. Neither it nor its lists are needed once the
+/// call has returned.
 #[repr(C)]
 pub struct SelvedgeWork {
     /// What to do, such as `SELVEDGE_SEND`.
     pub action: u8,
-    /// The peer; or, for a receive, zero for any.
+    /// The peer; or, for a receive, `SELVEDGE_ANY`.
     pub peer: u64,
-    /// The local bytes, which the card uses until the completion is read.
+    /// The local bytes, which the card uses until the operation has ended.
     pub bytes: *mut c_void,
     /// How many there are.
     pub len: usize,
@@ -55,75 +84,133 @@ pub struct SelvedgeWork {
     pub after: u64,
     /// The count at which to start.
     pub threshold: u64,
-}
-
-/// How an operation ended.
-#[repr(C)]
-pub struct SelvedgeCompletion {
-    /// Zero, or a code for `selvedge_describe`.
-    pub status: i32,
-    /// The context that it was posted with.
-    pub context: u64,
-    /// The destination, or the message's source. Zero if a receive from any peer got no message.
-    pub peer: u64,
-    /// The bytes moved.
-    pub len: usize,
-    /// The message's tag.
-    pub tag: u64,
-    /// A fetched word, or the remote data that a host sent.
+    /// Options, such as `SELVEDGE_MATCHED`.
+    pub flags: u16,
+    /// An atomic's operation and type.
+    pub op: u8,
+    pub r#type: u8,
+    /// A word for the peer's completion of a message or a write, or for a counter.
     pub data: u64,
+    /// In place of `bytes`, up to 8 buffers laid end to end. An atomic may have 24, and with
+    /// `ranges` its last ones may take the place of `result`.
+    pub buffers: *const SelvedgeBuffer,
+    pub buffer_count: usize,
+    /// In place of `key` and `address`, up to 8 ranges.
+    pub ranges: *const SelvedgeRange,
+    pub range_count: usize,
+    /// Where fetched values go.
+    pub result: *mut c_void,
+    /// What a probe gave.
+    pub claim: u64,
+    /// A multi-receive ends when fewer bytes than this are left.
+    pub minimum: usize,
+    /// The counter to change.
+    pub target: u64,
 }
 
-/// Posts an operation. If this succeeds, it ends in exactly one completion.
+impl SelvedgeWork {
+    fn atomic(&self) -> Result<Option<Atomic>, Fault> {
+        let (op, number) = match self.action {
+            SELVEDGE_ADD | SELVEDGE_FETCH_ADD => (SELVEDGE_OP_SUM, SELVEDGE_U64),
+            SELVEDGE_COMPARE_SWAP => (SELVEDGE_OP_SWAP_IF_EQUAL, SELVEDGE_U64),
+            SELVEDGE_ATOMIC | SELVEDGE_FETCH => (self.op, self.r#type),
+            _ => return Ok(None),
+        };
+        numbers::atomic(op, number, !matches!(self.action, SELVEDGE_ADD | SELVEDGE_ATOMIC))
+            .map(Some)
+    }
+
+    fn action<'a>(&self, atomic: Option<Atomic>, ranges: &'a [Range]) -> Result<Action<'a>, Fault> {
+        let target =
+            CounterId::from_bits(if self.target == 0 { self.counter } else { self.target });
+        Ok(match (self.action, atomic) {
+            (_, Some(atomic)) => Action::Atomic(atomic, ranges),
+            (SELVEDGE_SEND, _) => Action::Send,
+            (SELVEDGE_RECEIVE, _) => Action::Receive,
+            (SELVEDGE_RECEIVE_CLAIMED, _) => Action::ReceiveClaimed(Claim::from_bits(self.claim)),
+            (SELVEDGE_WRITE, _) => Action::Write(ranges),
+            (SELVEDGE_READ, _) => Action::Read(ranges),
+            (SELVEDGE_COUNT, _) => Action::CounterAdd(target),
+            (SELVEDGE_SET_COUNT, _) => Action::CounterSet(target),
+            _ => return Err(Fault::Invalid("there is no such action")),
+        })
+    }
+
+    fn counts(&self) -> bool {
+        matches!(self.action, SELVEDGE_COUNT | SELVEDGE_SET_COUNT)
+    }
+
+    fn flags(&self) -> Result<Flags, Fault> {
+        if self.flags >= SELVEDGE_WAS_ATOMIC {
+            return Err(Fault::Invalid("an operation has no such flag"));
+        }
+        let mut flags: Flags =
+            FLAGS.iter().filter(|it| self.flags & it.0 != 0).map(|it| it.1).collect();
+        let is_message =
+            matches!(self.action, SELVEDGE_SEND | SELVEDGE_RECEIVE | SELVEDGE_RECEIVE_CLAIMED);
+        flags.set(Flags::TAGGED, is_message && self.flags & SELVEDGE_UNTAGGED == 0);
+        if self.data != 0 && !self.counts() {
+            flags |= Flags::DATA;
+        }
+        Ok(flags)
+    }
+}
+
+/// Posts an operation. If this succeeds, it ends exactly once: in a completion, unless it is
+/// silent and succeeds.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_post(card: &mut SelvedgeCard, work: &SelvedgeWork) -> i32 {
-    let fetches = matches!(work.action, SELVEDGE_FETCH_ADD | SELVEDGE_COMPARE_SWAP);
-    let len = if fetches { 8 } else { work.len as u64 };
-    let range = [Range { key: Key(work.key), address: work.address, len }];
-    let atomic =
-        |op| Action::Atomic(Atomic { op, datatype: Datatype::U64, fetch: fetches }, &range);
-    let (action, flags) = match work.action {
-        SELVEDGE_SEND => (Action::Send, Flags::TAGGED),
-        SELVEDGE_RECEIVE => (Action::Receive, Flags::TAGGED),
-        SELVEDGE_WRITE => (Action::Write(&range), Flags::empty()),
-        SELVEDGE_READ => (Action::Read(&range), Flags::empty()),
-        SELVEDGE_ADD | SELVEDGE_FETCH_ADD => (atomic(AtomicOp::Sum), Flags::empty()),
-        SELVEDGE_COMPARE_SWAP => (atomic(AtomicOp::SwapIfEqual), Flags::empty()),
-        other => {
-            log::warn!("there is no action {other}");
-            return codes::SELVEDGE_INVALID;
+    status(|| {
+        let (atomic, lone) =
+            (work.atomic()?, [SelvedgeBuffer { bytes: work.bytes, len: work.len }]);
+        // SAFETY: the caller has both lists.
+        let (listed, places) = unsafe {
+            (array(work.buffers, work.buffer_count), array(work.ranges, work.range_count))
+        };
+        let buffers = if listed.is_empty() { &lone[..usize::from(work.len > 0)] } else { listed };
+
+        let mut ranges = [Range::default(); MAX_BUFFERS];
+        let range =
+            |it: SelvedgeRange| Range { key: Key(it.key), address: it.address, len: it.len };
+        let count = convert(places, &mut ranges, Limit::Buffers, range)?;
+        if count == 0 {
+            let local = buffers.iter().fold(0, |len, it| it.len.saturating_add(len));
+            let len = (local / atomic.map_or(1, |it| it.inputs().max(1))) as u64;
+            ranges[0] = Range { key: Key(work.key), address: work.address, len };
         }
-    };
-    let given = |value: u64| (value != 0).then_some(value);
-    // SAFETY: the caller keeps the bytes valid until the completion is read.
-    let buffers = [unsafe { Span::new(work.bytes.cast(), work.len) }];
-    let peer = given(work.peer).map_or(PeerId::ANY, PeerId::from_bits);
-    let mut post = Work::new(action, card.endpoint, peer, &buffers[..usize::from(work.len > 0)]);
-    (post.flags, post.context, post.tag, post.ignore) =
-        (flags, work.context, work.tag, work.ignore);
-    (post.deadline, post.counter) =
-        (given(work.deadline), given(work.counter).map(CounterId::from_bits));
-    post.trigger =
-        given(work.after).map(|it| Trigger::at(CounterId::from_bits(it), work.threshold));
-    status(|| card.domain.post(&mut card.links, post).map(|_| 0))
+        let ranges = &ranges[..count.max(1)];
+
+        let mut spans = [Span::EMPTY; 3 * MAX_BUFFERS + 1];
+        let is_unused = listed.is_empty() && atomic.is_some_and(|it| it.op == AtomicOp::Read);
+        let buffers = if is_unused { &[] } else { buffers };
+        let limit = if atomic.is_some() { Limit::AtomicBuffers } else { Limit::Buffers };
+        // SAFETY: the caller keeps the bytes valid until the operation has ended.
+        let span = |buffer: SelvedgeBuffer| unsafe { buffer.span() };
+        let mut count = convert(buffers, &mut spans[..3 * MAX_BUFFERS], limit, span)?;
+        if atomic.is_some_and(|it| it.fetch) && !work.result.is_null() {
+            let len = ranges.iter().fold(0, |len, it| (it.len as usize).saturating_add(len));
+            spans[count] = span(SelvedgeBuffer { bytes: work.result, len });
+            count += 1;
+        }
+
+        let action = work.action(atomic, ranges)?;
+        let mut post = Work::new(action, card.endpoint, peer_of(work.peer), &spans[..count]);
+        (post.flags, post.context, post.data) = (work.flags()?, work.context, work.data);
+        (post.tag, post.ignore, post.minimum) = (work.tag, work.ignore, work.minimum);
+        post.deadline = (work.deadline != 0).then_some(work.deadline);
+        post.counter = counter_of(work.counter).filter(|_| !work.counts() || work.target != 0);
+        post.trigger = counter_of(work.after).map(|counter| {
+            let mut trigger = Trigger::at(counter, work.threshold);
+            trigger.counts_errors = work.flags & SELVEDGE_AFTER_ERRORS != 0;
+            trigger
+        });
+        card.domain.post(&mut card.links, post)?;
+        Ok(())
+    })
 }
 
 /// Cancels one operation that has this context, and says whether there was one that had not matched.
 #[unsafe(no_mangle)]
 pub extern "C" fn selvedge_cancel(card: &mut SelvedgeCard, context: u64) -> bool {
     card.domain.cancel_context(card.endpoint, context)
-}
-
-/// Takes the oldest completion, if there is one.
-#[unsafe(no_mangle)]
-pub extern "C" fn selvedge_next_completion(
-    card: &mut SelvedgeCard,
-    completion: &mut MaybeUninit<SelvedgeCompletion>,
-) -> bool {
-    let Some(done) = card.domain.next_completion(card.queue) else { return false };
-    let status = done.status.map_or_else(codes::of, |()| 0);
-    let peer = if done.peer == PeerId::ANY { 0 } else { done.peer.to_bits() };
-    let selvedge_core::Completion { context, len, tag, data, .. } = done;
-    completion.write(SelvedgeCompletion { status, context, peer, len, tag, data });
-    true
 }

@@ -17,6 +17,9 @@ pub type Tag = [u8; TAG_BYTES];
 
 /// AES-128-GCM, by whatever does it fastest here.
 pub trait Cipher {
+    /// False only for [`NoCipher`].
+    const SEALS: bool = true;
+
     /// Prepares a key.
     fn new(key: &[u8; 16]) -> Self;
 
@@ -43,6 +46,25 @@ impl Cipher for Portable {
     fn open(&self, nonce: &[u8; 12], head: &[u8], body: &mut [u8], tag: &Tag) -> bool {
         let cipher = Aes128Gcm::new(&self.0.into());
         cipher.decrypt_in_place_detached(nonce.into(), head, body, tag.into()).is_ok()
+    }
+}
+
+/// No cipher, to save flash and RAM. A link opens only where both sides trust the network.
+pub enum NoCipher {}
+
+impl Cipher for NoCipher {
+    const SEALS: bool = false;
+
+    fn new(_: &[u8; 16]) -> Self {
+        unreachable!("a link that needs keys is refused")
+    }
+
+    fn seal(&self, _: &[u8; 12], _: &[u8], _: &mut [u8]) -> Tag {
+        match *self {}
+    }
+
+    fn open(&self, _: &[u8; 12], _: &[u8], _: &mut [u8], _: &Tag) -> bool {
+        match *self {}
     }
 }
 

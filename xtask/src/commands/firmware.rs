@@ -1,8 +1,8 @@
-//! `cargo xtask firmware`: builds for processors with no operating system, and prints the sizes.
+//! `cargo xtask firmware`: builds for processors with no operating system, and prints the costs.
 
 use anyhow::Result;
 
-use crate::stages::firmware::{c_library, sizes};
+use crate::stages::firmware::{self, c_library};
 use crate::support::Tools;
 
 #[derive(clap::Args)]
@@ -10,6 +10,9 @@ pub struct Args {
     /// Generate the C library's header again, instead
     #[arg(long)]
     write_header: bool,
+    /// Write what is measured into docs/firmware-costs.md, and do not hold it to what is there
+    #[arg(long)]
+    write_figures: bool,
     /// Install missing tools, from Debian, conda-forge and rustup
     #[arg(long)]
     install: bool,
@@ -17,5 +20,9 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let tools = Tools::new(args.install);
-    if args.write_header { c_library::write_header(&tools) } else { sizes::report(&tools) }
+    if args.write_header {
+        c_library::write_header(&tools)
+    } else {
+        firmware::measure(&tools, args.write_figures)
+    }
 }

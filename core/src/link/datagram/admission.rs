@@ -30,6 +30,10 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
         if self.links == self.config.links || self.slots.reach(link.0, NONE).is_none() {
             return Err(Loss::TooManyPeers);
         }
+        if !C::SEALS && !self.network.is_trusted(port, peer) {
+            self.network.discarded(peer, Discard::NeedsSealing);
+            return Err(Loss::Refused);
+        }
         let route = Route { port, peer, slot: 0, peer_slot: 0, number: 0 };
         let (handshake, attempt) = self.attempt(&route, to)?;
         let slot = self.occupy(State::Dialling, route, handshake).ok_or(Loss::TooManyPeers)?;
@@ -116,6 +120,11 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
         }
         connection.handshake.trust(self.network.is_trusted(back.port, back.peer));
         match connection.handshake.receive(greeting, || self.network.is_same_user(back.peer)) {
+            Ok(Next::Decide(admitted)) if !C::SEALS && !admitted.is_trusted => {
+                self.network.discarded(back.peer, Discard::NeedsSealing);
+                back.refuse(&mut self.network, Loss::Refused);
+                self.vacate(slot);
+            }
             Ok(Next::Decide(admitted)) => {
                 connection.route.peer = back.peer;
                 self.end_given_up(slot, &admitted);
@@ -222,6 +231,10 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
                     Terms { may_join: linked.is_none(), earlier, ..Terms::default() },
                 );
                 self.repeat(slot);
+            }
+            Ok(Next::Open(admitted)) if !C::SEALS && !admitted.is_trusted => {
+                self.network.discarded(back.peer, Discard::NeedsSealing);
+                self.abort(slot, Loss::Refused);
             }
             Ok(Next::Open(admitted)) => {
                 self.connections[slot].handshake = handshake;

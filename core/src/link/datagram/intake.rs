@@ -14,7 +14,10 @@ use crate::transport::Frame;
 /// How long an acknowledgement waits for data to carry it, in nanoseconds.
 const ACK_DELAY: u64 = 200_000;
 /// The most datagrams read in search of one frame, so that a flood cannot hold the engine.
-const BUDGET: usize = 64;
+const BUDGET: u32 = 64;
+/// On a small processor a key exchange takes millions of instructions. So there the budget lasts
+/// until the flush that ends a call of progress, and one greeting uses it up.
+const IS_RATIONED: bool = cfg!(target_os = "none");
 
 impl Reading {
     fn new(slot: u32, payload: &[u8], buffer: u32) -> Self {
@@ -75,10 +78,15 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
             if self.reading.is_some() || self.admitted.is_some() {
                 return;
             }
+            if IS_RATIONED && self.fruitless >= BUDGET {
+                self.backlog = true;
+                return;
+            }
             let arrival = self.network.receive(self.inbox);
             self.backlog = arrival.is_some();
             let Some(arrival) = arrival else { return };
             self.on_arrival(arrival);
+            self.fruitless += u32::from(IS_RATIONED && self.reading.is_none());
         }
     }
 
@@ -193,6 +201,9 @@ impl<N: Network, C: Cipher> Datagrams<'_, N, C> {
         reason: Loss,
     ) {
         let (slot, is_dialling) = (back.slot, state == State::Dialling);
+        if IS_RATIONED && (greeting.is_some() || is_dialling) {
+            self.fruitless = BUDGET;
+        }
         let connection = self.connections.get(slot).filter(|it| it.route.port == back.port);
         match (preamble.kind, &greeting) {
             (Kind::Hello | Kind::Proof | Kind::Answer, None) => {

@@ -27,7 +27,7 @@ use core::mem::MaybeUninit;
 pub use config::Config;
 use connection::{Connection, State};
 use directory::Directory;
-pub use network::{Arrival, BATCH, Discard, Network};
+pub use network::{Arrival, BATCH, Discard, Network, checksum};
 use pool::Pool;
 use table::{Table, Worklist};
 pub use wire::DATAGRAM_BYTES;
@@ -76,6 +76,8 @@ pub struct Datagrams<'a, N, C = Portable> {
     reading: Option<Reading>,
     /// Whether the network may have more datagrams at hand.
     backlog: bool,
+    /// Datagrams that have given no frame since the last flush, as `intake` weighs them.
+    fruitless: u32,
     random: Random,
     /// How many handshakes there have been.
     births: u64,
@@ -143,6 +145,7 @@ impl<'a, N: Network, C: Cipher> Datagrams<'a, N, C> {
             admitted: None,
             reading: None,
             backlog: false,
+            fruitless: 0,
             random: Random::new(seed),
             births: 0,
             now: 0,

@@ -12,6 +12,12 @@ use crate::transport::PortId;
 /// as segmentation offload requires.
 pub const BATCH: usize = 46;
 
+/// The CRC-32 of IEEE 802.3, in portable Rust.
+pub fn checksum(bytes: &[u8]) -> u32 {
+    static CRC: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC);
+    CRC.checksum(bytes)
+}
+
 /// A socket for each port. No call may block.
 pub trait Network {
     /// Sends `datagrams` in order and returns how many were taken; the rest are offered again
@@ -24,8 +30,7 @@ pub trait Network {
 
     /// The CRC-32 of IEEE 802.3. Override it where the hardware has a faster way.
     fn checksum(&self, bytes: &[u8]) -> u32 {
-        static CRC: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC);
-        CRC.checksum(bytes)
+        checksum(bytes)
     }
 
     /// Whether a caller at `peer` is answered at all.
@@ -101,6 +106,8 @@ pub enum Discard {
     Full,
     /// It is this side's output, which the peer had not acknowledged when `linger` ran out.
     Undelivered,
+    /// A link was refused, since it would have to be sealed and this side has no cipher.
+    NeedsSealing,
 }
 
 impl fmt::Display for Discard {
@@ -113,6 +120,9 @@ impl fmt::Display for Discard {
             Self::Nonsense => f.write_str("it has an impossible frame length or acknowledgement"),
             Self::Full => f.write_str("the limit `connections` or `peers` is reached"),
             Self::Undelivered => f.write_str("it was not acknowledged before `linger` ran out"),
+            Self::NeedsSealing => f.write_str(
+                "its link needs sealing, which this build lacks: both sides must trust the network",
+            ),
         }
     }
 }

@@ -160,6 +160,7 @@ unsafe impl<N: Network, C: Cipher> Carry for Datagrams<'_, N, C> {
 
     #[inline]
     fn flush(&mut self) {
+        self.fruitless = 0;
         while let Some(slot) = self.dirty.pop() {
             self.flush_connection(slot);
         }

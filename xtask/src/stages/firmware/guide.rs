@@ -67,7 +67,7 @@ fn shell(script: &str, folder: &Path, like: &Command) -> Command {
     shell
 }
 
-fn await_line(board: &mut Child, line: &str) -> Result<()> {
+pub(super) fn await_line(board: &mut Child, line: &str) -> Result<()> {
     let start = Instant::now();
     while !board.stdout().contains(line) {
         let running = board.process().try_wait()?.is_none() && start.elapsed() < BUILD_LIMIT;

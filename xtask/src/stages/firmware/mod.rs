@@ -1,9 +1,12 @@
 //! What runs with no operating system: its lints, its sizes, and its tests on emulated boards.
 
 pub mod c_library;
+mod c_programs;
+mod figures;
 pub mod guide;
+mod instructions;
 pub mod rig;
-pub mod sizes;
+mod sizes;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -14,7 +17,7 @@ use crate::support::{BUILD_LIMIT, Run, Tools, cargo, find_program, root, seconds
 
 const RISC_V: &str = "riscv64imac-unknown-none-elf";
 const CORTEX_M: &str = "thumbv7em-none-eabi";
-const TARGETS: [&str; 3] = [RISC_V, "aarch64-unknown-none", CORTEX_M];
+const AARCH64: &str = "aarch64-unknown-none";
 
 /// The two workspaces that stand outside the main one.
 const IMAGES: &str = "hil/firmware";
@@ -23,10 +26,15 @@ const C_LIBRARY: &str = "core/c";
 /// The stage `firmware`.
 pub fn run(tools: &Tools) -> Result<()> {
     lint(tools)?;
-    sizes::report(tools)?;
+    measure(tools, false)?;
     unit_tests(tools)?;
-    c_library::test(tools)?;
     guide::follow(tools, &root().join("docs/porting.md"), None)
+}
+
+/// Measures sizes, instructions and stack, and holds them to the manual's or `rewrites` those.
+pub fn measure(tools: &Tools, rewrites: bool) -> Result<()> {
+    let rows = [sizes::measure(tools)?, instructions::measure(tools)?, c_programs::run(tools)?];
+    figures::hold(&rows.concat(), rewrites)
 }
 
 fn output_dir() -> PathBuf {
@@ -64,9 +72,10 @@ fn lint(tools: &Tools) -> Result<()> {
     }
     for (workspace, target, packages) in [
         (IMAGES, RISC_V, "-p selvedge-card"),
-        (IMAGES, TARGETS[1], "-p selvedge-card --features=hosting"),
-        (IMAGES, CORTEX_M, "-p selvedge-footprint -p selvedge-unit"),
-        (C_LIBRARY, CORTEX_M, "-p selvedge-c"),
+        (IMAGES, AARCH64, "-p selvedge-card --features=hosting"),
+        (IMAGES, CORTEX_M, "-p selvedge-costs -p selvedge-footprint -p selvedge-unit"),
+        (C_LIBRARY, CORTEX_M, "--no-default-features"),
+        (C_LIBRARY, AARCH64, "--features=take-back"),
     ] {
         let mut clippy = cargo_in(tools, workspace, "clippy", target)?;
         clippy.args(packages.split(' ')).args(["--", "-D", "warnings"]).run(BUILD_LIMIT)?;
@@ -79,16 +88,18 @@ fn cortex_m_emulator(tools: &Tools) -> Result<()> {
 }
 
 /// Runs an image on an emulated Cortex-M4, and returns what it printed.
-fn on_cortex_m(tools: &Tools, image: &Path) -> Result<String> {
+fn on_cortex_m(tools: &Tools, image: &Path, more: &[&str]) -> Result<String> {
     cortex_m_emulator(tools)?;
     let options = "-machine mps2-an386 -nic none -display none -semihosting -kernel";
-    Command::new("qemu-system-arm").args(options.split(' ')).arg(image).read(seconds(300))
+    let mut board = Command::new("qemu-system-arm");
+    board.args(more).args(options.split(' ')).arg(image).read(seconds(300))
 }
 
 /// The core's unit tests, on a 32-bit board.
 fn unit_tests(tools: &Tools) -> Result<()> {
     cargo_in(tools, IMAGES, "build", CORTEX_M)?.args(["-p", "selvedge-unit"]).run(BUILD_LIMIT)?;
-    let printed = on_cortex_m(tools, &output_dir().join(CORTEX_M).join("debug/selvedge-unit"))?;
+    let printed =
+        on_cortex_m(tools, &output_dir().join(CORTEX_M).join("debug/selvedge-unit"), &[])?;
     print!("{printed}");
     for module in ["wire", "region", "matching"] {
         let prefix = format!("test selvedge_core::{module}::");
