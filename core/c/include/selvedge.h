@@ -588,8 +588,6 @@ typedef struct SelvedgeStatistics {
   uint32_t deferred;
   // Completions that have not been read.
   uint32_t unread;
-  // Datagrams that live links have sent again.
-  uint64_t retransmissions;
 } SelvedgeStatistics;
 
 // Unreliable datagrams of up to 1,400 bytes. With `send` and `receive` null, there is no network.

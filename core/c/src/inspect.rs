@@ -51,8 +51,6 @@ pub struct SelvedgeStatistics {
     pub deferred: u32,
     /// Completions that have not been read.
     pub unread: u32,
-    /// Datagrams that live links have sent again.
-    pub retransmissions: u64,
 }
 
 /// Counts what is in use.
@@ -85,7 +83,7 @@ pub extern "C" fn selvedge_statistics(
     statistics: &mut MaybeUninit<SelvedgeStatistics>,
 ) -> i32 {
     status(|| {
-        let Statistics { connections, retransmissions, depths, .. } =
+        let Statistics { connections, depths, .. } =
             card.domain.statistics(&card.links, card.endpoint, peer_of(peer))?;
         let Depths { queued, under_way, posted, unexpected, deferred, unread, .. } = depths;
         statistics.write(SelvedgeStatistics {
@@ -96,7 +94,6 @@ pub extern "C" fn selvedge_statistics(
             unexpected,
             deferred,
             unread,
-            retransmissions,
         });
         Ok(())
     })

@@ -121,10 +121,6 @@ unsafe impl Carry for Links {
         fn read_rest(link: LinkId, to: Span) -> usize;
         fn release(link: LinkId);
     }
-
-    fn retransmissions(&self, link: LinkId) -> u64 {
-        self.0.retransmissions(link)
-    }
 }
 
 // SAFETY: it has no methods, since neither link lends memory.

@@ -98,13 +98,6 @@ unsafe impl<A: Carry, B: Carry> Carry for Pair<A, B> {
         self.second.flush();
     }
 
-    fn retransmissions(&self, link: LinkId) -> u64 {
-        match self.on_first & bit(link) {
-            0 => self.second.retransmissions(link),
-            _ => self.first.retransmissions(link),
-        }
-    }
-
     /// They take turns, so that a flood on one cannot starve the other.
     fn next_frame(&mut self) -> Option<Frame<'_>> {
         self.first_leads = !self.first_leads;

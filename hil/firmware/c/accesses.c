@@ -96,7 +96,4 @@ void test_accesses(SelvedgeCard *initiator, SelvedgeCard *owner) {
     CHECK(selvedge_register(b, &target, sizeof target, BOTH, 0, &region, &key) == 0);
     every_operation_leaves_what_it_should(key);
     every_type_has_its_width_and_its_sign(key);
-    SelvedgeStatistics of_a, of_b;
-    CHECK(selvedge_statistics(a, to_b, &of_a) == 0 && selvedge_statistics(b, SELVEDGE_ANY, &of_b) == 0);
-    CHECK(of_a.retransmissions + of_b.retransmissions > 0);
 }

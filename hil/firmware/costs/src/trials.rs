@@ -117,7 +117,8 @@ impl<'a> Trials<'a> {
     /// The costliest atomic that fetches nothing, and the costliest that fetches.
     fn find_costliest(&mut self, key: Key) -> [Atomic; 2] {
         [false, true].map(|fetch| {
-            let each = |&op| Datatype::ALL.iter().map(move |&datatype| Atomic { op, datatype, fetch });
+            let each =
+                |&op| Datatype::ALL.iter().map(move |&datatype| Atomic { op, datatype, fetch });
             let all = AtomicOp::ALL.iter().flat_map(each).filter(|it| it.is_supported());
             let cost = |&atomic: &Atomic| {
                 self.apply(1, atomic, key);
