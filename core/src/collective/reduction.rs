@@ -134,7 +134,9 @@ impl Reduction {
 
     /// Fills the first span with the combination of the other two, as far as the shortest reaches.
     /// It may be either of them. Every processor gives the same numbers.
-    #[inline(always)]
+    // A host compiles it once for each kind of vector unit. In firmware each copy is 15 KiB.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    #[cfg_attr(target_os = "none", inline(never))]
     pub fn apply(self, spans: &[Span; 3]) {
         let (Self { op, element }, spans) = (self, Operands(*spans));
         match element {
