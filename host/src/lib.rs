@@ -51,6 +51,8 @@ pub use safe::{
     Request, Ticket,
 };
 pub use selvedge_core::address;
+#[doc(hidden)]
+pub use selvedge_core::collective::Reduction;
 pub use selvedge_core::collective::{Collective, Element, Failure, ReduceOp};
 pub use selvedge_core::link::handshake::JobKey;
 pub use selvedge_core::{

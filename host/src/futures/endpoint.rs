@@ -22,7 +22,7 @@ use crate::{
 /// [`Misuse::Inherited`](crate::Misuse::Inherited) where it has room for an error.
 #[derive(Clone)]
 pub struct AsyncEndpoint {
-    open: Arc<Open>,
+    pub(super) open: Arc<Open>,
 }
 
 impl AsyncEndpoint {
@@ -42,10 +42,13 @@ impl AsyncEndpoint {
     }
 
     fn start(endpoint: Endpoint, run: fn(Driver) -> io::Result<()>) -> Result<Self> {
-        let open = Arc::new(Open::new(endpoint)?);
-        let started = run(Driver(open.0.clone()));
-        started.map_err(|error| Error::system("cannot drive the endpoint", &error))?;
-        Ok(Self { open })
+        let this = Self { open: Arc::new(Open::new(endpoint)?) };
+        this.drive(run).map(|()| this)
+    }
+
+    pub(super) fn drive(&self, run: fn(Driver) -> io::Result<()>) -> Result<()> {
+        let started = run(Driver(self.open.0.clone()));
+        started.map_err(|error| Error::system("cannot drive the endpoint", &error))
     }
 
     /// Lends out the endpoint, for regions, counters, statistics and every other call that does

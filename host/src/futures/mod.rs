@@ -3,8 +3,10 @@
 //!
 //! `endpoint` and `operation` are what programs hold. `state` is what they share behind one lock,
 //! `ledger` pairs completions with futures, and `driver` makes progress while no task does.
-//! `service` builds questions and replies on `endpoint`.
+//! `service` builds questions and replies on `endpoint`. `blocking` and `collective` serve bindings.
 
+mod blocking;
+mod collective;
 mod driver;
 mod endpoint;
 mod ledger;

@@ -8,6 +8,8 @@
 //! use also keeps the progress thread out, and starts by collecting what that thread has ended.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::task::{Context, Poll, Waker};
 
 use super::ledger::Ledger;
@@ -25,6 +27,8 @@ pub(super) enum Event {
         errors: Option<u64>,
     },
     Completion,
+    /// The end of the collective with this number.
+    Collective(u64),
     Loss,
     /// Anything that may have freed a slot or ended a send.
     Change,
@@ -43,6 +47,8 @@ pub(super) struct State {
     pub(super) sleepers: Sleepers,
     /// The driver has gone with its runtime, so tasks must make progress themselves.
     pub(super) undriven: bool,
+    /// The numbers of the collectives that go on though their futures were dropped.
+    pub(super) forgotten: Vec<u64>,
 }
 
 impl State {
@@ -59,6 +65,14 @@ impl State {
 
     fn collect(&mut self) {
         self.changed |= self.ledger.collect(&mut self.endpoint);
+        if self.endpoint.raw.look().has_collectives() {
+            self.endpoint.read_collectives();
+            self.changed = true;
+        }
+        self.forgotten.retain(|&number| {
+            let ended = self.endpoint.take_buffers(number);
+            ended.map(|(_, buffers)| self.ledger.unwanted.extend(buffers)).is_none()
+        });
     }
 
     /// Has every task look again.
@@ -90,6 +104,7 @@ impl Event {
                 endpoint.raw.look().counter_outcome(counter, threshold, &mut errors).is_some()
             }
             Self::Completion => endpoint.has_completions(endpoint.queue()),
+            Self::Collective(number) => endpoint.has_collective_ended(number),
             Self::Loss => endpoint.raw.look().has_losses(),
             Self::Change => true,
         }
@@ -98,13 +113,31 @@ impl Event {
 
 /// The state behind its lock. It is empty once the endpoint has closed.
 #[derive(Clone)]
-pub(super) struct Locked(Lock<Option<State>>);
+pub(super) struct Locked {
+    lock: Lock<Option<State>>,
+    /// How many threads wait for the lock.
+    queued: Arc<AtomicU32>,
+}
+
+/// How often a thread that polls yields for those that are queued, before it goes on regardless.
+const COURTESIES: u32 = 1000;
 
 impl Locked {
+    /// Lets queued threads go first. The lock is not fair, so one that polls would keep them out.
+    pub(super) fn give_way(&self) {
+        let is_wanted = |_: &u32| self.queued.load(Ordering::Relaxed) > 0;
+        (0..COURTESIES).take_while(is_wanted).for_each(|_| std::thread::yield_now());
+    }
+
     pub(super) fn enter<T>(&self, action: impl FnOnce(&mut State) -> T) -> Option<T> {
-        let mut guard = self.0.lock();
+        let mut guard = self.lock.try_lock().unwrap_or_else(|| {
+            self.queued.fetch_add(1, Ordering::Relaxed);
+            let guard = self.lock.lock();
+            self.queued.fetch_sub(1, Ordering::Relaxed);
+            guard
+        });
         let state = guard.as_mut()?;
-        if self.0.origin.is_inherited() {
+        if self.lock.origin.is_inherited() {
             // Every waker is of a task or a thread of the parent's.
             return Some(action(state));
         }
@@ -135,13 +168,14 @@ impl Open {
             next_retry: 0,
             sleepers: Sleepers::default(),
             undriven: false,
+            forgotten: Vec::new(),
         };
-        Ok(Self(Locked(Lock::new(Some(state)))))
+        Ok(Self(Locked { lock: Lock::new(Some(state)), queued: Arc::default() }))
     }
 
     /// Whether this process is a fork of the one that drives it, so that no future may wait.
     pub(super) fn is_inherited(&self) -> bool {
-        self.0.0.origin.is_inherited()
+        self.0.lock.origin.is_inherited()
     }
 
     pub(super) fn enter<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
@@ -203,7 +237,7 @@ impl Drop for Open {
         if self.is_inherited() {
             return std::mem::forget(self.0.clone());
         }
-        let state = self.0.0.lock().take();
+        let state = self.0.lock.lock().take();
         if let Some(driver) = state.and_then(|state| state.sleepers.driver) {
             driver.wake();
         }

@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use selvedge_core::Span;
 
-use super::Domain;
 use super::blocking::MustFinish;
+use super::{Buffer, Domain};
 use crate::raw::Ended;
 use crate::{
-    Collective, Element, EndpointId, ErrorKind, Failure, GroupId, Object, PeerId, Result, bf16, f16,
+    Collective, Element, EndpointId, ErrorKind, Failure, GroupId, Misuse, Object, PeerId, Result,
+    bf16, f16,
 };
 
 /// A type that collectives carry: an integer of up to 64 bits, `f32`, `f64`, [`f16`](struct@f16)
@@ -127,7 +128,7 @@ impl Domain {
     }
 
     /// Notes how posted collectives have ended, and returns the status of a blocking one.
-    fn read_collectives(&mut self) -> Option<Result<()>> {
+    pub(crate) fn read_collectives(&mut self) -> Option<Result<()>> {
         let mut raw = self.raw.enter();
         while let Some(ended @ Ended { context, .. }) = raw.next_collective() {
             let status = Some(raw.explain_collective(&ended));
@@ -147,22 +148,70 @@ impl Domain {
         what: Collective,
         mut array: Vec<T>,
     ) -> Result<Ticket<T>, (crate::Error, Vec<T>)> {
+        let span = span_of(std::ptr::slice_from_raw_parts(array.as_mut_ptr(), array.len()));
+        let number = self.post_with_owner(group, (what, T::ELEMENT), (None, span), array)?;
+        Ok(Ticket(number, PhantomData))
+    }
+
+    /// Starts a collective on buffers, and returns its number for [`take_buffers`](Self::take_buffers).
+    pub(crate) fn post_on_buffers(
+        &mut self,
+        group: GroupId,
+        what: (Collective, Element),
+        input: Option<Buffer>,
+        output: Buffer,
+    ) -> Result<u64, (crate::Error, Vec<Buffer>)> {
+        let spans = match (input.as_ref().map(Buffer::lone_span), output.lone_span()) {
+            _ if !output.is_writable() => Err(Misuse::ReadOnly),
+            (Some(None), _) | (_, None) => Err(Misuse::Arrays),
+            (input, Some(output)) => Ok((input.flatten(), output)),
+        };
+        let buffers = Vec::from_iter(input.into_iter().chain([output]));
+        match spans {
+            Ok(spans) => self.post_with_owner(group, what, spans, buffers),
+            Err(misuse) => Err((ErrorKind::Invalid(misuse).into(), buffers)),
+        }
+    }
+
+    /// Keeps `owner`, whose memory the spans are, until the collective is taken.
+    fn post_with_owner<O: Send + 'static>(
+        &mut self,
+        group: GroupId,
+        what: (Collective, Element),
+        spans: (Option<Span>, Span),
+        owner: O,
+    ) -> Result<u64, (crate::Error, O)> {
         // Across domains, so that no ticket fits another's.
         static NEXT: AtomicU64 = AtomicU64::new(BLOCKING + 1);
         let number = NEXT.fetch_add(1, Ordering::Relaxed);
-        let span = span_of(std::ptr::slice_from_raw_parts(array.as_mut_ptr(), array.len()));
         let guard = MustFinish;
-        let started =
-            self.raw.enter().start_collective(group, (what, T::ELEMENT), (None, span), number);
+        let started = self.raw.enter().start_collective(group, what, spans, number);
         std::mem::forget(guard);
         match started {
             Ok(has_ended) => {
-                let (array, status) = (Box::new(array), has_ended.then_some(Ok(())));
+                let (array, status) = (Box::new(owner), has_ended.then_some(Ok(())));
                 self.collectives.posted.insert(number, Posted { array, status });
-                Ok(Ticket(number, PhantomData))
+                Ok(number)
             }
-            Err(error) => Err((error.into(), array)),
+            Err(error) => Err((error.into(), owner)),
         }
+    }
+
+    /// Whether [`read_collectives`](Self::read_collectives) has noted this one's end.
+    pub(crate) fn has_collective_ended(&self, number: u64) -> bool {
+        self.collectives.posted.get(&number).is_none_or(|it| it.status.is_some())
+    }
+
+    /// The status and the buffers of a collective that has ended.
+    pub(crate) fn take_buffers(&mut self, number: u64) -> Option<(Result<()>, Vec<Buffer>)> {
+        self.take_owner(number)
+    }
+
+    fn take_owner<O: Default + 'static>(&mut self, number: u64) -> Option<(Result<()>, O)> {
+        self.has_collective_ended(number).then_some(())?;
+        let posted = self.collectives.posted.remove(&number);
+        let taken = posted.and_then(|it| Some((it.status?, *it.array.downcast().ok()?)));
+        Some(taken.unwrap_or((Err(ErrorKind::StaleHandle(Object::Operation).into()), O::default())))
     }
 
     /// Waits for a collective that was posted, and gives its array back with how it has ended. At
@@ -174,15 +223,7 @@ impl Domain {
     ) -> Option<(Result<()>, Vec<T>)> {
         self.wait_until(timeout, |this| {
             this.read_collectives();
-            let posted = &mut this.collectives.posted;
-            posted.get(&ticket.0).is_none_or(|it| it.status.is_some()).then_some(())?;
-            let taken = posted
-                .remove(&ticket.0)
-                .and_then(|it| Some((it.status?, *it.array.downcast().ok()?)));
-            Some(
-                taken
-                    .unwrap_or((Err(ErrorKind::StaleHandle(Object::Operation).into()), Vec::new())),
-            )
+            this.take_owner(ticket.0)
         })
     }
 

@@ -174,6 +174,12 @@ impl Ledger {
         cancelled
     }
 
+    /// A future's operation while the engine has it, and whether it is a receive.
+    pub(super) fn posted(&self, ticket: Ticket) -> Option<(OpId, bool)> {
+        let entry = self.entries.get(&ticket)?;
+        if let Stage::Posted(op) = entry.stage { Some((op, entry.filter.is_some())) } else { None }
+    }
+
     pub(super) fn fills_memory(&self, ticket: Ticket) -> bool {
         self.entries[&ticket].fills_memory
     }
