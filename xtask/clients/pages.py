@@ -1,6 +1,7 @@
-"""`selvedge bench pages`, on NIXL or Mooncake.
+"""`selvedge bench pages`, from Python: on NIXL, Mooncake or Selvedge's own package.
 
-Each is given its best: lists are prepared and memory is registered before the clock starts.
+Each is given its best: memory is registered, and lists are prepared as far as it allows, before the
+clock starts.
 """
 
 import argparse
@@ -16,7 +17,11 @@ from typing import Any
 import numpy as np
 
 Pull = Callable[[], None]
-PACKAGES = {"nixl": "nixl-cu12", "mooncake": "mooncake-transfer-engine-non-cuda"}
+PACKAGES = {
+    "nixl": "nixl-cu12",
+    "mooncake": "mooncake-transfer-engine-non-cuda",
+    "selvedge": "selvedge",
+}
 # Its TCP transport fails on one batch of 20,000.
 MOONCAKE_BATCH = 1000
 
@@ -73,14 +78,37 @@ class Mooncake:
         return pull
 
 
-def open_side(options: argparse.Namespace, memory: Any, sleeps: bool) -> Nixl | Mooncake:
-    kind = Nixl if options.provider == "nixl" else Mooncake
+class Selvedge:
+    def __init__(self, name: str, memory: Any, sleeps: bool) -> None:
+        import selvedge
+
+        self.endpoint, self.memory = selvedge.Endpoint(), memory
+        self.region = self.endpoint.register(memory) if sleeps else None
+
+    def card(self) -> Any:
+        return self.endpoint.address, self.region and self.region.key, self.memory.ctypes.data
+
+    def prepare(self, card: Any, here: list[int], there: list[int], size: int) -> Pull:
+        address, key, base = card
+        peer, pages = self.endpoint.add_peer(address), (np.array(there) - base) // size
+        return lambda: self.endpoint.read_pages(peer, key, pages, self.memory, page_size=size)
+
+
+def open_side(options: argparse.Namespace, memory: Any, sleeps: bool) -> Nixl | Mooncake | Selvedge:
+    sides: dict[str, type[Nixl | Mooncake | Selvedge]]
+    sides = {"nixl": Nixl, "mooncake": Mooncake, "selvedge": Selvedge}
+    kind = sides[options.provider]
     return kind("cache" if sleeps else "client", memory, sleeps)
 
 
 def serve(options: argparse.Namespace, client: Connection) -> None:
     """Fills each page with its number, and sleeps until the client has gone."""
     cache = np.repeat(np.arange(1, 2 * options.pages + 1, dtype=np.uint64), options.size // 8)
+    if options.provider == "selvedge":
+        import selvedge
+
+        values, cache = cache, np.frombuffer(selvedge.Memory(cache.nbytes), dtype=np.uint64)
+        cache[:] = values
     side = open_side(options, cache, sleeps=True)
     client.send((side.card(), cache.ctypes.data))
     client.poll(60 + 10 * options.seconds)
@@ -121,7 +149,7 @@ def main() -> None:
         "bytes_per_s": pulls * room.nbytes / seconds,
     }
     print(json.dumps(result), flush=True)
-    # Both libraries take seconds to shut down.
+    # NIXL and Mooncake take seconds to shut down.
     os._exit(0)
 
 

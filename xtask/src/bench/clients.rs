@@ -10,11 +10,11 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::packages::build_release;
+use crate::packages::{build_release, wheel};
 use crate::stages::openmpi;
 use crate::support::{
-    BUILD_LIMIT, CondaEnv, MPICH, PAGE_PEERS, PEERS, Run, Tools, Unavailable, root, seconds,
-    target_dir,
+    BUILD_LIMIT, CondaEnv, MPICH, PAGE_PEERS, PEERS, PYTORCH, Run, Tools, Unavailable, root,
+    seconds, target_dir,
 };
 
 const OPEN_MPI_LAUNCH: &str = "--allow-run-as-root --oversubscribe --bind-to none -n 2";
@@ -36,6 +36,10 @@ pub enum Program {
     Memory,
     /// NIXL or Mooncake, from Python.
     Pages,
+    /// The same script, with Selvedge's wheel.
+    PythonPages,
+    /// `torch.distributed`, with Gloo and the wheel.
+    PyTorch,
 }
 
 /// The program and its first arguments.
@@ -89,12 +93,29 @@ impl Program {
             ),
             Self::Pages => {
                 let script = root().join("xtask/clients/pages.py");
-                Ok(vec![tools.python(&PAGE_PEERS)?.into(), script.into()])
+                // NumPy's threads would spin for longer than a sample lasts.
+                let quiet = ["env", "OPENBLAS_NUM_THREADS=1"].map(OsString::from);
+                Ok([quiet, [tools.python(&PAGE_PEERS)?.into(), script.into()]].concat())
+            }
+            Self::PythonPages => with_wheel(tools, Self::Pages.build(tools)?),
+            Self::PyTorch => {
+                let python = tools.conda(&PYTORCH)?.join("bin/python");
+                let script = root().join("xtask/clients/collectives.py");
+                with_wheel(tools, vec![python.into(), script.into()])
             }
             Self::Socket => Ok(vec![compile("socket", &["fork.c", "socket.c"], &[])?]),
             Self::Memory => Ok(vec![compile("memory", &["fork.c", "memory.c"], &[])?]),
         }
     }
+}
+
+/// A Python program, with the release build of the wheel on its path.
+fn with_wheel(tools: &Tools, program: Launcher) -> Result<Launcher> {
+    let folder = target_dir().join("bench/python");
+    wheel::install(tools, "release", &folder)?;
+    let mut path = OsString::from("PYTHONPATH=");
+    path.push(folder);
+    Ok([vec!["env".into(), path], program].concat())
 }
 
 /// The conda environment's folder, or `None` where Debian's packages stand in for it.

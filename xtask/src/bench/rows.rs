@@ -137,7 +137,7 @@ const LOCAL: [Stack; 3] = [FI_SHM, FI_SM2, UCX_SHM];
 
 /// Every row.
 pub fn all() -> Vec<Row> {
-    [shm, one_sided, mapped, pages, sockets, provider, mpi, programs, sweep]
+    [shm, one_sided, mapped, pages, sockets, provider, mpi, python, programs, sweep]
         .iter()
         .flat_map(|rows| rows())
         .collect()
@@ -206,12 +206,14 @@ fn mapped() -> Vec<Row> {
     [work("atomic", 8), work("write", 8), work("read", 8), work("write", MIB)].map(row).into()
 }
 
+const LISTS: [Work; 2] = [work("pages", 64 * KIB), work("pages", 4 * KIB).with("--pages 20000")];
+
+/// Leaves the number of pages out of the name.
+fn named(group: &str, work: Work, row: Row) -> Row {
+    Row { name: format!("{group}/pages/{}", short_size(work.size)), ..row }
+}
+
 fn pages() -> Vec<Row> {
-    let lists = [work("pages", 64 * KIB), work("pages", 4 * KIB).with("--pages 20000")];
-    let named = |group, work: Work, row: Row| Row {
-        name: format!("{group}/pages/{}", short_size(work.size)),
-        ..row
-    };
     let mapped = Stack { label: "Selvedge", ..SHAREABLE };
     let private = Stack { label: "Selvedge, private memory", ..SHM };
     let local =
@@ -223,7 +225,18 @@ fn pages() -> Vec<Row> {
             Row::new("", TCP, work).rivals(&[NIXL_TCP, MOONCAKE]).beside(&[CLEAR_TCP]),
         )
     };
-    lists.map(local).into_iter().chain(lists.map(tcp)).collect()
+    LISTS.map(local).into_iter().chain(LISTS.map(tcp)).collect()
+}
+
+fn python() -> Vec<Row> {
+    let local = |work| named("python/host", work, Row::new("", PYTHON, work).rivals(&[NIXL]));
+    let tcp = |work| {
+        named("python/tcp", work, Row::new("", PYTHON_TCP, work).rivals(&[NIXL_TCP, MOONCAKE]))
+    };
+    let torch = |work| Row::new("python/torch", PYTORCH, work).rivals(&[GLOO, GLOO_BOUND]);
+    let collectives =
+        [work("allreduce", 64 * KIB), work("allreduce", 32 * MIB), work("allgather", 64 * KIB)];
+    LISTS.map(local).into_iter().chain(LISTS.map(tcp)).chain(collectives.map(torch)).collect()
 }
 
 fn sockets() -> Vec<Row> {

@@ -33,11 +33,12 @@ pub const LOOPBACK: Env = &[
     ("FI_TCP_IFACE", "lo"),
     ("FI_UDP_IFACE", "lo"),
     ("MC_TCP_BIND_ADDRESS", "127.0.0.1"),
+    ("GLOO_SOCKET_IFNAME", "lo"),
 ];
 
 /// Variables that start like these would move a contender off its defaults.
-pub const SETTINGS: [&str; 8] =
-    ["NIXL_", "MC_", "SELVEDGE_", "UCX_", "FI_", "OMPI_MCA_", "PRTE_MCA_", "MPIR_CVAR_"];
+pub const SETTINGS: [&str; 9] =
+    ["GLOO_", "NIXL_", "MC_", "SELVEDGE_", "UCX_", "FI_", "OMPI_MCA_", "PRTE_MCA_", "MPIR_CVAR_"];
 
 pub const SHM: Stack = Stack::new("Selvedge", Program::Selvedge, "--transport shm", &[]);
 pub const SHAREABLE: Stack =
@@ -98,6 +99,16 @@ pub const NIXL: Stack = Stack::new("NIXL", Program::Pages, "--provider nixl", &[
 pub const NIXL_TCP: Stack = Stack { env: UCX_TCP.env, ..NIXL };
 pub const MOONCAKE: Stack =
     Stack::new("Mooncake", Program::Pages, "--provider mooncake", &[("MC_FORCE_TCP", "1")]);
+
+pub const PYTHON: Stack = Stack::new("Selvedge", Program::PythonPages, "--provider selvedge", &[]);
+pub const PYTHON_TCP: Stack = Stack { env: &[("SELVEDGE_TRANSPORTS", "tcp")], ..PYTHON };
+
+/// `torchrun` gives each of several ranks one thread too.
+pub const PYTORCH: Stack =
+    Stack::new("Selvedge", Program::PyTorch, "--backend selvedge", &[("OMP_NUM_THREADS", "1")]);
+pub const GLOO: Stack = PYTORCH.variant("Gloo", "--backend gloo");
+/// Each rank's threads then take turns on one core, and wake each other sooner.
+pub const GLOO_BOUND: Stack = PYTORCH.variant("Gloo, bound to cores", "--backend gloo --bind");
 
 pub const CACHE_LINE: Stack = Stack::new("one cache line", Program::Memory, "", &[]);
 pub const MEMCPY: Stack = CACHE_LINE.variant("memcpy", "");

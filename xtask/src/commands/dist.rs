@@ -17,7 +17,7 @@ pub struct Args {
     /// The compiler wrapper of an Open MPI to pack components for [default: mpicc, if it fits]
     #[arg(long, value_name = "PROGRAM")]
     mpicc: Vec<PathBuf>,
-    /// Install Debian's packaging tools if they are missing
+    /// Install Debian's packaging tools and maturin if they are missing
     #[arg(long)]
     install: bool,
 }
@@ -38,9 +38,11 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
     println!("{}", packages::tarball(&built, &components, &output)?.display());
-    println!(
-        "{}",
-        packages::deb(&Tools::new(args.install), &built, &components, &output)?.display()
-    );
+    let tools = Tools::new(args.install);
+    println!("{}", packages::deb(&tools, &built, &components, &output)?.display());
+    match packages::wheel::build(&tools, "release", &output) {
+        Err(error) if error.is::<Unavailable>() => eprintln!("no wheel: it {error}"),
+        wheel => println!("{}", wheel?.display()),
+    }
     Ok(())
 }

@@ -1,11 +1,12 @@
-//! A Debian package and a tarball.
+//! A Debian package, a tarball and a Python wheel.
 //!
-//! Both hold the command, the C library, the libfabric provider, the Open MPI components, the man
+//! The first two hold the command, the C library, the libfabric provider, the Open MPI components, the man
 //! pages, shell completions and the manual.
 
 mod deb;
 mod layout;
 mod openmpi;
+pub mod wheel;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

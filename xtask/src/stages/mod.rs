@@ -10,6 +10,7 @@ mod networks;
 pub(crate) mod openmpi;
 mod packages;
 mod provider;
+mod python;
 mod released;
 pub mod verbs;
 mod workspace;
@@ -45,6 +46,7 @@ pub const STAGES: &[Stage] = &[
     Stage { name: "mpi", about: "Open MPI and MPICH run on the provider", run: provider::mpi::run },
     Stage { name: "c", about: "the C library works", run: c_library::run },
     Stage { name: "openmpi", about: "programs run on the Open MPI components", run: openmpi::run },
+    Stage { name: "python", about: "the wheel and its PyTorch backend work", run: python::run },
     Stage { name: "packages", about: "the packages work, unpacked", run: packages::run },
     Stage { name: "instructions", about: "the fast paths stay short", run: instructions::run },
     Stage { name: "bare-metal", about: "the core builds with no OS", run: bare_metal::run },

@@ -7,8 +7,8 @@ mod tools;
 
 pub use failures::run_tests;
 pub use paths::{cache_dir, find_program, root, target_dir};
-pub use process::{BUILD_LIMIT, Child, Run, cargo, nightly, seconds};
+pub use process::{BUILD_LIMIT, Child, Run, cargo, nightly, outside_cargo, seconds};
 pub use tools::{
-    CondaEnv, LINTERS, MPICH, PAGE_PEERS, PEERS, Tools, Unavailable, in_ci, require_namespaces,
-    require_root,
+    CondaEnv, LINTERS, MATURIN, MPICH, PAGE_PEERS, PEERS, PYTORCH, Tools, Unavailable, in_ci,
+    require_namespaces, require_root,
 };

@@ -25,6 +25,11 @@ pub const fn seconds(count: u64) -> Duration {
 pub fn cargo(words: &str) -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     command.current_dir(root()).args(words.split_whitespace());
+    outside_cargo(command)
+}
+
+/// A command that may run Cargo, as if it were typed in a shell.
+pub fn outside_cargo(mut command: Command) -> Command {
     // `cargo run` describes xtask in these. Build scripts that watch them would
     // otherwise rebuild whenever plain cargo and xtask take turns.
     for (name, _) in std::env::vars_os() {

@@ -1,6 +1,7 @@
 #!/bin/sh
 # two_hosts.sh LAYOUT COMMAND...: runs an Open MPI job on the hosts 10.0.1.1 and 10.0.1.2, which are
 # network namespaces. Start it in network and UTS namespaces of its own. With `--agent` it stands for ssh.
+# Any other command reaches the second host with `nsenter --target $FAR_HOST --net --uts`.
 set -eu
 if [ "$1" = --agent ]; then
     shift 2

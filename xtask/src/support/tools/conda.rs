@@ -25,6 +25,12 @@ pub const PEERS: CondaEnv =
 /// MPICH, which cannot share a folder with Open MPI.
 pub const MPICH: CondaEnv = CondaEnv { name: "mpich", packages: &["mpich=5"] };
 
+/// PyTorch for the CPU, with Gloo. Without MKL it is a third smaller.
+pub const PYTORCH: CondaEnv = CondaEnv {
+    name: "pytorch",
+    packages: &["pytorch=2.13", "nomkl", "python=3.12", "numpy", "pytest"],
+};
+
 impl Tools {
     /// Makes sure of a conda-forge environment, and returns its folder.
     ///

@@ -13,8 +13,8 @@ use std::process::Command;
 
 use anyhow::Result;
 
-pub use self::conda::{CondaEnv, MPICH, PEERS};
-pub use self::python::{LINTERS, PAGE_PEERS};
+pub use self::conda::{CondaEnv, MPICH, PEERS, PYTORCH};
+pub use self::python::{LINTERS, MATURIN, PAGE_PEERS};
 use super::{Run, seconds};
 
 /// This machine lacks something that a check needs.

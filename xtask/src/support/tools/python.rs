@@ -25,6 +25,9 @@ pub const PAGE_PEERS: PythonEnv = PythonEnv {
 /// What checks the Python sources.
 pub const LINTERS: PythonEnv = PythonEnv { name: "linters", install: "mypy==2.5.0 ruff==0.17.8" };
 
+/// What builds the wheel.
+pub const MATURIN: PythonEnv = PythonEnv { name: "maturin", install: "maturin==1.17.3" };
+
 impl Tools {
     /// Makes sure of an environment, and returns its interpreter.
     pub fn python(&self, env: &PythonEnv) -> Result<PathBuf> {
