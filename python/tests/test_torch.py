@@ -171,6 +171,10 @@ def use_awkward_tensors(pipe, rank, size):
     assert whole.tolist() == [3, rank, rank]
     dist.all_gather(uneven := [torch.zeros(nth) for nth in range(3)], torch.ones(rank))
     assert torch.cat(uneven).tolist() == [1, 1, 1]
+    # PyTorch 2.14 has a function for this.
+    columns = torch.zeros(2, 3, dtype=torch.int64)
+    dist.group.WORLD.gather_single(columns.t(), torch.tensor([rank, 7])).wait()
+    assert rank or columns.tolist() == [[0, 1, 2], [7, 7, 7]]
     for dtype in [torch.int16, torch.float8_e4m3fn]:
         dist.broadcast(beyond_gloo := torch.tensor([rank]).to(dtype), 2)
         assert beyond_gloo.float() == 2

@@ -18,7 +18,7 @@ __all__ = ["ProcessGroup", "monitored_barrier"]
 def monitored_barrier(
     group: Any = None, timeout: timedelta | None = None, wait_all_ranks: bool = False
 ) -> None:
-    """`torch.distributed.monitored_barrier`, which refuses every backend but Gloo by its name."""
+    """`torch.distributed.monitored_barrier`, which up to PyTorch 2.13 takes only Gloo."""
     group = dist.group.WORLD if group is None else group
     if isinstance(group, ProcessGroup):
         group.monitored_barrier(timeout, wait_all_ranks)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -60,6 +61,11 @@ def _split(tensor: Tensor, sizes: Sequence[int], count: int) -> Sequence[Tensor]
 class ProcessGroup(dist.ProcessGroup):
     """What `init_process_group("selvedge")` and `new_group` make."""
 
+    # PyTorch asks a group for its devices, and for what their backends can do. This is its own.
+    _device_types = [torch.device("cpu")]
+    supports_coalescing = supports_splitting = supports_shrinking = False
+    supports_tensor_alloc = supports_time_estimate = False
+
     def __init__(self, store: dist.Store, rank: int, ranks: list[int], timeout: timedelta) -> None:
         super().__init__(rank, len(ranks))
         self._team = Team(store, rank, ranks, timeout)
@@ -77,6 +83,11 @@ class ProcessGroup(dist.ProcessGroup):
     def endpoint(self) -> Endpoint:
         """The group's endpoint, for its `dump`."""
         return self._team.endpoint
+
+    def _get_backend(self, device: torch.device) -> "ProcessGroup":
+        if torch.device(device).type != "cpu":
+            raise RuntimeError(f"selvedge takes CPU tensors, and has no backend for `{device}`")
+        return self
 
     def getBackendName(self) -> str:
         return NAME
@@ -273,6 +284,17 @@ class ProcessGroup(dist.ProcessGroup):
             require_alike(source, outputs, self._team.size, "gather")
         plan.exchange({root: source}, dict(enumerate(outputs)), next(self._tags))
         return self._start("gather", plan, list(outputs), opts)
+
+    def gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
+        plan, root, size = Plan(self._team), self._root(opts), self._team.size
+        blocks: Sequence[Tensor] = []
+        if root == self._team.rank:
+            require_blocks(input, output, size, "the output of gather")
+            blocks = plan.writable(output).detach().view(size, input.numel()).unbind()
+        plan.exchange({root: input}, dict(enumerate(blocks)), next(self._tags))
+        return self._start("gather", plan, [output], opts)
+
+    gather_into_tensor = gather_single
 
     def scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
         output, plan, root = _only(outputs), Plan(self._team), self._root(opts)
