@@ -29,15 +29,17 @@ pub fn a_reset_fails_pending_work_and_the_host_connects_again(
     let (key, card) = (host.region(LEN as u32)?, host.card);
     let range = [Range { key, address: 0, len: LEN as u64 }];
     host.endpoint.post(Request::receive(card, vec![0; 8]).tag(1))?;
-    for nth in 0..50 {
-        host.endpoint.post(Request::write(card, &range, pattern(nth, LEN)))?;
-        host.endpoint.post(Request::read(card, &range, vec![0; LEN]))?;
+    // Far more than can move while the reset is on its way.
+    let memory = selvedge::Memory::new(LEN)?;
+    for _ in 0..1000 {
+        host.endpoint.post(Request::write(card, &range, memory.clone()))?;
+        host.endpoint.post(Request::read(card, &range, memory.clone()))?;
     }
     let mut next = || host.endpoint.wait(None).expect("there is no timeout").status;
     assert_eq!([next(), next(), next()], [Ok(()); 3]);
 
     bench.reset()?;
-    let rest: Vec<_> = (3..101).map(|_| next()).skip_while(Result::is_ok).collect();
+    let rest: Vec<_> = (3..2001).map(|_| next()).skip_while(Result::is_ok).collect();
     assert!(rest.len() > 50, "the transfers had nearly ended");
     assert!(rest.iter().all(|&it| it == Err(ErrorKind::PeerLost(Loss::HungUp))), "{rest:?}");
     assert_eq!(host.endpoint.next_loss().map(|lost| lost.peer), Some(card));
