@@ -30,10 +30,25 @@ _porters = weakref.WeakValueDictionary()
 _tokens = itertools.count()
 
 
+def _porter_of(loop: asyncio.AbstractEventLoop) -> _Porter:
+    return _porters.get(loop) or _porters.setdefault(loop, _Porter(loop))
+
+
+def step(operation: Operation[T]) -> object:
+    """One step of a task that is the operation itself. It gives what the task waits for."""
+    loop, token = asyncio.get_running_loop(), next(_tokens)
+    porter = _porter_of(loop)
+    if operation._watch(porter.doorbell, token):
+        raise StopIteration(operation.wait())
+    sleeper = porter.sleepers[token] = loop.create_future()
+    sleeper.add_done_callback(lambda _: porter.sleepers.pop(token))
+    return next(sleeper.__await__())
+
+
 async def wait(operation: Operation[T]) -> T:
     """The result is taken in the step that returns it, so cancelling loses no message."""
     loop, token = asyncio.get_running_loop(), next(_tokens)
-    porter = _porters.get(loop) or _porters.setdefault(loop, _Porter(loop))
+    porter = _porter_of(loop)
     try:
         if token % 64 == 0:
             # A task whose operations always end at once must not keep the loop for ever.

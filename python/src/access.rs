@@ -10,8 +10,7 @@ use crate::detached::{Detached, detach, lock};
 use crate::element::type_name;
 use crate::error::Fault;
 use crate::handle::Handle;
-use crate::loan::{Loan, Use};
-use crate::tensor;
+use crate::loan::{Loan, Tensors, Use};
 
 /// A buffer that peers can reach. It stays open until `close`, or until its endpoint closes.
 #[pyclass(frozen, module = "selvedge")]
@@ -30,8 +29,7 @@ impl Region {
     pub fn open(handle: &Arc<Handle>, buffer: &Bound<'_, PyAny>, writable: bool) -> PyResult<Self> {
         let (purpose, rights) =
             if writable { (Use::Write, Rights::all()) } else { (Use::Read, Rights::READ) };
-        let loan = Loan::new(buffer, purpose)?;
-        tensor::fix_in_place(buffer)?;
+        let loan = Loan::new(buffer, purpose, Tensors::Held)?;
         let (size, how) = (loan.len(), Registration::new(rights));
         let (id, Key(key)) =
             handle.with(buffer.py(), |it| Ok(it.with(|it| it.register(loan.whole(), how))?))?;
@@ -81,6 +79,7 @@ impl Pages<'_> {
         &self,
         buffer: &Bound<'_, PyAny>,
         purpose: Use,
+        tensors: Tensors,
     ) -> PyResult<(Vec<Range>, Buffer)> {
         let &Self(key, size, ref remote, ref local) = self;
         if size == 0 {
@@ -92,7 +91,7 @@ impl Pages<'_> {
         };
         let ranges = Vec::from_iter(numbers(remote)?.into_iter().map(range));
         let local = local.as_ref().map(numbers).transpose()?;
-        let loan = Loan::new(buffer, purpose)?;
+        let loan = Loan::new(buffer, purpose, tensors)?;
         let pages = |first: u64, count: usize| {
             let start = usize::try_from(first).ok().and_then(|first| first.checked_mul(size));
             let end = start.and_then(|start| start.checked_add(count.checked_mul(size)?));
@@ -121,7 +120,7 @@ impl Pages<'_> {
 
 /// The integers of any iterable. Those of an array of `int64` are read without making objects.
 fn numbers(list: &Bound<'_, PyAny>) -> PyResult<Vec<u64>> {
-    let loan = (!list.is_instance_of::<PyList>()).then(|| Loan::new(list, Use::Read).ok());
+    let loan = (!list.is_instance_of::<PyList>()).then(|| Loan::brief(list).ok());
     let numbers: Vec<i64> = match loan.flatten() {
         Some(loan) if type_name(list, &loan)? == "int64" => {
             loan.to_vec().as_chunks().0.iter().map(|&bytes| i64::from_ne_bytes(bytes)).collect()

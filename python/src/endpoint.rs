@@ -74,6 +74,10 @@ impl Endpoint {
         detach(py, || self.0.close());
     }
 
+    fn trust_tensors(&self) {
+        self.0.trust_tensors();
+    }
+
     fn address(&self, py: Python<'_>) -> PyResult<String> {
         self.0.with(py, |it| Ok(it.address().to_string()))
     }
@@ -96,8 +100,9 @@ impl Endpoint {
     }
 
     fn send(&self, peer: Peer, data: &Bound<'_, PyAny>, tag: u64) -> PyResult<Operation> {
-        // A child of `multiprocessing` may exit without closing anything.
-        let request = Request::send(peer.0, borrow(data, Use::Read)?).level(Level::Arrived);
+        // The process may exit without closing anything, as by `os._exit`.
+        let request =
+            Request::send(peer.0, borrow(data, Use::Read, self.0.tensors())?).level(Level::Arrived);
         self.post(data.py(), request.tag(tag), Transfer::Give)
     }
 
@@ -124,7 +129,8 @@ impl Endpoint {
         tag: u64,
         ignore: u64,
     ) -> PyResult<Operation> {
-        let request = Request::receive(source(peer), borrow(buffer, Use::Write)?).abortable();
+        let request = Request::receive(source(peer), borrow(buffer, Use::Write, self.0.tensors())?)
+            .abortable();
         self.post(buffer.py(), request.tag(tag).ignore(ignore), Transfer::ReceiveInto)
     }
 
@@ -140,7 +146,7 @@ impl Endpoint {
         buffer: &Bound<'_, PyAny>,
         writes: bool,
     ) -> PyResult<Operation> {
-        let local = borrow(buffer, local_use(writes))?;
+        let local = borrow(buffer, local_use(writes), self.0.tensors())?;
         let range = Range { key: Key(key), address: offset, len: local.len() as u64 };
         self.move_ranges(buffer.py(), peer, &[range], local, writes)
     }
@@ -152,7 +158,8 @@ impl Endpoint {
         buffer: &Bound<'_, PyAny>,
         writes: bool,
     ) -> PyResult<Operation> {
-        let (ranges, local) = (access::ranges(ranges)?, borrow(buffer, local_use(writes))?);
+        let (ranges, local) =
+            (access::ranges(ranges)?, borrow(buffer, local_use(writes), self.0.tensors())?);
         self.move_ranges(buffer.py(), peer, &ranges, local, writes)
     }
 
@@ -163,7 +170,7 @@ impl Endpoint {
         buffer: &Bound<'_, PyAny>,
         writes: bool,
     ) -> PyResult<Operation> {
-        let (ranges, local) = pages.lay_out(buffer, local_use(writes))?;
+        let (ranges, local) = pages.lay_out(buffer, local_use(writes), self.0.tensors())?;
         self.move_ranges(buffer.py(), peer, &ranges, local, writes)
     }
 

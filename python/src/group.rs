@@ -100,6 +100,10 @@ impl Group {
         task.map(Operation::from)
     }
 
+    fn borrow(&self, object: &Bound<'_, PyAny>, purpose: Use) -> PyResult<Arc<Loan>> {
+        Loan::new(object, purpose, self.membership.handle.tensors())
+    }
+
     /// A collective that moves bytes, whatever they stand for.
     fn carry(
         &self,
@@ -107,8 +111,8 @@ impl Group {
         input: Option<&Bound<'_, PyAny>>,
         output: &Bound<'_, PyAny>,
     ) -> PyResult<Operation> {
-        let given = input.map(|input| Loan::new(input, Use::Read)).transpose()?;
-        let taken = Loan::new(output, Use::Write)?;
+        let given = input.map(|input| self.borrow(input, Use::Read)).transpose()?;
+        let taken = self.borrow(output, Use::Write)?;
         self.start(output.py(), (what, Element::U8), given.map(Loan::whole), taken.whole())
     }
 
@@ -119,10 +123,10 @@ impl Group {
         input: Option<&Bound<'_, PyAny>>,
         output: &Bound<'_, PyAny>,
     ) -> PyResult<Operation> {
-        let taken = Loan::new(output, Use::Write)?;
+        let taken = self.borrow(output, Use::Write)?;
         let name = type_name(output, &taken)?;
         let given = input.map(|input| {
-            let given = Loan::new(input, Use::Read)?;
+            let given = self.borrow(input, Use::Read)?;
             let other = type_name(input, &given)?;
             let why = || Fault::usage(format_args!("the input has {other}, and the output {name}"));
             PyResult::Ok((other == name).then(|| given.whole()).ok_or_else(why)?)

@@ -1,5 +1,6 @@
 //! An open endpoint, as the Python objects that use it share it. Closing it closes it for them all.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
@@ -8,6 +9,7 @@ use selvedge_linux::os::Origin;
 
 use crate::detached::{detach, lock};
 use crate::error::Fault;
+use crate::loan::Tensors;
 
 /// Names and values, as in `Config::set`.
 pub type Settings = Vec<(String, String)>;
@@ -31,12 +33,26 @@ pub struct Handle {
     endpoint: Mutex<Option<AsyncEndpoint>>,
     has_driver: Mutex<bool>,
     origin: Origin,
+    trusts_tensors: AtomicBool,
 }
 
 impl Handle {
     pub fn new(endpoint: AsyncEndpoint, has_driver: bool) -> Arc<Self> {
         let (endpoint, has_driver) = (Some(endpoint).into(), has_driver.into());
-        Arc::new(Self { endpoint, has_driver, origin: Origin::here() })
+        Arc::new(Self {
+            endpoint,
+            has_driver,
+            origin: Origin::here(),
+            trusts_tensors: false.into(),
+        })
+    }
+
+    pub fn trust_tensors(&self) {
+        self.trusts_tensors.store(true, Ordering::Relaxed);
+    }
+
+    pub fn tensors(&self) -> Tensors {
+        if self.trusts_tensors.load(Ordering::Relaxed) { Tensors::Trusted } else { Tensors::Held }
     }
 
     /// Comes before any lock is taken, since a forked child may find one held for ever.

@@ -30,6 +30,14 @@ pub enum Use {
     Write,
 }
 
+/// Who sees to it that a tensor's memory does not move during a loan.
+#[derive(Clone, Copy)]
+pub enum Tensors {
+    Held,
+    /// The caller, as with any backend of `torch.distributed`, whose users resize tensors later.
+    Trusted,
+}
+
 /// What keeps the bytes in place.
 enum Keeper {
     View(Box<ffi::Py_buffer>),
@@ -67,13 +75,23 @@ pub struct Loan {
 
 impl Loan {
     /// Borrows the bytes of a buffer or a CPU tensor, or says why they cannot be used in place.
-    pub fn new(object: &Bound<'_, PyAny>, purpose: Use) -> PyResult<Arc<Self>> {
+    /// The loan must end before Python runs again.
+    pub fn brief(object: &Bound<'_, PyAny>) -> PyResult<Arc<Self>> {
+        Self::new(object, Use::Read, Tensors::Trusted)
+    }
+
+    /// The same, for any length of time.
+    pub fn new(object: &Bound<'_, PyAny>, purpose: Use, tensors: Tensors) -> PyResult<Arc<Self>> {
         // SAFETY: the object is alive, and this thread is attached.
         if unsafe { ffi::PyObject_CheckBuffer(object.as_ptr()) } != 0 {
             return Self::of_buffer(object, purpose);
         }
         let Some(Tensor { address, len, storage }) = tensor::locate(object, NOT_CONTIGUOUS)? else {
             return Err(refusal(object)?);
+        };
+        let storage = match tensors {
+            Tensors::Held if len > 0 => tensor::hold(object.py(), storage)?,
+            _ => storage,
         };
         Ok(Arc::new(Self { address, len, purpose, keeper: Some(Keeper::Storage(storage)) }))
     }
@@ -146,8 +164,8 @@ impl Drop for Loan {
 }
 
 /// One object's bytes, or those of a list or a tuple of objects, end to end.
-pub fn borrow(object: &Bound<'_, PyAny>, purpose: Use) -> PyResult<Buffer> {
-    let one = |object: &Bound<'_, PyAny>| Ok(Loan::new(object, purpose)?.whole());
+pub fn borrow(object: &Bound<'_, PyAny>, purpose: Use, tensors: Tensors) -> PyResult<Buffer> {
+    let one = |object: &Bound<'_, PyAny>| Ok(Loan::new(object, purpose, tensors)?.whole());
     if !object.is_instance_of::<PyList>() && !object.is_instance_of::<PyTuple>() {
         return one(object);
     }

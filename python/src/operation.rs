@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyTuple};
 use selvedge::ErrorKind;
 
 use crate::detached::{Detached, detach};
@@ -102,5 +102,24 @@ impl Operation {
     fn __await__(this: Bound<'_, Self>) -> PyResult<Bound<'_, PyAny>> {
         let waiting = this.py().import("selvedge._asyncio")?.call_method1("wait", (this,))?;
         waiting.call_method0("__await__")
+    }
+
+    // It is a coroutine too. A task that wrapped it in one would not pass on a cancellation that
+    // came before its first step.
+
+    #[pyo3(signature = (_value, /))]
+    fn send<'py>(this: Bound<'py, Self>, _value: Py<PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        this.py().import("selvedge._asyncio")?.call_method1("step", (this,))
+    }
+
+    #[pyo3(signature = (error, /, *_details))]
+    fn throw(&self, error: Bound<'_, PyAny>, _details: &Bound<'_, PyTuple>) -> PyResult<()> {
+        self.cancel(error.py());
+        Err(PyErr::from_value(error))
+    }
+
+    /// As `cancel`.
+    fn close(&self, py: Python<'_>) {
+        self.cancel(py);
     }
 }

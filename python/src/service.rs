@@ -11,7 +11,7 @@ use crate::detached::{Detached, detach, lock};
 use crate::endpoint::Endpoint;
 use crate::error::Fault;
 use crate::handle::{self, Handle, Settings, parse_address};
-use crate::loan::{Loan, Use};
+use crate::loan::Loan;
 use crate::message::Peer;
 use crate::operation::{Operation, duration};
 use crate::task::{Boxed, Job, Task, Value};
@@ -106,7 +106,7 @@ impl Client {
     }
 
     fn call(&self, question: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<Operation> {
-        let (timeout, bytes) = (duration(timeout)?, Loan::new(question, Use::Read)?.to_vec());
+        let (timeout, bytes) = (duration(timeout)?, Loan::brief(question)?.to_vec());
         let call = |client: Arc<selvedge::Client>| -> Boxed {
             Box::pin(async move { Ok(Value::Bytes(client.call(bytes, timeout).await?)) })
         };
@@ -164,16 +164,17 @@ impl Question {
         Peer(self.0.peer)
     }
 
-    /// The seconds for which a reply is still of use.
+    /// The seconds for which a reply is still of use. A call with no timeout has infinity.
     #[getter]
     fn time_left(&self) -> Result<f64, Fault> {
         self.0.handle.owned()?;
-        Ok(lock(&self.0.question).as_ref().map_or(0.0, |it| it.time_left().as_secs_f64()))
+        let left = lock(&self.0.question).as_ref().map_or(0.0, |it| it.time_left().as_secs_f64());
+        Ok(if left > f64::from(u32::MAX) { f64::INFINITY } else { left })
     }
 
     /// Answers with a copy of `data`. It never waits for the client.
     fn reply(&self, data: &Bound<'_, PyAny>) -> PyResult<()> {
-        let bytes = Loan::new(data, Use::Read)?.to_vec();
+        let bytes = Loan::brief(data)?.to_vec();
         Ok(detach(data.py(), || self.0.take().map(|question| question.reply(bytes)))?)
     }
 

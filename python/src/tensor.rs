@@ -63,14 +63,8 @@ pub fn locate(object: &Bound<'_, PyAny>, not_contiguous: &str) -> PyResult<Optio
     Ok(Some(Tensor { address, len, storage: storage.unbind() }))
 }
 
-/// Has PyTorch refuse for good to move a tensor's memory, as it does once NumPy shares that.
-pub fn fix_in_place(object: &Bound<'_, PyAny>) -> PyResult<()> {
-    if is_tensor(object)? {
-        let bytes = object.py().import("torch")?.getattr("uint8")?;
-        let flat = object.call_method0("detach")?.call_method1("reshape", (-1,))?;
-        if flat.len()? > 0 {
-            flat.call_method1("view", (bytes,))?.call_method0("numpy")?;
-        }
-    }
-    Ok(())
+/// What keeps a storage's memory from moving, for as long as it lives.
+pub fn hold(py: Python<'_>, storage: Py<PyAny>) -> PyResult<Py<PyAny>> {
+    static HOLD: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    Ok(HOLD.import(py, "selvedge._tensors", "hold")?.call1((storage,))?.unbind())
 }

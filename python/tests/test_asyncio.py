@@ -85,3 +85,21 @@ def test_one_endpoint_serves_many_loops_which_leave_nothing_behind(pair):
     before = descriptors()
     assert [run(main()) for _ in range(20)] == [b"x"] * 20
     until(lambda: descriptors() <= before + 2)
+
+
+def test_a_task_that_is_cancelled_before_its_first_step_takes_no_message(pair):
+    alice, to_bob, bob, _ = pair
+
+    async def main():
+        room = bytearray(1)
+        kept = [bob.receive_async(1), bob.receive_into_async(room), bob.receive_async(1)]
+        for task in [asyncio.ensure_future(kept[0]), asyncio.create_task(kept[1])]:
+            task.cancel()
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(kept[2], 0)
+        later = asyncio.create_task(bob.receive_async(1))
+        await asyncio.sleep(0.01)
+        await alice.send_async(to_bob, b"m")
+        assert (await later).data == b"m" and room == bytes(1)
+
+    run(main())

@@ -4,6 +4,7 @@ import array
 import ctypes
 import mmap
 import sys
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -125,7 +126,27 @@ def test_memory_that_is_lent_cannot_move(pair):
         region.resize_(1000)
 
     send = alice.send_async(to_bob, tensor)
+    with pytest.raises(RuntimeError, match="not resizable"):
+        tensor.untyped_storage().resize_(0)
     tensor.set_(torch.arange(1))
     _others = [torch.full((1 << 20,), -1) for _ in range(4)]
     assert bob.receive(8 << 20).data == np.arange(1 << 20).tobytes()
     send.wait()
+
+
+@pytest.mark.parametrize("share", [torch.Tensor.share_memory_, ForkingPickler.dumps])
+def test_a_tensor_that_is_lent_is_not_moved_to_shared_memory(pair, share):
+    alice, to_bob, bob, _ = pair
+    tensor = torch.zeros(4, dtype=torch.uint8)
+    with bob.register(tensor[2:], writable=True) as region:
+        receive = bob.receive_into_async(tensor[:2])
+        for end in [lambda: (alice.send(to_bob, b"ab"), receive.wait()), lambda: None]:
+            with pytest.raises(selvedge.UsageError, match="call `share_memory_..` before"):
+                share(tensor)
+            end()
+        alice.write(to_bob, region.key, 0, b"cd")
+    assert bytes(tensor.share_memory_()) == b"abcd"
+    with bob.register(tensor, writable=True) as region:
+        share(tensor)
+        alice.write(to_bob, region.key, 0, b"efgh")
+    assert bytes(tensor) == b"efgh"

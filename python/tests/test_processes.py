@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import multiprocessing
 import signal
 import threading
 import time
@@ -127,3 +128,31 @@ def test_exit_sends_what_was_started_and_ends_quietly(transport):
         )
         assert ended.stderr == ""
         assert receive.wait(LIMIT).data == b"x" * (32 << 20)
+
+
+KEPT = []
+
+
+def send_and_return(address, has_thread):
+    KEPT.append(endpoint := selvedge.Endpoint(linger=LIMIT))
+
+    def send():
+        time.sleep(0.1 * has_thread)
+        endpoint.send_async(endpoint.add_peer(address), bytes(1 << 20))
+
+    threading.Thread(target=send).start() if has_thread else send()
+
+
+@pytest.mark.parametrize("has_thread", [False, True])
+def test_a_forked_child_that_returns_delivers_its_sends(has_thread):
+    with selvedge.Endpoint() as endpoint:
+        fork = multiprocessing.get_context("fork")
+        child = fork.Process(target=send_and_return, args=(endpoint.address, has_thread))
+        child.start()
+        try:
+            child.join(0.5)
+            assert endpoint.receive(1 << 20, timeout=30).size == 1 << 20
+            child.join(LIMIT)
+            assert child.exitcode == 0
+        finally:
+            child.kill()

@@ -9,6 +9,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import cases
+import numpy as np
 import pytest
 import selvedge.torch
 import torch
@@ -126,6 +127,15 @@ def overlap(pipe, rank, size):
         dist.send(torch.zeros(1), other)
     assert chain.wait() == 9
 
+    # This callback waits for a future that is queued behind it.
+    if rank:
+        dist.recv(torch.zeros(1), 0)
+    first, second = (dist.all_reduce(torch.ones(1), async_op=True).get_future() for _ in range(2))
+    chain = first.then(lambda _: second.wait()[0])
+    for other in [] if rank else [1, 2]:
+        dist.send(torch.zeros(1), other)
+    assert chain.wait() == 3
+
     # Nobody waits for these, but a barrier does.
     gathered, average = [torch.zeros(1) for _ in range(3)], torch.tensor([3.0 * rank])
     dist.all_gather(gathered, torch.tensor([float(rank)]), async_op=True)
@@ -169,6 +179,11 @@ def use_awkward_tensors(pipe, rank, size):
     dist.all_to_all_single(whole, whole)
     dist.reduce_scatter_tensor(whole[:1], whole)
     assert whole.tolist() == [3, rank, rank]
+    values = np.arange(10.0 * rank, 10 * rank + 4)
+    dist.all_to_all_single(torch.from_numpy(values[1:]), torch.from_numpy(values[:3]))
+    assert values[1:].tolist() == [rank, 10 + rank, 20 + rank]
+    dist.all_reduce(wrapped := functional.all_reduce(torch.ones(1), "sum", dist.group.WORLD))
+    assert wrapped == 9
     dist.all_gather(uneven := [torch.zeros(nth) for nth in range(3)], torch.ones(rank))
     assert torch.cat(uneven).tolist() == [1, 1, 1]
     # PyTorch 2.14 has a function for this.
@@ -178,6 +193,41 @@ def use_awkward_tensors(pipe, rank, size):
     for dtype in [torch.int16, torch.float8_e4m3fn]:
         dist.broadcast(beyond_gloo := torch.tensor([rank]).to(dtype), 2)
         assert beyond_gloo.float() == 2
+
+
+def reduce_special_values(pipe, rank, size):
+    inf, nan = float("inf"), float("nan")
+    for dtype in [torch.float16, torch.bfloat16, torch.float32, torch.float64]:
+        most, least = torch.finfo(dtype).max, torch.finfo(dtype).tiny / 4
+        columns = [[inf, 1, 2], [inf, -inf, 0], [1, nan, 2], [most] * 3, [least] * 3, [0.1, 0.7, 9]]
+        everybodys = torch.tensor(columns, dtype=dtype)
+        for op, model in [
+            (dist.ReduceOp.SUM, torch.sum),
+            (dist.ReduceOp.PRODUCT, torch.prod),
+            (dist.ReduceOp.MAX, torch.amax),
+            (dist.ReduceOp.MIN, torch.amin),
+        ]:
+            dist.all_reduce(own := everybodys[:, rank].clone(), op)
+            tolerance = {"atol": 0, "rtol": 2 * torch.finfo(dtype).eps, "equal_nan": True}
+            torch.testing.assert_close(own, model(everybodys, 1), **tolerance)
+
+
+def call_the_group_itself(pipe, rank, size):
+    group, own, three = dist.group.WORLD, torch.tensor([rank]), list(torch.arange(3)[:, None])
+    group.broadcast(own, root=2).wait()
+    group.reduce(own, 1, dist.ReduceOp.PRODUCT).wait()
+    assert own == (8 if rank == 1 else 2)
+    group.reduce_scatter(own, three).wait()
+    assert own == 3 * rank
+    group.scatter(own, three, 1).wait()
+    group.gather(three, 2 * own, 1).wait()
+    assert own == rank and (rank != 1 or three == [0, 2, 4])
+    options, lonely = dist.AllreduceOptions(), dist.new_group()
+    options.timeout = BRIEF
+    if rank == 0:
+        with pytest.raises(dist.DistBackendError, match="timed out after 0.3 s"):
+            lonely.allreduce([own], options).wait()
+    dist.barrier()
 
 
 def make_mistakes(pipe, rank, size):
@@ -209,7 +259,16 @@ def make_mistakes(pipe, rank, size):
 
 
 @pytest.mark.parametrize(
-    "job", [pass_objects, send_and_receive, overlap, use_awkward_tensors, make_mistakes]
+    "job",
+    [
+        pass_objects,
+        send_and_receive,
+        overlap,
+        use_awkward_tensors,
+        reduce_special_values,
+        call_the_group_itself,
+        make_mistakes,
+    ],
 )
 def test_three_ranks(results, job):
     assert results(3, job) == [None] * 3
@@ -377,6 +436,40 @@ def join_again_and_again(pipe, rank, path):
 def test_one_store_serves_one_group_after_another(tmp_path):
     with children(2, join_again_and_again, str(tmp_path / "store")) as ranks:
         assert [rank.hear() for rank in ranks] == [[0, 2, 4, 6, 8]] * 2
+
+
+def join_after_a_restart(pipe, rank, path):
+    """Each agent of `torchrun` has a count of its own. The last attempt has left its addresses."""
+    os.environ["TORCHELASTIC_RESTART_COUNT"] = str(rank)
+    store = dist.FileStore(path, 2)
+    if rank == 0:
+        with selvedge.Endpoint() as dead:
+            store.set("selvedge/1", f"{dead.address} {'0' * 32}")
+    else:
+        store.wait(["selvedge/0"], AMPLE)
+        time.sleep(0.2)
+    group = selvedge.torch.ProcessGroup(store, rank, [0, 1], AMPLE)
+    group.allreduce(total := torch.ones(1)).wait()
+    return int(total)
+
+
+def test_ranks_join_though_a_killed_attempt_has_left_its_addresses(tmp_path):
+    with children(2, join_after_a_restart, str(tmp_path / "store")) as ranks:
+        assert [rank.hear() for rank in ranks] == [2, 2]
+
+
+def destroy_early(pipe, rank, size):
+    selvedge.torch._process_group.LINGER_SECONDS = 0
+    group, totals = dist.new_group(), torch.ones(2, 2)
+    time.sleep(0.5 * rank)
+    for column in range(2):
+        dist.all_reduce(totals[:, column], group=group, async_op=True)
+    dist.destroy_process_group(group)
+    return totals.tolist()
+
+
+def test_destroying_a_group_waits_for_its_collectives(results):
+    assert results(2, destroy_early) == [[[2, 2]] * 2] * 2
 
 
 def test_a_program_that_destroys_nothing_exits_quietly():

@@ -3,8 +3,10 @@
 Selvedge uses a tensor in place if its memory is its values in order. Any other goes through a copy.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -31,6 +33,9 @@ _OPS = {kind.value: (name, kind == dist.ReduceOp.AVG) for kind, name in _NAMES.i
 
 def readable(tensor: Tensor) -> Tensor:
     """The tensor, or else a copy that can be used in place."""
+    if type(tensor) is not Tensor and hasattr(tensor, "trigger_wait"):
+        # The result of a functional collective wraps its tensor.
+        tensor = tensor.trigger_wait()
     if not tensor.is_cpu or tensor.layout is not torch.strided:
         raise ValueError(
             f"selvedge takes dense CPU tensors, and this one is {tensor.layout} on "
@@ -49,13 +54,16 @@ def apart(source: Tensor, output: Tensor) -> Tensor:
 
 
 def _all_apart(sources: dict[int, Tensor], outputs: Iterable[Tensor]) -> dict[int, Tensor]:
-    """As `apart`, for many. It goes by storage, so that it need not compare every pair."""
-    written = {output.untyped_storage().data_ptr() for output in outputs}
-    sources = {rank: readable(source) for rank, source in sources.items()}
-    return {
-        rank: source.detach().clone() if source.untyped_storage().data_ptr() in written else source
-        for rank, source in sources.items()
-    }
+    """As `apart`, for many, with outputs that do not overlap each other."""
+    written = sorted(((it.data_ptr(), it) for it in outputs if it.nbytes), key=itemgetter(0))
+
+    def one(source: Tensor) -> Tensor:
+        source = readable(source)
+        # Only the last output that starts before the source's end can reach into it.
+        count = bisect_left(written, source.data_ptr() + source.nbytes, key=itemgetter(0))
+        return apart(source, written[count - 1][1]) if count else source
+
+    return {rank: one(source) for rank, source in sources.items()}
 
 
 def require_alike(first: Tensor, others: Sequence[Tensor], count: int, what: str) -> None:

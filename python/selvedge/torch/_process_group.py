@@ -23,7 +23,7 @@ from ._work import AnySourceWork, MessageWork, Step, Work
 NAME = "selvedge"
 # A program's tags have 32 bits. The messages of collectives count up from here.
 FIRST_OWN_TAG = 1 << 32
-# How long shutting down waits for collectives that nobody has waited for.
+# How long the exit of a program waits for collectives that nobody has waited for.
 LINGER_SECONDS = 5.0
 
 _groups: "weakref.WeakSet[ProcessGroup]" = weakref.WeakSet()
@@ -32,7 +32,7 @@ _groups: "weakref.WeakSet[ProcessGroup]" = weakref.WeakSet()
 @atexit.register
 def _shut_all_down() -> None:
     for group in list(_groups):
-        group.shutdown()
+        group.shut_down_within(LINGER_SECONDS)
 
 
 def _only(tensors: Any) -> Any:
@@ -42,6 +42,11 @@ def _only(tensors: Any) -> Any:
     if len(tensors) != 1:
         raise ValueError(f"selvedge takes one tensor from each rank, not {len(tensors)}")
     return tensors[0]
+
+
+def _list_for(one: Any, tensors: Any) -> Any:
+    """The list that goes with one tensor. A direct call wraps neither."""
+    return tensors if isinstance(one, Tensor) else _only(tensors)
 
 
 def _op(opts: Any) -> Any:
@@ -111,11 +116,18 @@ class ProcessGroup(dist.ProcessGroup):
         self._team.timeout = timeout.total_seconds()
 
     def shutdown(self) -> None:
+        self.shut_down_within(self._team.timeout)
+
+    def shut_down_within(self, seconds: float) -> None:
+        """Lets the collectives that nobody has waited for end first."""
         if self._process == os.getpid():
-            deadline = time.monotonic() + LINGER_SECONDS
-            for step in self._latest:
-                step.operation.done(max(deadline - time.monotonic(), 0))
-            self.abort()
+            deadline = time.monotonic() + seconds
+            earlier = [step for it in self._unfinished if (work := it()) for step in work.steps]
+            try:
+                for step in earlier + self._latest:
+                    step.operation.done(max(deadline - time.monotonic(), 0))
+            finally:
+                self.abort()
 
     def abort(self) -> None:
         # A forked child has no part in the group.
@@ -127,6 +139,7 @@ class ProcessGroup(dist.ProcessGroup):
     def _start(self, what: str, plan: Plan, outputs: list[Tensor], opts: Any) -> Work:
         steps, self._latest = plan.steps, plan.steps
         work = Work(self._team, what, steps, outputs, plan.finish, self._background.in_order)
+        work.limit(getattr(opts, "timeout", None))
         # The results must come even if the caller drops the work, and waits at a barrier.
         if (plan.finish or len(steps) > 1) and getattr(opts, "asyncOp", True):
             while self._unfinished and self._unfinished[0]() is None:
@@ -147,7 +160,7 @@ class ProcessGroup(dist.ProcessGroup):
         plan.finish = [work.settle for it in self._unfinished if (work := it()) is not None]
         self._unfinished.clear()
         work = self._start("barrier", plan, [], opts)
-        work.limit(timeout or getattr(opts, "timeout", opts))
+        work.limit(timeout or (opts if isinstance(opts, timedelta) else None))
         return work
 
     def monitored_barrier(
@@ -170,8 +183,8 @@ class ProcessGroup(dist.ProcessGroup):
             work.limit(timeout)
             work.wait()
 
-    def broadcast(self, tensors: Any, opts: Any = None) -> Work:
-        tensor, plan, root = _only(tensors), Plan(self._team), self._root(opts)
+    def broadcast(self, tensors: Any, opts: Any = None, root: int = 0) -> Work:
+        tensor, plan, root = _only(tensors), Plan(self._team), self._root(opts or root)
         array = readable(tensor) if root == self._team.rank else plan.writable(tensor)
         plan.steps.append(Step(self._team.group.broadcast_async(array, root)))
         return self._start("broadcast", plan, [tensor], opts)
@@ -196,16 +209,16 @@ class ProcessGroup(dist.ProcessGroup):
         array = plan.writable(tensor)
         plan.steps.append(Step(self._team.group.allreduce_async(array, plan.reduction(op, array))))
 
-    def reduce(self, tensors: Any, opts: Any = None) -> Work:
-        tensor, plan, root = _only(tensors), Plan(self._team), self._root(opts)
+    def reduce(self, tensors: Any, opts: Any = None, op: Any = None, root: int = 0) -> Work:
+        tensor, plan, root = _only(tensors), Plan(self._team), self._root(opts or root)
         is_root = root == self._team.rank
         array = plan.writable(tensor) if is_root else readable(tensor)
-        op = plan.reduction(getattr(opts, "reduceOp", dist.ReduceOp.SUM), array, is_root)
+        op = plan.reduction(getattr(opts, "reduceOp", _op(op)), array, is_root)
         plan.steps.append(Step(self._team.group.reduce_async(array, root, op)))
         return self._start("reduce", plan, [tensor], opts)
 
     def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
-        outputs = outputs if isinstance(inputs, Tensor) else _only(outputs)
+        outputs = _list_for(inputs, outputs)
         source, plan, size = _only(inputs), Plan(self._team), self._team.size
         require_alike(source, outputs, size, "all_gather")
         if len({output.numel() for output in outputs}) == 1:
@@ -249,7 +262,7 @@ class ProcessGroup(dist.ProcessGroup):
         return self._start("all_gather", plan, list(outputs), opts)
 
     def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
-        output, sources, plan = _only(outputs), _only(inputs), Plan(self._team)
+        output, sources, plan = _only(outputs), _list_for(outputs, inputs), Plan(self._team)
         require_alike(output, sources, self._team.size, "reduce_scatter")
         require_blocks(sources[self._team.rank], output, 1, "the output of reduce_scatter")
         flat, counts = flatten(sources), [source.numel() for source in sources]
@@ -279,7 +292,7 @@ class ProcessGroup(dist.ProcessGroup):
 
     def gather(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
         source, plan, root = _only(inputs), Plan(self._team), self._root(opts)
-        outputs = _only(outputs) if root == self._team.rank else []
+        outputs = _list_for(inputs, outputs) if root == self._team.rank else []
         if root == self._team.rank:
             require_alike(source, outputs, self._team.size, "gather")
         plan.exchange({root: source}, dict(enumerate(outputs)), next(self._tags))
@@ -298,7 +311,7 @@ class ProcessGroup(dist.ProcessGroup):
 
     def scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
         output, plan, root = _only(outputs), Plan(self._team), self._root(opts)
-        sources = _only(inputs) if root == self._team.rank else []
+        sources = _list_for(outputs, inputs) if root == self._team.rank else []
         if root == self._team.rank:
             require_alike(output, sources, self._team.size, "scatter")
         plan.exchange(dict(enumerate(sources)), {root: output}, next(self._tags))

@@ -1,6 +1,7 @@
 """One rank's side of a process group: its endpoint, and how it finds the others."""
 
-import os
+import hashlib
+import time
 from datetime import timedelta
 
 import torch.distributed as dist
@@ -17,6 +18,7 @@ class Team:
         self.global_ranks = ranks
         self.timeout = timeout.total_seconds()
         self.endpoint = Endpoint()
+        self.endpoint._native.trust_tensors()
         try:
             self._meet(store)
         except BaseException:
@@ -28,18 +30,8 @@ class Team:
 
         The store may outlive this group and serve another of the same name, so no address stays.
         """
-        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        keys = [f"selvedge/{attempt}/{rank}" for rank in range(self.size)]
-        store.set(keys[self.rank], self.endpoint.address)
-        try:
-            store.wait(keys, timedelta(seconds=self.timeout))
-        except RuntimeError as error:
-            absent = [rank for rank, key in enumerate(keys) if not store.check([key])]
-            store.delete_key(keys[self.rank])
-            raise dist.DistBackendError(
-                f"selvedge: {self.name(*absent)} did not join within {self.timeout:g} s"
-            ) from error
-        addresses = [address.decode() for address in store.multi_get(keys)]
+        keys = [f"selvedge/{rank}" for rank in range(self.size)]
+        addresses = self._agree(store, keys)
         self.peers = [self.endpoint.add_peer(address) for address in addresses]
         self.group = self.endpoint.open_group(addresses)
         try:
@@ -48,6 +40,37 @@ class Team:
             self.group.barrier(timeout=self.timeout)
         except Error as error:
             raise self.explain("joining the group", error, None) from error
+
+    def _agree(self, store: dist.Store, keys: list[str]) -> list[str]:
+        """The ranks' addresses, once each has posted a digest of the same ones.
+
+        A rank that was killed as it joined has left an entry, but its digest lacks this address.
+        """
+        own, address, told = keys[self.rank], self.endpoint.address, ""
+        deadline, pause = time.monotonic() + self.timeout, 0.001
+        store.set(own, address)
+        try:
+            store.wait(keys, timedelta(seconds=self.timeout))
+        except RuntimeError:
+            absent = [rank for rank, key in enumerate(keys) if not store.check([key])]
+        else:
+            while True:
+                entries = [entry.decode().partition(" ") for entry in store.multi_get(keys)]
+                addresses = [entry[0] for entry in entries]
+                digest = hashlib.sha256(" ".join(addresses).encode()).hexdigest()[:32]
+                if digest != told:
+                    store.set(own, f"{address} {(told := digest)}")
+                others = (rank for rank in range(self.size) if rank != self.rank)
+                if not (absent := [rank for rank in others if entries[rank][2] != digest]):
+                    return addresses
+                if time.monotonic() >= deadline:
+                    break
+                time.sleep(pause := min(1.5 * pause, 0.25))
+        # Not deleted, since another rank's read would then wait for it.
+        store.set(own, "")
+        raise dist.DistBackendError(
+            f"selvedge: {self.name(*absent)} did not join within {self.timeout:g} s"
+        )
 
     def name(self, *ranks: int) -> str:
         """Names members by their global ranks, as `torchrun` does."""

@@ -43,12 +43,12 @@ class Work(dist.Work):
         self._team = team
         self._timeout = team.timeout
         self._what = what
-        self._steps = steps
+        self.steps = steps
         self._outputs = outputs
         self._finish = finish
         self._background = background
         self._lock = threading.Lock()
-        self._has_ended = False
+        self.has_ended = False
         self._error: Exception | None = None
         # The caller's future follows from another, which is here until it is completed.
         self._future: Any = None
@@ -81,7 +81,7 @@ class Work(dist.Work):
             self._polled_since = self._polled_since or now
             if self._is_collective() and now - self._polled_since > self._timeout:
                 self._end(self._lateness(self._timeout))
-        return self._has_ended
+        return self.has_ended
 
     def is_success(self) -> bool:
         return self.is_completed() and self._error is None
@@ -116,11 +116,11 @@ class Work(dist.Work):
 
     def _run(self, seconds: float) -> bool:
         """Waits up to that long for its end, and says whether it has come."""
-        if self._has_ended:
+        if self.has_ended:
             return True
         deadline, error = time.monotonic() + seconds, None
         try:
-            for step in self._steps:
+            for step in self.steps:
                 if not self._ends(step, seconds):
                     return False
                 if (error := self._fault(step)) is not None:
@@ -147,11 +147,11 @@ class Work(dist.Work):
 
     def _end(self, error: Exception | None) -> None:
         with self._lock:
-            if self._has_ended:
+            if self.has_ended:
                 return
             try:
                 if error is not None:
-                    for step in self._steps:
+                    for step in self.steps:
                         step.operation.cancel()
                 elif self._finish:
                     # The tensors may need gradients, or have been made in inference mode.
@@ -163,10 +163,10 @@ class Work(dist.Work):
                 if not isinstance(cause, Exception):
                     raise
             finally:
-                self._error, self._finish, self._has_ended = error, (), True
+                self._error, self._finish, self.has_ended = error, (), True
 
     def _lateness(self, seconds: float) -> Exception:
-        late = [step.rank for step in self._steps if not step.operation.done()]
+        late = [step.rank for step in self.steps if not step.operation.done()]
         ranks = {rank for rank in late if rank is not None}
         if None in late and self._is_collective():
             ranks = set(self._team.group.awaited())
@@ -186,7 +186,7 @@ class MessageWork(Work):
 
     def source_rank(self) -> int:
         self.wait()
-        step = self._steps[0]
+        step = self.steps[0]
         return (
             self._team.peers.index(step.operation.wait().peer) if step.rank is None else step.rank
         )
