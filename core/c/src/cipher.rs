@@ -10,7 +10,7 @@ mod sealing {
     use core::ffi::c_void;
 
     use selvedge_core::link::seal::{Cipher, Portable, Tag};
-    use spin::mutex::SpinMutex;
+    use spin::RwLock;
 
     /// One datagram's worth of AES-128-GCM.
     #[repr(C)]
@@ -43,14 +43,18 @@ mod sealing {
 
     // SAFETY: the header says that every card uses it.
     unsafe impl Send for SelvedgeCipher {}
+    // SAFETY: as above.
+    unsafe impl Sync for SelvedgeCipher {}
 
-    static BOARD: SpinMutex<Option<SelvedgeCipher>> = SpinMutex::new(None);
+    /// Readers do not wait for each other, since an interrupt may be driving another card.
+    static BOARD: RwLock<Option<SelvedgeCipher>> = RwLock::new(None);
 
     /// Has every card seal and open datagrams with `cipher` from now on; or, with null, with the
-    /// library's own. A library without the feature `sealing` lacks this call.
+    /// library's own. A library without the feature `sealing` lacks this call. It must not
+    /// interrupt another call, nor be interrupted by one.
     #[unsafe(no_mangle)]
     pub unsafe extern "C" fn selvedge_set_cipher(cipher: Option<&SelvedgeCipher>) {
-        *BOARD.lock() = cipher.copied();
+        *BOARD.write() = cipher.copied();
     }
 
     pub(crate) struct Chosen([u8; 16]);
@@ -75,7 +79,7 @@ mod sealing {
         }
 
         fn seal(&self, nonce: &[u8; 12], head: &[u8], body: &mut [u8]) -> Tag {
-            let board = *BOARD.lock();
+            let board = *BOARD.read();
             let Some(SelvedgeCipher { context, seal: Some(seal), .. }) = board else {
                 return Portable::new(&self.0).seal(nonce, head, body);
             };
@@ -86,7 +90,7 @@ mod sealing {
         }
 
         fn open(&self, nonce: &[u8; 12], head: &[u8], body: &mut [u8], tag: &Tag) -> bool {
-            let board = *BOARD.lock();
+            let board = *BOARD.read();
             let Some(SelvedgeCipher { context, open: Some(open), .. }) = board else {
                 return Portable::new(&self.0).open(nonce, head, body, tag);
             };

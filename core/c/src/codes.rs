@@ -121,7 +121,7 @@ pub(crate) fn refuse(fault: Fault) -> i32 {
 }
 
 /// The cause, in words, of the last refused call, failed completion or loss that any card has
-/// returned. The text lasts until this is called again.
+/// returned. The text lasts until this is called again. Do not call it from an interrupt.
 #[unsafe(no_mangle)]
 pub extern "C" fn selvedge_error() -> *const c_char {
     static TEXT: SpinMutex<[u8; 240]> = SpinMutex::new([0; 240]);

@@ -108,8 +108,14 @@ pub extern "C" fn selvedge_set_errors(card: &mut SelvedgeCard, counter: u64, cou
     change(card, counter, Change::SetErrors(count))
 }
 
-/// Cancels the operations that wait for `counter`; or, with zero, for any counter.
+/// Cancels the operations that wait for `counter`; or, with zero, for any counter. Zero is refused
+/// beside the offload service, whose steps wait for counters too.
 #[unsafe(no_mangle)]
 pub extern "C" fn selvedge_cancel_triggers(card: &mut SelvedgeCard, counter: u64) -> i32 {
-    status(|| Ok(card.domain.cancel_triggers(counter_of(counter))?))
+    status(|| match counter_of(counter) {
+        None if card.offload.is_some() => Err(crate::codes::Fault::Invalid(
+            "name a counter, since the offload service has triggers too",
+        )),
+        counter => Ok(card.domain.cancel_triggers(counter)?),
+    })
 }

@@ -3,7 +3,7 @@
 use core::ffi::c_char;
 use core::fmt::{self, Write};
 
-use spin::mutex::SpinMutex;
+use spin::RwLock;
 
 /// Logs a line, in a build that has the text.
 macro_rules! warn {
@@ -19,14 +19,14 @@ macro_rules! warn {
 pub type SelvedgePrint = Option<unsafe extern "C" fn(line: *const c_char)>;
 
 /// The log's and the panic's.
-static HOOKS: SpinMutex<[SelvedgePrint; 2]> = SpinMutex::new([None; 2]);
+static HOOKS: RwLock<[SelvedgePrint; 2]> = RwLock::new([None; 2]);
 
 /// Says where warnings go, and what to call on a bug in the library. Either may be null. `panic`
 /// should not return; if it does, the core spins. Without the feature `log` there are no warnings,
-/// and `panic` is not told the cause.
+/// and `panic` is not told the cause. This must not interrupt another call, nor be interrupted by one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_set_hooks(log: SelvedgePrint, panic: SelvedgePrint) {
-    *HOOKS.lock() = [log, panic];
+    *HOOKS.write() = [log, panic];
     #[cfg(feature = "log")]
     if log::set_logger(&Log).is_ok() {
         log::set_max_level(log::LevelFilter::Info);
@@ -72,7 +72,7 @@ impl log::Log for Log {
     }
 
     fn log(&self, record: &log::Record<'_>) {
-        let [hook, _] = *HOOKS.lock();
+        let [hook, _] = *HOOKS.read();
         print(hook, record.args());
     }
 
@@ -81,7 +81,7 @@ impl log::Log for Log {
 
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
-    let [_, hook] = *HOOKS.lock();
+    let [_, hook] = *HOOKS.read();
     if cfg!(feature = "log") {
         print(hook, info);
     } else if let Some(hook) = hook {

@@ -13,7 +13,7 @@ pub struct SelvedgeLimits {
     pub operations: u16,
     /// Counters; and as many regions.
     pub objects: u16,
-    /// Datagram buffers of 1,416 bytes for sending, beside one for each peer; and half as many for
+    /// Datagram buffers of about 1.4 KB for sending, beside one for each peer; and half as many for
     /// those that come out of order.
     pub datagrams: u16,
     /// Groups at once, and the members of each. By default there are none.

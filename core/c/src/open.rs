@@ -189,6 +189,10 @@ impl<'a> Maker<'a> {
         if (1..MIN_WINDOW_BYTES).contains(&len) {
             return Err(Fault::Invalid("a window needs at least 8 KiB"));
         }
+        let is_cached = self.setup.cache.clean.or(self.setup.cache.invalidate).is_some();
+        if is_cached && !self.setup.window.addr().is_multiple_of(64) {
+            return Err(Fault::Invalid("a window behind a cache must start on a multiple of 64"));
+        }
         // SAFETY: the setup has been vouched for.
         let window = RawWindow::new(unsafe { Span::new(self.setup.window.cast(), len) });
         let window = CachedWindow(window, self.storage.place(self.setup.cache));

@@ -80,8 +80,8 @@ impl<'s> Catalog<'s> {
         }
     }
 
-    /// A request of `endpoint` that has `context` and can be stopped. Posted lists must have been
-    /// caught up with.
+    /// A request of `endpoint` that has `context` and can be stopped. A group's contexts are not the
+    /// program's. Posted lists must have been caught up with.
     pub(crate) fn with_context(
         &mut self,
         requests: &mut Requests<'_>,
@@ -100,6 +100,7 @@ impl<'s> Catalog<'s> {
         let mut found = next(&self.by_context, requests, key, None);
         while let Some(index) = found
             && !([requests[index].context, requests[index].endpoint.into()] == key
+                && !requests[index].flags.contains(Flags::GROUP)
                 && requests.can_stop(index))
         {
             found = next(&self.by_context, requests, key, found);

@@ -55,6 +55,8 @@ static void mistakes_are_refused_and_a_cancelled_group_names_its_member(void) {
     CHECK(selvedge_allreduce(card, group, in, out, 1, SELVEDGE_U8, SELVEDGE_OP_READ, 0) == SELVEDGE_INVALID);
     CHECK(selvedge_allgather(card, group, in, out, SIZE_MAX / 2, SELVEDGE_U8, 0) == SELVEDGE_EXCEEDS);
     EACH(r) CHECK(selvedge_barrier(cards[r], groups[r], 0) == 0);
+    /* A group's own operations are out of the program's reach. */
+    for (uint64_t context = 0; context < 16; context++) CHECK(!selvedge_cancel(card, context));
     CHECK(selvedge_barrier(card, group, 0) == SELVEDGE_BUSY && selvedge_cancel_group(cards[2], groups[2]) == 0);
     EACH(r) {
         SelvedgeCompletion done = await(cards[r]);

@@ -20,6 +20,16 @@ static void invalidate(void *window, void *bytes, size_t len) {
     copy_lines(cache, window, bytes, len);
 }
 
+static bool send_nowhere(void *context, const SelvedgeSocket *to, const uint8_t *bytes, size_t len) {
+    (void)context, (void)to, (void)bytes, (void)len;
+    return true;
+}
+
+static size_t receive_nothing(void *context, SelvedgeSocket *from, uint8_t *bytes, size_t room) {
+    (void)context, (void)from, (void)bytes, (void)room;
+    return 0;
+}
+
 static SelvedgeCompletion call(SelvedgeCard *card, SelvedgeWork work) {
     SelvedgeCompletion done;
     CHECK(selvedge_post(card, &work) == 0);
@@ -46,6 +56,13 @@ int main(void) {
     size_t needed = selvedge_window_storage_bytes(setup.limits);
     CHECK(needed <= sizeof storage && selvedge_open_window(&setup, storage, needed, &card) == 0);
     report_stack("`selvedge_open_window`");
+    setup.window = cache + 1;
+    CHECK(selvedge_open_window(&setup, storage, needed, &card) == SELVEDGE_INVALID);
+    /* The host meets a card that has both links. */
+    setup.window = cache;
+    setup.network = (SelvedgeNetwork){.send = send_nowhere, .receive = receive_nothing};
+    CHECK(selvedge_open(&setup, storage, sizeof storage, &card) == 0);
+    report_stack("`selvedge_open`");
     selvedge_progress(card, board_now());
     print("ready");
 
@@ -55,6 +72,7 @@ int main(void) {
     service.port = 7001;
     CHECK(selvedge_start_offload(card, &service, 0) == 0);
     report_stack("`selvedge_start_offload`");
+    CHECK(selvedge_cancel_triggers(card, 0) == SELVEDGE_INVALID);
     call(card, (SelvedgeWork){SELVEDGE_SEND, done.peer, message, done.len, .tag = 8});
     /* The host's last word. */
     call(card, (SelvedgeWork){SELVEDGE_RECEIVE, .tag = 9});

@@ -46,6 +46,8 @@ pub struct SelvedgeSockets {
         ) -> usize,
     >,
     pub options: SelvedgeNetworkOptions,
+    /// How many bytes of payloads the driver has copied, for a host's figures. It may be null.
+    pub copied: Option<unsafe extern "C" fn(context: *mut c_void) -> u64>,
 }
 
 impl SelvedgeSockets {
@@ -88,6 +90,11 @@ impl Sockets for Callbacks<SelvedgeSockets> {
             Some(SELVEDGE_BUSY) => Err(Error::NameTaken),
             _ => Err(Error::BadAddress),
         }
+    }
+
+    fn bytes_copied(&self) -> u64 {
+        // SAFETY: the card's maker vouched for the callback.
+        self.wire.copied.map_or(0, |copied| unsafe { copied(self.wire.context) })
     }
 
     fn unbind(&mut self, port: PortId) {
