@@ -380,7 +380,7 @@ typedef struct SelvedgeLimits {
   uint16_t operations;
   // Counters; and as many regions.
   uint16_t objects;
-  // Datagram buffers of 1,416 bytes for sending, beside one for each peer; and half as many for
+  // Datagram buffers of about 1.4 KB for sending, beside one for each peer; and half as many for
   // those that come out of order.
   uint16_t datagrams;
   // Groups at once, and the members of each. By default there are none.
@@ -479,6 +479,8 @@ typedef struct SelvedgeSockets {
                     uint8_t *bytes,
                     size_t room);
   struct SelvedgeNetworkOptions options;
+  // How many bytes of payloads the driver has copied, for a host's figures. It may be null.
+  uint64_t (*copied)(void *context);
 } SelvedgeSockets;
 
 // One copy of a list. It has at most 1,400 bytes, and both its sides have been checked.
@@ -713,8 +715,9 @@ extern "C" {
 
 // Says where warnings go, and what to call on a bug in the library. Either may be null. `panic`
 // should not return; if it does, the core spins. Without the feature `log` there are no warnings,
-// and `panic` is not told the cause.
-void selvedge_set_hooks(SelvedgePrint log, SelvedgePrint panic);
+// and `panic` is not told the cause. This must not interrupt another call, nor be interrupted by one.
+void selvedge_set_hooks(SelvedgePrint log,
+                        SelvedgePrint panic);
 
 // Does a bounded amount of work, and returns when to call again at the latest: `now`, if work
 // remains. Call it also after posting, when a datagram has come, and as often as the window is
@@ -735,11 +738,12 @@ int32_t selvedge_close(struct SelvedgeCard *card);
 bool selvedge_is_gone(const struct SelvedgeCard *card);
 
 // Has every card seal and open datagrams with `cipher` from now on; or, with null, with the
-// library's own. A library without the feature `sealing` lacks this call.
+// library's own. A library without the feature `sealing` lacks this call. It must not
+// interrupt another call, nor be interrupted by one.
 void selvedge_set_cipher(const struct SelvedgeCipher *cipher);
 
 // The cause, in words, of the last refused call, failed completion or loss that any card has
-// returned. The text lasts until this is called again.
+// returned. The text lasts until this is called again. Do not call it from an interrupt.
 const char *selvedge_error(void);
 
 // What a code means, as a static string.
@@ -773,7 +777,8 @@ int32_t selvedge_add_to_errors(struct SelvedgeCard *card, uint64_t counter, uint
 // Sets its errors, likewise.
 int32_t selvedge_set_errors(struct SelvedgeCard *card, uint64_t counter, uint64_t count);
 
-// Cancels the operations that wait for `counter`; or, with zero, for any counter.
+// Cancels the operations that wait for `counter`; or, with zero, for any counter. Zero is refused
+// beside the offload service, whose steps wait for counters too.
 int32_t selvedge_cancel_triggers(struct SelvedgeCard *card, uint64_t counter);
 
 // Opens a group in which this card is member `rank`, without waiting for the others. They are
