@@ -645,7 +645,7 @@ typedef struct SelvedgeRegion {
   uint64_t key;
   // Any value. The completion of a peer's write with data has it.
   uint64_t context;
-  // A counter that each change by a peer raises, or zero.
+  // A counter that each write or atomic of a peer raises, or zero.
   uint64_t counter;
 } SelvedgeRegion;
 
@@ -677,7 +677,7 @@ typedef struct SelvedgeWork {
   uint64_t key;
   // The place in that region.
   uint64_t address;
-  // When to give up if it has not matched.
+  // When to give up if it has not matched, on the clock of `selvedge_progress`; or zero for never.
   uint64_t deadline;
   // A counter to raise when it ends.
   uint64_t counter;

@@ -6,6 +6,7 @@ use selvedge_core::{Binding, Change, CounterId, Events};
 
 use crate::card::SelvedgeCard;
 use crate::codes::{Fault, status};
+use crate::handles;
 
 /// What a bound counter counts. Fetching atomics are reads, and other atomics are writes.
 pub const SELVEDGE_ON_SEND: u8 = 1;
@@ -25,7 +26,7 @@ const _: () = assert!(
 
 /// The counter that a field names, unless the field is zero.
 pub(crate) fn counter_of(number: u64) -> Option<CounterId> {
-    (number != 0).then(|| CounterId::from_bits(number))
+    (number != 0).then(|| handles::counter(number))
 }
 
 /// Opens a counter at zero.
@@ -35,7 +36,7 @@ pub extern "C" fn selvedge_open_counter(
     counter: &mut MaybeUninit<u64>,
 ) -> i32 {
     status(|| {
-        counter.write(card.domain.open_counter()?.to_bits());
+        counter.write(handles::of_counter(card.domain.open_counter()?));
         Ok(())
     })
 }
@@ -43,7 +44,7 @@ pub extern "C" fn selvedge_open_counter(
 /// Closes a counter that nothing refers to.
 #[unsafe(no_mangle)]
 pub extern "C" fn selvedge_close_counter(card: &mut SelvedgeCard, counter: u64) -> i32 {
-    status(|| Ok(card.domain.close_counter(CounterId::from_bits(counter))?))
+    status(|| Ok(card.domain.close_counter(handles::counter(counter))?))
 }
 
 /// Has a counter count `events`, such as `SELVEDGE_ON_SEND | SELVEDGE_ON_WRITE`, from now on. Each
@@ -52,9 +53,7 @@ pub extern "C" fn selvedge_close_counter(card: &mut SelvedgeCard, counter: u64) 
 pub extern "C" fn selvedge_bind_counter(card: &mut SelvedgeCard, counter: u64, events: u8) -> i32 {
     status(|| {
         let events = Events::from_bits(events).ok_or(Fault::Invalid("there are no such events"))?;
-        Ok(card
-            .domain
-            .bind(card.endpoint, Binding::Counter(CounterId::from_bits(counter), events))?)
+        Ok(card.domain.bind(card.endpoint, Binding::Counter(handles::counter(counter), events))?)
     })
 }
 
@@ -67,7 +66,7 @@ pub extern "C" fn selvedge_read_counter(
     errors: &mut MaybeUninit<u64>,
 ) -> i32 {
     status(|| {
-        let counts = card.domain.counts(CounterId::from_bits(counter))?;
+        let counts = card.domain.counts(handles::counter(counter))?;
         successes.write(counts.successes);
         errors.write(counts.errors);
         Ok(())
@@ -75,9 +74,7 @@ pub extern "C" fn selvedge_read_counter(
 }
 
 fn change(card: &mut SelvedgeCard, counter: u64, change: Change) -> i32 {
-    status(|| {
-        Ok(card.domain.change_counter(&mut card.links, CounterId::from_bits(counter), change)?)
-    })
+    status(|| Ok(card.domain.change_counter(&mut card.links, handles::counter(counter), change)?))
 }
 
 /// Adds to a counter, and starts the work whose threshold that reaches.

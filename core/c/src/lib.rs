@@ -14,6 +14,7 @@ mod codes;
 mod completion;
 mod counters;
 mod groups;
+mod handles;
 mod hosting;
 mod inspect;
 mod limits;

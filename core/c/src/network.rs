@@ -125,6 +125,9 @@ impl SelvedgeNetwork {
     }
 
     pub(crate) fn check(&self) -> Result<(), Fault> {
+        if self.send.is_some() != self.receive.is_some() {
+            return Err(Fault::Invalid("a network needs both `send` and `receive`"));
+        }
         if self.is_there() { self.options.check() } else { Ok(()) }
     }
 }

@@ -154,6 +154,24 @@ pub unsafe extern "C" fn selvedge_open_network(
     })
 }
 
+/// A key that has lost its end would be taken for a weak passphrase.
+fn job_key(text: &CStr) -> Result<JobKey, Fault> {
+    let is_generated = text.to_bytes().starts_with(JobKey::PREFIX.as_bytes());
+    match text.to_str().ok().and_then(JobKey::generated) {
+        Some(key) => Ok(key),
+        None if text.is_empty() => Err(Fault::Invalid("`key` is empty: for no key, make it null")),
+        None if is_generated => Err(Fault::Invalid("a generated key is `svk1:` and 64 hex digits")),
+        None => Ok(JobKey::new(text.to_bytes())),
+    }
+}
+
+/// Zeros are what a forgotten field has.
+pub(crate) fn check_seed(seed: [u8; 16]) -> Result<(), Fault> {
+    (seed != [0; 16])
+        .then_some(())
+        .ok_or(Fault::Invalid("`seed` is zero: fill it with random bytes"))
+}
+
 /// A setup that its caller has vouched for, and the storage for it.
 struct Maker<'a> {
     setup: &'a SelvedgeSetup,
@@ -180,7 +198,7 @@ impl<'a> Maker<'a> {
         let storage = unsafe { Storage::new(storage, len, needed) }?;
         // SAFETY: a key that is not null is a C string.
         let key = (!setup.key.is_null()).then(|| unsafe { CStr::from_ptr(setup.key) });
-        let job_key = key.map(|key| JobKey::new(key.to_bytes()));
+        let job_key = key.map(job_key).transpose()?;
         Ok(Self { setup, config, secrets: Secrets { seed: setup.seed, job_key }, storage })
     }
 
@@ -215,6 +233,7 @@ impl<'a> Maker<'a> {
         handle: &mut MaybeUninit<*mut SelvedgeCard>,
     ) -> Result<(), Fault> {
         let Self { setup, secrets, mut storage, .. } = self;
+        check_seed(setup.seed)?;
         let (limits, mut links) = (engine_limits(&setup.limits), Links(links));
         let engine = storage.take(limits.storage_bytes());
         let mut domain = Domain::new(engine, &limits, secrets.seed("domain", 0))?;

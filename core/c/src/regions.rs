@@ -3,11 +3,12 @@
 use core::ffi::c_void;
 use core::mem::MaybeUninit;
 
-use selvedge_core::{Error, Key, Limit, MAX_BUFFERS, RegionId, Registration, Rights, Span};
+use selvedge_core::{Error, Key, Limit, MAX_BUFFERS, Registration, Rights, Span};
 
 use crate::card::SelvedgeCard;
 use crate::codes::{Fault, status};
 use crate::counters::counter_of;
+use crate::handles;
 use crate::storage::{SelvedgeBuffer, array, convert};
 
 /// Peers may read the region.
@@ -32,7 +33,7 @@ pub struct SelvedgeRegion {
     pub key: u64,
     /// Any value. The completion of a peer's write with data has it.
     pub context: u64,
-    /// A counter that each change by a peer raises, or zero.
+    /// A counter that each write or atomic of a peer raises, or zero.
     pub counter: u64,
 }
 
@@ -69,6 +70,9 @@ pub unsafe extern "C" fn selvedge_register_with(
         let rights = Rights::from_bits(how.rights & !(SELVEDGE_BY_ADDRESS | SELVEDGE_OWN_KEY));
         let mut options =
             Registration::new(rights.ok_or(Fault::Invalid("there are no such rights"))?);
+        if how.key != 0 && how.rights & SELVEDGE_OWN_KEY == 0 {
+            return Err(Fault::Invalid("`key` needs the right `SELVEDGE_OWN_KEY`"));
+        }
         options.key = (how.rights & SELVEDGE_OWN_KEY != 0).then_some(Key(how.key));
         options.virtual_addresses = how.rights & SELVEDGE_BY_ADDRESS != 0;
         options.context = how.context;
@@ -81,7 +85,7 @@ pub unsafe extern "C" fn selvedge_register_with(
             })
         }?;
         let (id, picked) = card.domain.register(&spans[..count], &options)?;
-        region.write(id.to_bits());
+        region.write(handles::of_region(id));
         key.write(picked.0);
         Ok(counter.map_or(Ok(()), |counter| card.domain.count_region(id, counter))?)
     })
@@ -97,7 +101,7 @@ pub extern "C" fn selvedge_find_region(
 ) -> i32 {
     status(|| {
         let found = card.domain.find_region(Key(key)).ok_or(Error::UnknownKey)?;
-        region.write(found.0.to_bits());
+        region.write(handles::of_region(found.0));
         context.write(found.1);
         Ok(())
     })
@@ -106,5 +110,5 @@ pub extern "C" fn selvedge_find_region(
 /// Removes a region. Once this has succeeded, no peer touches its bytes.
 #[unsafe(no_mangle)]
 pub extern "C" fn selvedge_remove_region(card: &mut SelvedgeCard, region: u64) -> i32 {
-    status(|| Ok(card.domain.remove_region(RegionId::from_bits(region))?))
+    status(|| Ok(card.domain.remove_region(handles::region(region))?))
 }

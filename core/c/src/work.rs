@@ -3,8 +3,8 @@
 use core::ffi::c_void;
 
 use selvedge_core::{
-    Action, Atomic, AtomicOp, Claim, CounterId, Flags, Key, Limit, MAX_BUFFERS, Range, Span,
-    Trigger, Work,
+    Action, Atomic, AtomicOp, Claim, Error, Flags, Key, Limit, MAX_BUFFERS, Range, Span, Trigger,
+    Work,
 };
 
 use crate::card::SelvedgeCard;
@@ -13,6 +13,7 @@ use crate::completion::{
     FLAGS, SELVEDGE_AFTER_ERRORS, SELVEDGE_UNTAGGED, SELVEDGE_WAS_ATOMIC, peer_of,
 };
 use crate::counters::counter_of;
+use crate::handles;
 use crate::numbers::{self, SELVEDGE_OP_SUM, SELVEDGE_OP_SWAP_IF_EQUAL, SELVEDGE_U64};
 use crate::storage::{SelvedgeBuffer, array, convert};
 
@@ -76,7 +77,7 @@ pub struct SelvedgeWork {
     pub key: u64,
     /// The place in that region.
     pub address: u64,
-    /// When to give up if it has not matched.
+    /// When to give up if it has not matched, on the clock of `selvedge_progress`; or zero for never.
     pub deadline: u64,
     /// A counter to raise when it ends.
     pub counter: u64,
@@ -121,8 +122,7 @@ impl SelvedgeWork {
     }
 
     fn action<'a>(&self, atomic: Option<Atomic>, ranges: &'a [Range]) -> Result<Action<'a>, Fault> {
-        let target =
-            CounterId::from_bits(if self.target == 0 { self.counter } else { self.target });
+        let target = handles::counter(if self.target == 0 { self.counter } else { self.target });
         Ok(match (self.action, atomic) {
             (_, Some(atomic)) => Action::Atomic(atomic, ranges),
             (SELVEDGE_SEND, _) => Action::Send,
@@ -134,6 +134,26 @@ impl SelvedgeWork {
             (SELVEDGE_SET_COUNT, _) => Action::CounterSet(target),
             _ => return Err(Fault::Invalid("there is no such action")),
         })
+    }
+
+    /// Refuses a field that needs another which has been forgotten.
+    fn check(&self) -> Result<(), Fault> {
+        let why = if self.threshold != 0 && self.after == 0 {
+            "`threshold` needs `after`"
+        } else if self.buffers.is_null() && self.buffer_count != 0 {
+            "`buffer_count` needs `buffers`"
+        } else if self.ranges.is_null() && self.range_count != 0 {
+            "`range_count` needs `ranges`"
+        } else if !self.buffers.is_null() && self.buffer_count == 0 {
+            "`buffers` needs `buffer_count`"
+        } else if !self.ranges.is_null() && self.range_count == 0 {
+            "`ranges` needs `range_count`"
+        } else if self.action == SELVEDGE_ADD && ![0, SELVEDGE_U64].contains(&self.r#type) {
+            "`SELVEDGE_ADD` adds 64-bit words: for another `type`, use `SELVEDGE_ATOMIC`"
+        } else {
+            return Ok(());
+        };
+        Err(Fault::Invalid(why))
     }
 
     fn counts(&self) -> bool {
@@ -161,6 +181,7 @@ impl SelvedgeWork {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn selvedge_post(card: &mut SelvedgeCard, work: &SelvedgeWork) -> i32 {
     status(|| {
+        work.check()?;
         let (atomic, lone) =
             (work.atomic()?, [SelvedgeBuffer { bytes: work.bytes, len: work.len }]);
         // SAFETY: the caller has both lists.
@@ -183,6 +204,9 @@ pub unsafe extern "C" fn selvedge_post(card: &mut SelvedgeCard, work: &SelvedgeW
         let mut spans = [Span::EMPTY; 3 * MAX_BUFFERS + 1];
         let is_unused = listed.is_empty() && atomic.is_some_and(|it| it.op == AtomicOp::Read);
         let buffers = if is_unused { &[] } else { buffers };
+        if buffers.iter().any(|it| it.bytes.is_null() && it.len > 0) {
+            return Err(Fault::Invalid("`len` needs `bytes`"));
+        }
         let limit = if atomic.is_some() { Limit::AtomicBuffers } else { Limit::Buffers };
         // SAFETY: the caller keeps the bytes valid until the operation has ended.
         let span = |buffer: SelvedgeBuffer| unsafe { buffer.span() };
@@ -204,8 +228,18 @@ pub unsafe extern "C" fn selvedge_post(card: &mut SelvedgeCard, work: &SelvedgeW
             trigger.counts_errors = work.flags & SELVEDGE_AFTER_ERRORS != 0;
             trigger
         });
-        card.domain.post(&mut card.links, post)?;
-        Ok(())
+        let (posted, limits) = (card.domain.post(&mut card.links, post), card.domain.limits());
+        match posted {
+            Err(Error::TryAgain(pool))
+                if matches!(
+                    (pool, limits.sends, limits.receives),
+                    (Limit::Sends, 0, _) | (Limit::Receives, _, 0)
+                ) =>
+            {
+                Err(Fault::Invalid("the limit `operations` is zero"))
+            }
+            posted => Ok(posted.map(drop)?),
+        }
     })
 }
 

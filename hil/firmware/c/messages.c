@@ -22,6 +22,28 @@ static void lists_carry_data_and_a_short_receive_tells_what_was_cut_off(void) {
     CHECK(selvedge_post(a, &WORK(SELVEDGE_SEND, to_b, .flags = SELVEDGE_MULTI)) == SELVEDGE_INVALID);
 }
 
+static void forgotten_fields_and_handles_of_another_kind_are_refused(void) {
+    SelvedgeBuffer list[] = {{got, 1}};
+    CHECK(selvedge_post(a, &WORK(SELVEDGE_SEND, to_b, 0, 5)) == SELVEDGE_INVALID && error_says("`bytes`"));
+    CHECK(selvedge_post(a, &WORK(SELVEDGE_SEND, to_b, .threshold = 1)) == SELVEDGE_INVALID);
+    CHECK(selvedge_post(a, &WORK(SELVEDGE_SEND, to_b, .buffers = list)) == SELVEDGE_INVALID);
+    CHECK(selvedge_post(a, &WORK(SELVEDGE_ADD, to_b, got, 8, .type = SELVEDGE_U32)) == SELVEDGE_INVALID);
+    uint64_t counter;
+    CHECK(selvedge_open_counter(a, &counter) == 0);
+    CHECK(selvedge_close_counter(a, to_b) == SELVEDGE_STALE && selvedge_remove_peer(a, counter) == SELVEDGE_STALE);
+    CHECK(selvedge_close_counter(a, counter) == 0);
+
+    static uint8_t storage[256 * 1024];
+    SelvedgeCard *card;
+    SelvedgeSetup setup = setup_for(0);
+    for (int nth = 0; nth < 2; nth++) {
+        setup.key = nth ? "svk1:01" : "";
+        CHECK(selvedge_open_network(&setup, storage, sizeof storage, &card) == SELVEDGE_INVALID && error_says("key"));
+    }
+    setup.key = 0, setup.seed[0] = 0;
+    CHECK(selvedge_open_network(&setup, storage, sizeof storage, &card) == SELVEDGE_INVALID && error_says("seed"));
+}
+
 static void a_silent_inject_is_probed_claimed_and_received(void) {
     char text[] = "first";
     uint16_t flags = SELVEDGE_UNTAGGED | SELVEDGE_INJECT | SELVEDGE_SILENT;
@@ -118,6 +140,7 @@ static void a_peer_keeps_its_address_and_a_context(void) {
 void test_messages(SelvedgeCard *sender, SelvedgeCard *receiver) {
     a = sender, b = receiver, to_b = peer_at(a, 2);
     lists_carry_data_and_a_short_receive_tells_what_was_cut_off();
+    forgotten_fields_and_handles_of_another_kind_are_refused();
     a_silent_inject_is_probed_claimed_and_received();
     a_matched_send_holds_a_fence_until_it_is_discarded();
     a_multi_receive_takes_messages_until_it_is_released();

@@ -86,6 +86,7 @@ pub unsafe extern "C" fn selvedge_open_hosting(
     status(|| {
         let board = Board::new(setup.dma, setup.interrupts, setup.cache)?;
         setup.sockets.check()?;
+        crate::open::check_seed(setup.seed)?;
         // SAFETY: the caller has a place for each host.
         let given = unsafe { array(setup.places, setup.hosts as usize) };
         let is_bad = |it: SelvedgeBuffer| it.bytes.is_null() || !it.bytes.addr().is_multiple_of(4);
