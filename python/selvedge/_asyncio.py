@@ -28,37 +28,36 @@ class _Porter:
 _porters: weakref.WeakValueDictionary[asyncio.AbstractEventLoop, _Porter]
 _porters = weakref.WeakValueDictionary()
 _tokens = itertools.count()
+_awaits = itertools.count()
 
 
-def _porter_of(loop: asyncio.AbstractEventLoop) -> _Porter:
-    return _porters.get(loop) or _porters.setdefault(loop, _Porter(loop))
+def _next_wake(operation: Operation[T]) -> asyncio.Future[None] | None:
+    """A future that is set when the operation may have ended, or None if it has."""
+    loop, token = asyncio.get_running_loop(), next(_tokens)
+    porter = _porters.get(loop) or _porters.setdefault(loop, _Porter(loop))
+    if operation._watch(porter.doorbell, token):
+        return None
+    sleeper = porter.sleepers[token] = loop.create_future()
+    sleeper.add_done_callback(lambda _: porter.sleepers.pop(token))
+    return sleeper
 
 
 def step(operation: Operation[T]) -> object:
     """One step of a task that is the operation itself. It gives what the task waits for."""
-    loop, token = asyncio.get_running_loop(), next(_tokens)
-    porter = _porter_of(loop)
-    if operation._watch(porter.doorbell, token):
+    if (sleeper := _next_wake(operation)) is None:
         raise StopIteration(operation.wait())
-    sleeper = porter.sleepers[token] = loop.create_future()
-    sleeper.add_done_callback(lambda _: porter.sleepers.pop(token))
     return next(sleeper.__await__())
 
 
 async def wait(operation: Operation[T]) -> T:
     """The result is taken in the step that returns it, so cancelling loses no message."""
-    loop, token = asyncio.get_running_loop(), next(_tokens)
-    porter = _porter_of(loop)
     try:
-        if token % 64 == 0:
+        if next(_awaits) % 64 == 0:
             # A task whose operations always end at once must not keep the loop for ever.
             await asyncio.sleep(0)
-        while not operation._watch(porter.doorbell, token):
-            sleeper = porter.sleepers[token] = loop.create_future()
+        while (sleeper := _next_wake(operation)) is not None:
             await sleeper
     except BaseException:
         operation.cancel()
         raise
-    finally:
-        porter.sleepers.pop(token, None)
     return operation.wait()
